@@ -1,0 +1,1 @@
+"""Reading, ids, the sparse matrix, splits and public data sets."""
