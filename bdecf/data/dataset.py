@@ -1,0 +1,153 @@
+"""Ratings in one canonical form, whatever file they came from."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from bdecf.data.public import PUBLIC_SETS, public_ratings
+from bdecf.data.reading.columns import HISTORY, RATINGS
+from bdecf.data.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
+from bdecf.data.reading.raw import counted
+from bdecf.data.reading.reader import Reader
+from bdecf.data.vocabulary import Vocabulary
+from bdecf.errors import InputError
+
+NEW_USER = "new"
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """One row for each (user, item) pair, sorted by user number and then item number.
+
+    Both vocabularies are sorted by id, so nothing here depends on the order of the input.
+    """
+
+    users: Vocabulary
+    items: Vocabulary
+    user_nums: NDArray[np.int32]
+    item_nums: NDArray[np.int32]
+    ratings: NDArray[np.float32] | None = None
+    """NaN means "seen, not rated"."""
+    times: NDArray[np.int64] | None = None
+    """Microseconds since 1970, in UTC."""
+    columns: dict[str, str] = field(default_factory=dict)
+    """The column taken for each role: user, item, rating and time."""
+    notes: list[str] = field(default_factory=list)
+    """What was merged, skipped or assumed, as sentences for the user."""
+
+    def __len__(self) -> int:
+        return len(self.user_nums)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the ids, ratings and times, and of nothing else."""
+        digest = hashlib.sha256()
+        for ids in (self.users.ids, self.items.ids):
+            digest.update(f"{len(ids)};".encode())
+            digest.update(pc.binary_length(ids).to_numpy().tobytes())
+            digest.update("".join(ids.to_pylist()).encode())
+        for values in (self.user_nums, self.item_nums, self.ratings, self.times):
+            digest.update(f"{None if values is None else len(values)};".encode())
+            if values is not None:
+                digest.update(np.ascontiguousarray(values).data)
+        return digest.hexdigest()[:16]
+
+    def summary(self) -> dict[str, Any]:
+        """What was read, ready for JSON. A range is None where there are no such values."""
+        rating_range = time_range = None
+        if self.ratings is not None and not np.isnan(self.ratings).all():
+            # Going through text gives 0.1, where a cast gives 0.10000000149.
+            rating_range = [float(str(end(self.ratings))) for end in (np.nanmin, np.nanmax)]
+        if self.times is not None and len(self):
+            ends = np.array([self.times.min(), self.times.max()], "datetime64[us]")
+            time_range = np.datetime_as_string(ends, unit="s", timezone="UTC").tolist()
+        return {
+            "users": len(self.users),
+            "items": len(self.items),
+            "rows": len(self),
+            "columns": dict(self.columns),
+            "rating_range": rating_range,
+            "time_range": time_range,
+            "notes": list(self.notes),
+            "fingerprint": self.fingerprint,
+        }
+
+
+def read_dataset(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset:
+    """Read ratings from a file, a folder of Parquet files, a frame, or a public set's name."""
+    if isinstance(source, str | Path):
+        name, path = str(source), Path(source).expanduser()
+        # A folder of a set's name is usually its unpacked archive, or a run trained on it.
+        if name in PUBLIC_SETS and not path.is_file():
+            source = public_ratings(name)
+        elif name == path.stem and not path.exists():
+            raise InputError(
+                f"There is no file or public set {name!r}. "
+                f"The public sets are {', '.join(PUBLIC_SETS)}."
+            )
+    return _assemble(Reader(source, RATINGS, options))
+
+
+def read_history(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset:
+    """Read ratings in which the user column is optional. Without it, the one user is "new"."""
+    return _assemble(Reader(source, HISTORY, options))
+
+
+def _assemble(reader: Reader) -> Dataset:
+    if "user" in reader.columns:
+        user_ids, user_nums = reader.encoded_ids("user")
+    else:
+        user_ids, user_nums = pa.array([NEW_USER]), np.zeros(reader.row_count, np.int32)
+    item_ids, item_nums = reader.encoded_ids("item")
+    ratings, times = reader.ratings(), reader.times()
+
+    rows = _rows_to_keep(user_nums, item_nums, ratings, times)
+    # One at a time, so that only one column is ever held twice.
+    user_nums = user_nums[rows]
+    item_nums = item_nums[rows]
+    ratings = None if ratings is None else ratings[rows]
+    times = None if times is None else times[rows]
+
+    notes = reader.notes
+    if merged := reader.row_count - len(rows):
+        rules = {"the latest": times, "the higher rating": ratings}
+        rule = ", then ".join(rule for rule, values in rules.items() if values is not None)
+        notes.append(f"Merged {counted(merged, 'repeated row')}, keeping {rule or 'one of each'}.")
+    if ratings is not None and (unrated := int(np.isnan(ratings).sum())):
+        notes.append(f'Took {counted(unrated, "row")} as "seen, not rated".')
+    users, items = Vocabulary(user_ids), Vocabulary(item_ids)
+    return Dataset(users, items, user_nums, item_nums, ratings, times, reader.columns, notes)
+
+
+def _rows_to_keep(
+    user_nums: NDArray[np.int32],
+    item_nums: NDArray[np.int32],
+    ratings: NDArray[np.float32] | None,
+    times: NDArray[np.int64] | None,
+) -> NDArray[np.intp]:
+    """One row for each pair, in sorted order: the latest, and then the highest rated."""
+    pairs = user_nums.astype(np.int64)
+    pairs <<= 32
+    pairs |= item_nums
+    order = np.argsort(pairs)
+    pairs.sort()
+    is_last = np.append(pairs[1:] != pairs[:-1], True)
+    if is_last.all():
+        return order
+    # Sorting by several keys is slow, so it is kept to the pairs that repeat.
+    is_repeated = ~is_last | ~np.roll(is_last, 1)
+    rows = order[is_repeated]
+    keys: list[NDArray[Any]] = []
+    if ratings is not None:
+        keys.append(np.nan_to_num(ratings[rows], nan=-np.inf))
+    if times is not None:
+        keys.append(times[rows])
+    order[is_repeated] = rows[np.lexsort([*keys, pairs[is_repeated]])]
+    return order[is_last]

@@ -1,0 +1,39 @@
+"""What is known about items apart from their ratings."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bdecf.data.reading.columns import ITEMS
+from bdecf.data.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
+from bdecf.data.reading.raw import shown
+from bdecf.data.reading.reader import Reader
+from bdecf.data.vocabulary import first_repeated
+from bdecf.errors import InputError
+
+
+@dataclass(frozen=True)
+class ItemInfo:
+    """Items sorted by id. A missing title or text is empty, and a missing column is None."""
+
+    ids: pa.Array
+    titles: pa.Array | None
+    texts: pa.Array | None
+
+
+def read_items(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> ItemInfo:
+    """Read a table with the column `item`, and optionally `title` and `text`."""
+    reader = Reader(source, ITEMS, options)
+    ids = reader.ids("item")
+    if (repeated := first_repeated(ids)) is not None:
+        raise InputError(
+            f"{reader.label} lists the item {shown(repeated)} more than once. Keep one row for it."
+        )
+    order = pc.sort_indices(ids)
+    titles, texts = reader.text("title"), reader.text("text")
+    return ItemInfo(
+        ids.take(order),
+        None if titles is None else titles.take(order),
+        None if texts is None else texts.take(order),
+    )

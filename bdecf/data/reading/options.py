@@ -1,0 +1,41 @@
+"""What a caller gives the reader, and the reader's limits."""
+
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict
+
+Source = str | Path | pd.DataFrame | pa.Table
+
+MAX_ID_LENGTH = 1_000
+MAX_LINE_LENGTH = 1_000_000
+MAX_ROWS = 1_000_000_000
+MAX_TEXT_BYTES = 4 * 2**30
+
+
+class ReadOptions(BaseModel):
+    """Choices that settle an ambiguous file. Each is also a flag, such as `--user-column`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    user_column: str | None = None
+    """A name from the header or, where there is none, a position counted from 1."""
+    item_column: str | None = None
+    rating_column: str | None = None
+    """As `user_column`, or "none" to read no ratings."""
+    time_column: str | None = None
+    """As `user_column`, or "none" to read no times."""
+    date_format: str | None = None
+    """A `strptime` format, or the unit of a count since 1970: s, ms, us or ns."""
+    encoding: str | None = None
+    """The encoding of a text file, if it is not UTF-8."""
+    unrated: float | str | None = None
+    """The rating that means "seen, not rated". Empty text stands for a blank rating."""
+
+    def column(self, role: str) -> str | None:
+        """The column chosen for a role, if one was."""
+        return getattr(self, f"{role}_column", None)
+
+
+DEFAULT_OPTIONS = ReadOptions()

@@ -1,0 +1,173 @@
+"""Ids as exact text, and the one place where they become row numbers."""
+
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from bdecf.errors import InputError
+
+Ids = str | int | Iterable[Any]
+
+# Spreadsheets keep 15 digits, so a longer number may have been rounded before it got here.
+_EXACT_IN_DOUBLE = 10**15
+_EXACT_IN_SINGLE = 2**24
+
+
+class BadId(InputError):
+    """The value at `index` cannot be an id."""
+
+    def __init__(self, index: int, problem: str) -> None:
+        super().__init__(index, problem)
+        self.index = index
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return self.problem
+
+
+def as_ids(values: Ids) -> pa.Array:
+    """Turn one id, or many, into text. Text is unchanged; whole numbers give their digits.
+
+    >>> as_ids(["007", 7, 8.0, 2**63 + 1]).to_pylist()
+    ['007', '7', '8', '9223372036854775809']
+    """
+    ids = id_text(values)
+    if ids.null_count:
+        raise BadId(pc.index(ids.is_null(), True).as_py(), "An id is missing.")
+    return ids
+
+
+def id_text(values: Ids) -> pa.Array:
+    """Like `as_ids`, but a missing value stays null."""
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        values = [values]
+    if isinstance(values, np.ndarray | pd.Series | pd.Index) and values.dtype != object:
+        values = pa.array(values, from_pandas=True)
+    if isinstance(values, pa.ChunkedArray):
+        values = values.combine_chunks()
+    if not isinstance(values, pa.Array):
+        return _from_objects(list(values))
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    if pa.types.is_floating(values.type):
+        return _from_floats(values)
+    if pa.types.is_integer(values.type) or values.type in (pa.string(), pa.large_string()):
+        return values.cast(pa.string())
+    return _from_objects(values.to_pylist())
+
+
+def _from_floats(values: pa.Array) -> pa.Array:
+    numbers = values.to_numpy(zero_copy_only=False)
+    limit = _EXACT_IN_DOUBLE if values.type == pa.float64() else _EXACT_IN_SINGLE
+    missing = np.isnan(numbers)
+    inexact = ~missing & ((np.abs(numbers) >= limit) | (numbers != np.floor(numbers)))
+    if inexact.any():
+        index = int(inexact.argmax())
+        raise _inexact(index, numbers[index])
+    return pa.array(np.where(missing, 0, numbers).astype(np.int64), mask=missing).cast(pa.string())
+
+
+def _from_objects(values: Sequence[Any]) -> pa.Array:
+    try:
+        return pa.array(values, pa.string(), from_pandas=True)
+    except (pa.ArrowException, UnicodeError):
+        return pa.array([_text(index, value) for index, value in enumerate(values)], pa.string())
+
+
+def _text(index: int, value: Any) -> str | None:
+    if isinstance(value, str):
+        if value.encode(errors="replace").decode() != value:
+            raise BadId(index, f"{value!r} is not valid Unicode, so it cannot be an id.")
+        return value
+    if value is None or pd.isna(value) is True:
+        return None
+    if isinstance(value, int | np.integer) and not isinstance(value, bool):
+        return str(value)
+    if isinstance(value, Decimal) and value.is_finite() and value == int(value):
+        return str(int(value))
+    if isinstance(value, float | np.floating):
+        limit = _EXACT_IN_DOUBLE if isinstance(value, float) else _EXACT_IN_SINGLE
+        if abs(value) < limit and value == int(value):
+            return str(int(value))
+        raise _inexact(index, value)
+    if isinstance(value, UUID):
+        return str(value)
+    raise BadId(index, f"{value!r:.60} cannot be an id. Give text or a whole number.")
+
+
+def _inexact(index: int, value: object) -> BadId:
+    return BadId(
+        index,
+        f"The id {value} is a floating-point number and may have lost digits. "
+        "Store ids as text or integers.",
+    )
+
+
+class Vocabulary:
+    """Distinct ids, numbered from 0 in the order given.
+
+    >>> items = Vocabulary(["b", "007", "7"])
+    >>> items.nums([7, "b", "c"]).tolist()
+    [2, 0, -1]
+    >>> items.extended(["c", "b", "a"]).ids.to_pylist()
+    ['b', '007', '7', 'a', 'c']
+    """
+
+    def __init__(self, ids: Ids) -> None:
+        self._ids = as_ids(ids)
+        if (repeated := first_repeated(self._ids)) is not None:
+            raise InputError(f"The id {repeated!r} is listed more than once.")
+
+    @property
+    def ids(self) -> pa.Array:
+        return self._ids
+
+    def nums(self, ids: Ids) -> NDArray[np.int32]:
+        """The number of each id, or -1 where it is unknown."""
+        wanted = as_ids(ids)
+        # Arrow hashes the whole vocabulary on every call, which only a long query repays.
+        if len(wanted) * 16 >= len(self):
+            return np.array(pc.index_in(wanted, self._ids).fill_null(-1), dtype=np.int32)
+        return np.array([self._num_of.get(id_, -1) for id_ in wanted.to_pylist()], dtype=np.int32)
+
+    def take(self, nums: Sequence[int] | NDArray[np.integer]) -> pa.Array:
+        """The id of each number."""
+        return self._ids.take(np.asarray(nums, dtype=np.int64))
+
+    def extended(self, ids: Ids) -> "Vocabulary":
+        """A vocabulary with the unknown ids appended in sorted order. Old numbers stay."""
+        distinct = as_ids(ids).unique()
+        unknown = distinct.filter(self.nums(distinct) < 0).sort()
+        return Vocabulary(pa.concat_arrays([self._ids, unknown])) if len(unknown) else self
+
+    @cached_property
+    def _num_of(self) -> dict[str, int]:
+        return {id_: num for num, id_ in enumerate(self._ids.to_pylist())}
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocabulary) and self._ids.equals(other._ids)
+
+    def __repr__(self) -> str:
+        return f"Vocabulary({len(self):,} ids)"
+
+    def __getstate__(self) -> dict[str, pa.Array]:
+        # The index is many times the size of the ids, and is rebuilt on demand.
+        return {"_ids": self._ids}
+
+
+def first_repeated(ids: pa.Array) -> str | None:
+    """The first id that occurs more than once, if any does."""
+    counts = ids.value_counts()
+    repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+    return repeated[0].as_py() if len(repeated) else None
