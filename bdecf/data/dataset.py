@@ -1,6 +1,7 @@
 """Ratings in one canonical form, whatever file they came from."""
 
 import hashlib
+import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bdecf.data.public import PUBLIC_SETS, public_ratings
+from bdecf.data.public import PUBLIC_SETS, is_public, public_ratings
 from bdecf.data.reading.columns import HISTORY, RATINGS
 from bdecf.data.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
 from bdecf.data.reading.raw import counted
@@ -82,16 +83,13 @@ class Dataset:
 
 def read_dataset(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset:
     """Read ratings from a file, a folder of Parquet files, a frame, or a public set's name."""
-    if isinstance(source, str | Path):
-        name, path = str(source), Path(source).expanduser()
-        # A folder of a set's name is usually its unpacked archive, or a run trained on it.
-        if name in PUBLIC_SETS and not path.is_file():
-            source = public_ratings(name)
-        elif name == path.stem and not path.exists():
-            raise InputError(
-                f"There is no file or public set {name!r}. "
-                f"The public sets are {', '.join(PUBLIC_SETS)}."
-            )
+    if is_public(source):
+        source = public_ratings(str(source))
+    elif isinstance(source, str) and source == Path(source).stem and not os.path.lexists(source):
+        raise InputError(
+            f"There is no file or public set {source!r}. "
+            f"The public sets are {', '.join(PUBLIC_SETS)}."
+        )
     return _assemble(Reader(source, RATINGS, options))
 
 

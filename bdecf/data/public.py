@@ -139,6 +139,14 @@ PUBLIC_SETS: dict[str, PublicSet] = {
 }
 
 
+def is_public(source: object) -> bool:
+    """Whether a source names a public set. The user's own data of that name comes first."""
+    if not isinstance(source, str | Path) or str(source) not in PUBLIC_SETS:
+        return False
+    # Any other folder of that name is the unpacked archive, or a run trained on the set.
+    return not (Path(source).is_file() or any(Path(source).glob("*.parquet")))
+
+
 def public_ratings(name: str) -> pa.Table:
     public_set = PUBLIC_SETS[name]
     return _read(public_set, public_set.ratings)
@@ -146,7 +154,7 @@ def public_ratings(name: str) -> pa.Table:
 
 def public_items(name: str) -> ItemInfo | None:
     """Titles, and title plus genres as text. None if the name is of no set that has them."""
-    public_set = PUBLIC_SETS.get(name)
+    public_set = PUBLIC_SETS[str(name)] if is_public(name) else None
     if public_set is None or public_set.items is None:
         return None
     return read_items(_read(public_set, public_set.items))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from bdecf.errors import InputError
 
-Ids = str | int | Iterable[Any]
+Ids = str | int | np.integer | Iterable[Any]
 
 # Spreadsheets keep 15 digits, so a longer number may have been rounded before it got here.
 _EXACT_IN_DOUBLE = 10**15
@@ -45,7 +45,7 @@ def as_ids(values: Ids) -> pa.Array:
     return ids
 
 
-def id_text(values: Ids) -> pa.Array:
+def id_text(values: Any) -> pa.Array:
     """Like `as_ids`, but a missing value stays null."""
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         values = [values]
@@ -95,7 +95,7 @@ def _text(index: int, value: Any) -> str | None:
         return str(int(value))
     if isinstance(value, float | np.floating):
         limit = _EXACT_IN_DOUBLE if isinstance(value, float) else _EXACT_IN_SINGLE
-        if abs(value) < limit and value == int(value):
+        if abs(float(value)) < limit and value == int(value):
             return str(int(value))
         raise _inexact(index, value)
     if isinstance(value, UUID):

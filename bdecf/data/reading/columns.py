@@ -105,14 +105,17 @@ def find_start(
 ) -> tuple[int, bool]:
     """The index of the table's first row, below any titles, and whether it is a header."""
     filled = [sum(map(bool, row)) for row in rows]
+    for index, row in enumerate(rows):
+        # One usual name, such as "Movie", may be a mere value in a row like those above it.
+        stands_out = len(shape.required) > 1 or filled[index] > max(filled[:index], default=0)
+        if stands_out and names_required_roles(row, shape, options):
+            return index, True
     # A title fills one cell, so it can be told from the table only if that is wider.
-    is_wide = sum(count > 1 for count in filled) > 0
-    body = [index for index, count in enumerate(filled) if count > is_wide]
+    wide = [index for index, count in enumerate(filled) if count > 1]
+    is_table = len(wide) > filled.count(1)
+    body = wide if is_table else [index for index, count in enumerate(filled) if count]
     if not body:
         return 0, False
-    for index in body if is_wide else body[:1]:
-        if names_required_roles(rows[index], shape, options):
-            return index, True
     first, below = rows[body[0]], [rows[index] for index in body[1:]]
     if any(_NUMBER.fullmatch(cell) for cell in first):
         return body[0], False

@@ -148,7 +148,8 @@ def _parse(
             f"{found}, where the table has {width}."
         ) from None
     row_count = len(table) + len(blank)
-    if row_count == body.count(b"\n"):
+    ends_in_quote = len(table) > 0 and table.columns[-1][-1].as_py().endswith("\n")
+    if row_count == body.count(b"\n") and not ends_in_quote:
         lines = np.arange(first_line, first_line + row_count)
     else:
         lines = _start_lines(body, delimiter, first_line, label, row_count)

@@ -23,6 +23,7 @@ from bdecf.errors import InputError
 BATCH_ROWS = 2_000_000
 _PARQUET = (".parquet", ".parq", ".pq")
 _SPREADSHEET = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_JSON = (".json", ".jsonl", ".ndjson")
 _STARTS_AS_JSON = re.compile(rb'\s*(\[\s*)?\{\s*"')
 _SAMPLE_ROWS = 200
 
@@ -47,7 +48,7 @@ def open_table(source: Source, shape: Shape, options: ReadOptions) -> RawTable:
     content = read_text(path, options.encoding)
     if not content or content.isspace():
         raise InputError(f"{path} is empty: there are no {shape.noun}.")
-    if _STARTS_AS_JSON.match(content):
+    if path.suffix.lower() in _JSON or _STARTS_AS_JSON.match(content):
         return _from_json(content, str(path), shape, options)
     return read_delimited(content, str(path), shape, options)
 
@@ -80,7 +81,7 @@ def _from_frame(frame: pd.DataFrame) -> RawTable:
             if is_mixed:
                 yield values.tolist()
             else:
-                yield from pa.chunked_array(pa.table({"values": values})["values"]).chunks
+                yield from pa.table({"values": values})["values"].chunks
 
     return RawTable("The data frame", names, len(frame), chunks, _nth_row, has_header)
 

@@ -1,12 +1,13 @@
 """What a caller gives the reader, and the reader's limits."""
 
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict
 
-Source = str | Path | pd.DataFrame | pa.Table
+Source: TypeAlias = str | Path | pd.DataFrame | pa.Table
 
 MAX_ID_LENGTH = 1_000
 MAX_LINE_LENGTH = 1_000_000

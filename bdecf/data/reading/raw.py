@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
 # Python objects are for formats whose cells each have a type of their own, as in JSON or Excel.
-Chunk = pa.Array | list[Any]
+Chunk: TypeAlias = pa.Array | list[Any]
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ def _within_limits(stream: io.TextIOWrapper, path: Path) -> bytes:
             raise InputError(
                 f"{path}: line {line} is longer than the limit of {MAX_LINE_LENGTH:,} characters."
             )
-        content.write(block.removeprefix("\ufeff").encode() + b"\n")
+        content.write((block if content.tell() else block.removeprefix("\ufeff")).encode() + b"\n")
         if content.tell() > MAX_TEXT_BYTES:
             raise InputError(
                 f"{path} holds more than the limit of {MAX_TEXT_BYTES / 2**30:g} GiB of text. "

@@ -1,6 +1,7 @@
 """Turning a raw column into microseconds since 1970, in UTC."""
 
 import contextlib
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -106,7 +107,7 @@ def _from_format(text: pa.ChunkedArray, date_format: str) -> Times:
         if "%" not in date_format:
             raise ValueError("it has no field such as %Y")
         times = _parse(text, date_format)
-    except ValueError as error:
+    except (ValueError, re.error) as error:
         raise InputError(f"--date-format {date_format!r} is not usable: {error}.") from None
     _refuse(text, np.isnat(times), f"does not match --date-format {date_format!r}.")
     return times.view(np.int64)
@@ -129,8 +130,9 @@ def _from_dates(text: pa.ChunkedArray, notes: list[str]) -> Times:
     # The lenient parser would take GMT+2 for two hours behind, as POSIX does.
     ordered = pc.replace_substring_regex(ordered, r" ?(?:UTC|GMT)([-+]\d)", r" \1")
     times = _parse(ordered, "ISO8601")
-    # It is also slow, and makes up a year where there is none.
+    # It is also slow, makes up a year where there is none, and takes a 13th month for a day.
     spelled = np.isnat(times) & matches(ordered, r"\b\d{4}\b|^\d\d?-[[:alpha:]]{3}-\d\d\b")
+    spelled &= ~matches(ordered, r"^\d{4}[-/.](1[3-9]|[2-9]\d)")
     if spelled.any():
         times[spelled] = _parse(ordered.filter(spelled), "mixed")
     _refuse(

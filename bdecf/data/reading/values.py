@@ -141,7 +141,7 @@ def to_ratings(chunks: Iterable[Chunk], unrated: float | str | None) -> NDArray[
                 ' If a blank means "seen, not rated", pass --unrated "". '
                 "To read no ratings, pass --rating-column none.",
             )
-        problem = "is too large for a rating" if np.isinf(ratings[index]) else "is not a number"
+        problem = "is infinite or too large" if np.isinf(ratings[index]) else "is not a number"
         raise BadValue(
             index,
             f'{shown(column[index])} {problem}. If it means "seen, not rated", '
