@@ -1,0 +1,38 @@
+import pandas as pd
+import pytest
+
+from bdecf.data.items import read_items
+from bdecf.data.reading import ReadOptions
+from bdecf.errors import InputError
+
+
+def test_items_are_sorted_with_their_titles_and_texts(tmp_path):
+    path = tmp_path / "items.csv"
+    path.write_text('Description,movieId,title\n"Two,\nlines",9,=1+1\n,10,NA\nx,007,\n')
+    info = read_items(path)
+    assert info.ids.to_pylist() == ["007", "10", "9"]
+    assert info.titles.to_pylist() == ["", "NA", "=1+1"]
+    assert info.texts.to_pylist() == ["x", "", "Two,\nlines"]
+
+
+def test_an_absent_column_is_none_and_a_numeric_title_is_text():
+    info = read_items(pd.DataFrame({"item": [1, 2, 3], "title": [1984.0, "Heat", None]}))
+    assert info.titles.to_pylist() == ["1984", "Heat", ""]
+    assert info.texts is None
+
+
+def test_a_file_without_a_header(tmp_path):
+    path = tmp_path / "movies.dat"
+    path.write_text('1::"Heat", Part: 2::Crime|Drama\n2::Movie::Comedy\n')
+    assert read_items(path).titles.to_pylist() == ['"Heat", Part: 2', "Movie"]
+
+
+@pytest.mark.parametrize("name", ["ref", "item"])
+def test_the_ratings_item_flag_applies_where_it_fits(name):
+    info = read_items(pd.DataFrame({name: [5], "title": "Heat"}), ReadOptions(item_column="ref"))
+    assert info.ids.to_pylist() == ["5"]
+
+
+def test_a_repeated_item_is_named():
+    with pytest.raises(InputError, match="item '2' more than once"):
+        read_items(pd.DataFrame({"item": [1, 2, 2]}))
