@@ -1,0 +1,1 @@
+"""Typed settings, and the presets, files and overrides that they are built from."""

@@ -1,0 +1,148 @@
+"""Build a Config from layers: a preset, then a file, then single overrides."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from importlib import resources
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from bdecf.config.members import MemberSettings
+from bdecf.config.run import Config, EvaluationSettings, StackSettings
+from bdecf.errors import InputError
+
+Layer = dict[str, Any]
+Model = TypeVar("Model", bound=BaseModel)
+PRESETS = ("quick", "default", "large", "paper")
+
+
+def load_config(
+    preset: str | None = None,
+    file: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Config:
+    """Later layers win. Keys of `overrides` are dotted, such as "members.ease.l2".
+
+    In any layer, `learner` holds settings for every Bayesian member. A file's `members` replaces
+    the preset's, and an override of one member to None drops it.
+    """
+    written = {} if file is None else read_yaml(Path(file))
+    named = written.pop("preset", None)
+    layers = [read_preset(preset or named or "default"), written]
+    merged: Layer = {"members": {}}
+    shared: Layer = {}
+    for layer in layers:
+        _apply(layer, merged, shared, replace_members=True)
+    for key, value in (overrides or {}).items():
+        _apply(_nest(key, value), merged, shared, replace_members=key == "members")
+    return validated(Config, merged)
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    """Read KEY=VALUE texts, with values in YAML.
+
+    >>> parse_overrides(["folds=3", "members.ease=null"])
+    {'folds': 3, 'members.ease': None}
+    """
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not (key.strip() and equals and value.strip()):
+            raise InputError(f"--set takes KEY=VALUE, not {assignment!r}.")
+        try:
+            overrides[key.strip()] = yaml.safe_load(value)
+        except yaml.YAMLError:
+            raise InputError(f"The value in --set {assignment!r} is not valid YAML.") from None
+    return overrides
+
+
+def read_preset(name: str) -> Layer:
+    if name not in PRESETS:
+        raise InputError(f"There is no preset {name!r}. Choose from {', '.join(PRESETS)}.")
+    return yaml.safe_load((resources.files("bdecf") / "presets" / f"{name}.yaml").read_bytes())
+
+
+def read_yaml(path: Path) -> Layer:
+    try:
+        content = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from None
+    return _mapping(content or {}, str(path))
+
+
+def to_yaml(config: Config) -> str:
+    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False)
+
+
+def validated(model: type[Model], values: Layer) -> Model:
+    """Validate, turning pydantic's report into one line for each distinct mistake."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        mistakes: dict[str, str] = {}
+        for problem in error.errors():
+            path = [str(part) for part in problem["loc"]]
+            if path[:1] == ["members"] and len(path) > 2:
+                del path[2]  # the kind, which pydantic inserts
+            advice = _advice(problem["type"], problem["msg"], path)
+            # A mistake under `learner` comes back once for every member.
+            once = f"{path[2:] if path[:1] == ['members'] else path} {advice}"
+            mistakes.setdefault(once, f"{'.'.join(path) or 'settings'}: {advice}")
+        raise InputError("Bad setting " + "\n".join(mistakes.values())) from None
+
+
+def _advice(problem: str, message: str, path: list[str]) -> str:
+    if problem != "extra_forbidden":
+        return message.removeprefix("Value error, ")
+    kinds = get_args(get_args(MemberSettings)[0])
+    groups = {"members": kinds, "stack": [StackSettings], "evaluation": [EvaluationSettings]}
+    known = {name for group in groups.get(path[0], [Config]) for name in group.model_fields}
+    close = get_close_matches(path[-1], sorted(known | {"learner"}), n=1)
+    if close == path[-1:]:
+        return "no such setting here"
+    if not close and any(path[-1] in kind.model_fields for kind in kinds):
+        close = [f"learner.{path[-1]}"]
+    return "no such setting" + (f"; did you mean {close[0]}?" if close else "")
+
+
+def _apply(layer: Layer, merged: Layer, shared: Layer, replace_members: bool) -> None:
+    layer = dict(layer)
+    for_all = _mapping(layer.pop("learner", {}), "learner")
+    shared.update(for_all)
+    members = merged["members"]
+    if replace_members and "members" in layer:
+        members.clear()
+    for member in members.values():
+        if member["kind"] == "bayesian":
+            member.update(for_all)
+    for name, changes in _mapping(layer.pop("members", {}), "members").items():
+        adds_one = isinstance(changes, dict) and "kind" in changes
+        if not (name in members or replace_members or adds_one):
+            raise InputError(
+                f"There is no member {name!r}; the members are {', '.join(members)}. "
+                f"To add one, set members.{name}.kind first."
+            )
+        if changes is None:
+            members.pop(name, None)
+            continue
+        kind = _mapping(changes, f"members.{name}").get("kind", "bayesian")
+        fresh = {"kind": kind, **(shared if kind == "bayesian" else {})}
+        members[name] = members.get(name, fresh) | changes
+    for key, value in layer.items():
+        both_groups = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merged[key] | value if both_groups else value
+
+
+def _nest(dotted: str, value: Any) -> Layer:
+    key, _, rest = dotted.partition(".")
+    return {key: _nest(rest, value) if rest else value}
+
+
+def _mapping(value: Any, name: str) -> Layer:
+    if not isinstance(value, dict):
+        raise InputError(f"{name} must hold settings by name, not {value!r}.")
+    return value

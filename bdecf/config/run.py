@@ -1,0 +1,79 @@
+"""Settings for a whole run."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
+
+from bdecf.config.members import LearnerSettings, MemberSettings, Settings
+
+Objective = Literal["ranking", "rating"]
+# Names become file names and table rows, beside the rows named below.
+MemberName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_-]{0,39}$")]
+RESERVED_NAMES = ("ensemble", "mean", "popularity", "learner", "stack")
+
+
+class StackSettings(Settings):
+    """The meta-MLP, and the candidates that it learns from."""
+
+    rows: Literal["out-of-fold", "in-sample"] = "out-of-fold"
+    loss: Literal["listwise", "mse"] = "listwise"
+    counts: bool = True
+    skip: bool = True
+    depth: NonNegativeInt = 1
+    hidden: PositiveInt = 32
+    steps: PositiveInt = 400
+    learning_rate: PositiveFloat = 0.01
+    weight_decay: NonNegativeFloat = 0.1
+    cross_fits: Annotated[int, Field(ge=2)] = 3
+    max_rows: PositiveInt = 20_000
+    retrieved: NonNegativeInt = 32
+    sampled: PositiveInt = 96
+    shortlist: PositiveInt | None = 200
+
+
+class EvaluationSettings(Settings):
+    negatives: PositiveInt = 100
+    max_rows: PositiveInt = 20_000
+    catalogue_rows: PositiveInt = 20_000
+
+
+class Config(Settings):
+    objective: Objective = "ranking"
+    seed: NonNegativeInt = 0
+    test: bool = True
+    folds: PositiveInt = 1
+    threads: PositiveInt = 1
+    members: Annotated[dict[MemberName, MemberSettings], Field(min_length=1)]
+    stack: StackSettings = StackSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+
+    @property
+    def learners(self) -> dict[str, LearnerSettings]:
+        """The Bayesian members."""
+        return {n: m for n, m in self.members.items() if isinstance(m, LearnerSettings)}
+
+    @field_validator("members")
+    @classmethod
+    def _names_are_free(cls, members: dict[str, MemberSettings]) -> dict[str, MemberSettings]:
+        if taken := set(members) & set(RESERVED_NAMES):
+            raise ValueError(f"a member cannot be called {min(taken)!r}")
+        return members
+
+    @model_validator(mode="after")
+    def _can_retrieve(self) -> Self:
+        headless = [name for name, learner in self.learners.items() if not learner.skip]
+        if len(headless) == len(self.members) and (self.stack.shortlist or self.stack.retrieved):
+            raise ValueError(
+                "with skip=false in every member there is no dot product to retrieve by: "
+                "set stack.shortlist=null and stack.retrieved=0"
+            )
+        return self

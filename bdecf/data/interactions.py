@@ -1,0 +1,139 @@
+"""The sparse rating matrix: each user's row, oldest rating first."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from bdecf.data.dataset import Dataset
+from bdecf.data.seeds import derive_seed, hash_ids, mix
+
+# Whole-matrix passes work on this many ratings at a time, which bounds their scratch memory.
+BLOCK_RATINGS = 1 << 21
+
+
+@dataclass(frozen=True, eq=False)
+class Interactions:
+    """User u's row is `items[starts[u]:stops[u]]`, and likewise for ratings and times.
+
+    With stops kept apart from starts, choosing users or hiding the end of their rows makes a
+    view, so every fold shares one copy of the big arrays. Entries outside the rows are not
+    part of the matrix: reach entries through `entries` and `latest`.
+    """
+
+    starts: np.ndarray
+    stops: np.ndarray
+    items: np.ndarray
+    ratings: np.ndarray | None
+    times: np.ndarray | None
+    n_items: int
+
+    @classmethod
+    def from_dataset(cls, dataset: Dataset, seed: int) -> "Interactions":
+        """Order each row by time, and equal times by a seeded hash of the pair's ids."""
+        bounds = np.searchsorted(
+            dataset.user_nums, np.arange(len(dataset.users) + 1, dtype=np.int32)
+        )
+        by_item = cls(
+            bounds[:-1],
+            bounds[1:],
+            dataset.item_nums,
+            dataset.ratings,
+            dataset.times,
+            len(dataset.items),
+        )
+        user_keys = hash_ids(dataset.users, derive_seed(seed, "users"))
+        item_keys = hash_ids(dataset.items, derive_seed(seed, "items"))
+        order = np.empty(len(by_item), np.int64)
+        for block in by_item.blocks():
+            users, places = by_item.select(block).entries()
+            lots = mix(user_keys[block][users] ^ item_keys[by_item.items[places]])
+            order[places] = places[by_item.chronological(users, places, lots)]
+        return by_item.gather(order, by_item.lengths)
+
+    def __len__(self) -> int:
+        return int(self.lengths.sum())
+
+    @property
+    def n_users(self) -> int:
+        return len(self.starts)
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return self.stops - self.starts
+
+    @cached_property
+    def item_counts(self) -> np.ndarray:
+        counts = np.zeros(self.n_items, np.int64)
+        for block in self.blocks():
+            _, places = self.select(block).entries()
+            counts += np.bincount(self.items[places], minlength=self.n_items)
+        return counts
+
+    def select(self, users: np.ndarray | slice) -> "Interactions":
+        """These users' rows, numbered from 0 in the order given."""
+        return replace(self, starts=self.starts[users], stops=self.stops[users])
+
+    def blocks(self) -> Iterator[slice]:
+        """Runs of users that hold about BLOCK_RATINGS ratings each."""
+        block_of_user = (np.cumsum(self.lengths) - self.lengths) // BLOCK_RATINGS
+        edges = [0, *(np.flatnonzero(np.diff(block_of_user)) + 1), self.n_users]
+        return (slice(first, last) for first, last in pairwise(edges))
+
+    def entries(self) -> tuple[np.ndarray, np.ndarray]:
+        """For every rating in row order: its user, and its place in the flat arrays."""
+        users = np.repeat(np.arange(self.n_users), self.lengths)
+        shift = self.stops - np.cumsum(self.lengths)
+        return users, np.arange(len(users)) + shift[users]
+
+    def latest(self, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """Places of each row's last `length` ratings, right-aligned, and which of them exist."""
+        places = self.stops[:, None] + np.arange(-length, 0)
+        present = places >= self.starts[:, None]
+        return np.where(present, places, 0), present
+
+    def chronological(self, users: np.ndarray, places: np.ndarray, ties: np.ndarray) -> np.ndarray:
+        """The order that sorts entries by user, then time, then `ties`."""
+        times = () if self.times is None else (self.times[places],)
+        return np.lexsort((ties, *times, users))
+
+    def gather(self, places: np.ndarray, lengths: np.ndarray) -> "Interactions":
+        """A copy that holds only `places` (indices or a mask), cut into rows of `lengths`."""
+        stops = np.cumsum(lengths)
+        return Interactions(
+            stops - lengths,
+            stops,
+            self.items[places],
+            None if self.ratings is None else self.ratings[places],
+            None if self.times is None else self.times[places],
+            self.n_items,
+        )
+
+    def keep(self, wanted: np.ndarray | None = None) -> "Interactions":
+        """A copy with no entry outside its rows, and none where the flat mask is false."""
+        kept = np.zeros(len(self.items), bool)
+        lengths = np.zeros(self.n_users, np.int64)
+        for block in self.blocks():
+            users, places = self.select(block).entries()
+            chosen = slice(None) if wanted is None else wanted[places]
+            kept[places[chosen]] = True
+            lengths[block] = np.bincount(users[chosen], minlength=block.stop - block.start)
+        return self.gather(kept, lengths)
+
+    def to_csr(self, values: np.ndarray | None = None) -> sparse.csr_array:
+        """Users × items, holding `values` (aligned with the flat arrays) or ones."""
+        bounds = np.concatenate([[0], np.cumsum(self.lengths)])
+        columns = np.empty(bounds[-1], np.int32)
+        data = np.ones(bounds[-1], np.float32)
+        for block in self.blocks():
+            _, places = self.select(block).entries()
+            span = slice(bounds[block.start], bounds[block.stop])
+            columns[span] = self.items[places]
+            if values is not None:
+                data[span] = values[places]
+        # SciPy widens the column numbers to match 64-bit bounds, which would double them.
+        bounds = bounds.astype(np.int32 if bounds[-1] < 2**31 else np.int64)
+        return sparse.csr_array((data, columns, bounds), shape=(self.n_users, self.n_items))

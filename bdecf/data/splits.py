@@ -1,0 +1,64 @@
+"""Ways to hide ratings: the test split, and the folds that the meta-MLP learns from."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bdecf.data.interactions import Interactions
+
+
+@dataclass(frozen=True, eq=False)
+class Holdout:
+    """Two matrices over the same users and items: what may be read, and what is asked for."""
+
+    visible: Interactions
+    hidden: Interactions
+
+    def select(self, users: np.ndarray) -> "Holdout":
+        return Holdout(self.visible.select(users), self.hidden.select(users))
+
+    def detached(self) -> "Holdout":
+        """The same split in separate arrays, so that `visible` travels without the answers."""
+        return Holdout(self.visible.keep(), self.hidden.keep())
+
+
+def last_target(rows: Interactions, min_rating: float | None) -> np.ndarray:
+    """The place of each user's latest rating that counts as a success; before the row if none."""
+    if min_rating is None or rows.ratings is None:
+        return rows.stops - 1
+    latest = rows.starts - 1
+    for block in rows.blocks():
+        users, places = rows.select(block).entries()
+        liked = rows.ratings[places] >= min_rating
+        np.maximum.at(latest[block], users[liked], places[liked])
+    return latest
+
+
+def users_with_history(rows: Interactions, at_least: int, min_rating: float | None) -> np.ndarray:
+    """Users who keep `at_least` ratings once their latest success is hidden."""
+    return np.flatnonzero(last_target(rows, min_rating) - rows.starts >= at_least)
+
+
+def hide_latest(rows: Interactions, users: np.ndarray, min_rating: float | None = None) -> Holdout:
+    """Ask for each of these users' latest success. Anything rated after it is in neither part."""
+    stops, hidden_stops = rows.stops.copy(), rows.stops.copy()
+    stops[users] = last_target(rows, min_rating)[users]
+    hidden_stops[users] = stops[users] + 1
+    return Holdout(replace(rows, stops=stops), replace(rows, starts=stops, stops=hidden_stops))
+
+
+def hide_where(rows: Interactions, hide: np.ndarray) -> Holdout:
+    """Ask for the ratings where a mask over the flat arrays is true."""
+    return Holdout(rows.keep(~hide), rows.keep(hide))
+
+
+def answerable(holdout: Holdout, rankable: np.ndarray) -> Holdout:
+    """Drop hidden ratings whose user has no history, or whose item is not `rankable`.
+
+    An item whose only rating is hidden would teach, or reward, "no ratings means the answer".
+    """
+    hidden = holdout.hidden
+    users, places = hidden.entries()
+    fair = rankable[hidden.items[places]] & (holdout.visible.lengths[users] > 0)
+    lengths = np.bincount(users[fair], minlength=hidden.n_users)
+    return Holdout(holdout.visible, hidden.gather(places[fair], lengths))

@@ -1,0 +1,49 @@
+"""Seeded, made-up ratings with planted tastes, for the demo, tests and benchmarks."""
+
+import numpy as np
+import pandas as pd
+
+GENRES = ("Action", "Comedy", "Drama", "Horror", "Musical", "Romance", "Sci-Fi", "Western")
+FIRST_DAY = 1_700_000_000
+
+
+def synthetic_ratings(
+    users: int = 600, items: int = 400, mean_length: int = 40, seed: int = 0
+) -> pd.DataFrame:
+    """Ratings with three patterns to find: popularity, favourite genres, and series.
+
+    Item i has genre i mod 8 and is followed by item i + 8, which users often watch next.
+    """
+    rng = np.random.default_rng(seed)
+    genre = np.arange(items) % len(GENRES)
+    appeal = rng.normal(size=items)
+    rows = []
+    for user in range(users):
+        taste = rng.normal(size=len(GENRES))[genre]
+        length = int(np.clip(rng.lognormal(np.log(mean_length) - 0.2, 0.6), 4, items // 2))
+        wish_list = np.argsort(-(1.5 * taste + appeal + rng.gumbel(size=items)))
+        watched: dict[int, None] = {}
+        for item in wish_list:
+            while item < items and item not in watched and len(watched) < length:
+                watched[int(item)] = None
+                item = item + len(GENRES) if rng.random() < 0.35 else items
+        seen = np.array(list(watched))
+        stars = 2.6 + 0.6 * taste[seen] + 0.4 * appeal[seen] + rng.normal(0, 0.7, length)
+        times = FIRST_DAY + rng.integers(10**7) + np.cumsum(rng.integers(60, 10**5, length))
+        rows.append(
+            pd.DataFrame(
+                {
+                    "user": f"u{user}",
+                    "item": [f"i{item}" for item in seen],
+                    "rating": stars.round().clip(1, 5),
+                    "timestamp": times,
+                }
+            )
+        )
+    return pd.concat(rows, ignore_index=True)
+
+
+def synthetic_items(items: int = 400) -> pd.DataFrame:
+    """Titles for `synthetic_ratings`, which spell out each item's genre and place in its series."""
+    titles = [f"{GENRES[i % len(GENRES)]} {i // len(GENRES) + 1}" for i in range(items)]
+    return pd.DataFrame({"item": [f"i{i}" for i in range(items)], "title": titles})

@@ -1,0 +1,126 @@
+"""EASE: B = argmin ‖X − XB‖² + λ‖B‖² with a zero diagonal, and a row x scores xB.
+
+With P = (XᵀX + λI)⁻¹, the scores are x − xP / diag(P). When users are fewer than items the
+dual form is smaller: λP = I − XᵀKX, with K = (XXᵀ + λI)⁻¹.
+"""
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from bdecf.config.members import EaseSettings
+from bdecf.config.run import Objective
+from bdecf.data.interactions import Interactions
+from bdecf.members.baseline import Deviations, item_means
+from bdecf.members.protocol import Opinion, State, Task
+from bdecf.members.tensors import sparse_product
+from bdecf.nn.noise import Noise
+
+BLOCK = 512  # rows of a product that are dense at a time
+
+
+class EaseTrainer:
+    epochs = 1
+
+    def __init__(self, settings: EaseSettings, task: Task) -> None:
+        self.settings, self.task = settings, task
+        self.solution: State = {}
+
+    def train_epoch(self) -> dict[str, float]:
+        rows, settings = self.task.rows, self.settings
+        counts = rows.item_counts
+        kept = np.flatnonzero(counts)
+        if min(np.count_nonzero(rows.lengths), len(kept)) > settings.max_side:
+            kept = np.sort(np.argsort(-counts, kind="stable")[: settings.max_side])
+        # Relative to the typical rating's item, so that damping leaves l2's meaning alone.
+        typical = np.exp(np.average(np.log(counts[kept]), weights=counts[kept]))
+        weights = ((counts[kept] / typical) ** -settings.damping).astype(np.float32)
+        self.solution = {"items": torch.from_numpy(kept), "weights": torch.from_numpy(weights)}
+        self.solution["knows"] = torch.from_numpy(np.isin(np.arange(rows.n_items), kept))
+
+        rated = rows.select(np.flatnonzero(rows.lengths))
+        if self.task.objective == "rating":
+            means = item_means(rows)
+            self.solution["item_means"] = torch.from_numpy(means)
+            matrix = Deviations.of(rated, means).matrix
+        else:
+            matrix = rated.to_csr()
+        matrix = matrix[:, kept] @ sparse.diags_array(weights)
+        self.solution |= self._primal(matrix) if len(kept) <= rated.n_users else self._dual(matrix)
+        return {"items": len(kept)}
+
+    def state(self) -> State:
+        return self.solution
+
+    def _inverse_gram(self, matrix: sparse.csr_array) -> Tensor:
+        """(MMᵀ + λI)⁻¹."""
+        transposed = matrix.T.tocsr()
+        gram = torch.empty(matrix.shape[0], matrix.shape[0], device=self.task.device)
+        for first in range(0, len(gram), BLOCK):
+            block = (matrix[first : first + BLOCK] @ transposed).toarray()
+            gram[first : first + BLOCK] = torch.from_numpy(block)
+        gram.diagonal().add_(self.settings.l2)
+        return torch.cholesky_inverse(torch.linalg.cholesky(gram)).contiguous()
+
+    def _primal(self, matrix: sparse.csr_array) -> State:
+        precision = self._inverse_gram(matrix.T.tocsr())
+        return {"coefficients": precision.div_(-precision.diagonal().clone()).fill_diagonal_(0)}
+
+    def _dual(self, matrix: sparse.csr_array) -> State:
+        kernel = self._inverse_gram(matrix)
+        columns = matrix.T.tocsr()
+        leverage = []
+        for first in range(0, columns.shape[0], BLOCK):
+            block = columns[first : first + BLOCK]
+            leverage.append(block.multiply(sparse_product(block, kernel).cpu().numpy()).sum(axis=1))
+        return {
+            "kernel": kernel,
+            "leverage": torch.from_numpy(np.concatenate(leverage)),
+            "column_values": torch.from_numpy(columns.data),
+            "column_users": torch.from_numpy(columns.indices),
+            "column_bounds": torch.from_numpy(columns.indptr),
+        }
+
+
+class EaseScorer:
+    def __init__(self, settings: EaseSettings, state: State, objective: Objective) -> None:
+        self.settings, self.state = settings, state
+        self.scale = "raw" if objective == "rating" else "z-score"
+        self.knows = state["knows"]
+        self.kept = state["items"].cpu().numpy()
+        self.weights = sparse.diags_array(state["weights"].cpu().numpy())
+        if "kernel" in state:
+            parts = (
+                state[f"column_{part}"].cpu().numpy() for part in ("values", "users", "bounds")
+            )
+            self.columns = sparse.csr_array(tuple(parts), (len(self.kept), len(state["kernel"])))
+            self.rows = self.columns.T.tocsr()
+
+    def read(self, rows: Interactions, noise: Noise | None = None) -> Opinion:
+        if "item_means" in self.state:
+            means = self.state["item_means"]
+            deviations = Deviations.of(rows, means.cpu().numpy())
+            matrix = deviations.matrix
+            scores = means + means.new_tensor(deviations.user_offsets)[:, None]
+        else:
+            matrix = self._faded(rows)
+            scores = torch.zeros(matrix.shape, device=self.knows.device)
+        regressed = self._regress(matrix[:, self.kept] @ self.weights) / self.state["weights"]
+        return Opinion(scores.index_add_(1, self.state["items"], regressed))
+
+    def _faded(self, rows: Interactions) -> sparse.csr_array:
+        matrix = rows.to_csr()
+        if self.settings.half_life and rows.times is not None:
+            users, places = rows.entries()
+            lag = rows.stops[users] - 1 - places
+            matrix.data /= 1 + lag / self.settings.half_life
+        return matrix
+
+    def _regress(self, matrix: sparse.csr_array) -> Tensor:
+        if "coefficients" in self.state:
+            return sparse_product(matrix, self.state["coefficients"])
+        kernel, leverage = self.state["kernel"], self.state["leverage"]
+        neighbours = kernel.new_tensor((matrix @ self.rows.T).toarray()) @ kernel
+        projected = sparse_product(self.columns, neighbours.T).T
+        return (projected - kernel.new_tensor(matrix.toarray()) * leverage) / (1 - leverage)

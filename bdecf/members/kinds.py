@@ -1,0 +1,39 @@
+"""The kinds of member, by the name that settings use."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from bdecf.config.members import MemberSettings
+from bdecf.config.run import Objective
+from bdecf.members.als import AlsScorer, AlsTrainer
+from bdecf.members.ease import EaseScorer, EaseTrainer
+from bdecf.members.learner.scorer import LearnerScorer
+from bdecf.members.learner.trainer import LearnerTrainer
+from bdecf.members.protocol import Scorer, State, Task, Trainer
+
+
+@dataclass(frozen=True)
+class Kind:
+    trainer: Callable[[Any, Task], Trainer]
+    scorer: Callable[[Any, State, Objective], Scorer]
+
+
+KINDS = {
+    "bayesian": Kind(LearnerTrainer, LearnerScorer),
+    "ease": Kind(EaseTrainer, EaseScorer),
+    "als": Kind(AlsTrainer, AlsScorer),
+}
+
+
+def make_trainer(settings: MemberSettings, task: Task) -> Trainer:
+    return KINDS[settings.kind].trainer(settings, task)
+
+
+def make_scorer(
+    settings: MemberSettings, state: State, objective: Objective, device: torch.device
+) -> Scorer:
+    on_device = {name: tensor.to(device) for name, tensor in state.items()}
+    return KINDS[settings.kind].scorer(settings, on_device, objective)

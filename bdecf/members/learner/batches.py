@@ -1,0 +1,113 @@
+"""An epoch's batches: which users, their windows, their negatives, and the items these touch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bdecf.config.members import LearnerSettings
+from bdecf.data.seeds import generator
+from bdecf.errors import InputError
+from bdecf.members.learner.columns import LeftOut
+from bdecf.members.learner.losses import EXCLUDED
+from bdecf.members.learner.windows import DeviceRows, RatingScale
+from bdecf.members.protocol import Task
+from bdecf.nn.encoders import Window
+from bdecf.nn.noise import Noise
+from bdecf.nn.tables import distinct
+
+# A batch is left out of the columns, so it must be a small part of the users.
+MIN_BATCHES = 8
+# Users' loss weights are Gamma(shape)/shape. Shape 1, the Bayesian bootstrap, wastes half the data.
+RESAMPLE_SHAPE = 8.0
+
+
+@dataclass(frozen=True)
+class Batch:
+    items: Tensor  # (R,) distinct rows of the item table; the fields below hold places in it
+    window: Window
+    negatives: Tensor  # (B, N)
+    corrections: Tensor  # (B, N)
+    user_weights: Tensor  # (B,)
+    left_out: LeftOut
+
+    def shard(self, index: int, count: int) -> "Batch":
+        """One data-parallel worker's users. All workers keep all items, so their rows align."""
+        window = Window(*(field.chunk(count)[index] for field in self.window))
+        per_user = (self.negatives, self.corrections, self.user_weights)
+        negatives, corrections, weights = (field.chunk(count)[index] for field in per_user)
+        return Batch(self.items, window, negatives, corrections, weights, self.left_out)
+
+
+class Batches:
+    """The host only orders the users. All else happens on the device, with nothing read back."""
+
+    def __init__(
+        self, settings: LearnerSettings, task: Task, scale: RatingScale, multiple_of: int
+    ) -> None:
+        self.settings, self.task = settings, task
+        rows, device = task.rows, task.device
+        self.rows = DeviceRows(rows, scale, device)
+        self.users = np.flatnonzero(rows.lengths >= 2)
+        if len(self.users) < multiple_of:
+            raise InputError(f"Too few users have the two ratings that {task.name} learns from.")
+        size = min(settings.batch_users, len(self.users) // MIN_BATCHES)
+        self.size = max(1, size // multiple_of) * multiple_of
+
+        weights = np.ones(rows.n_users)
+        if settings.resample == "weights":
+            rng = generator(task.seed, "resample")
+            weights = rng.gamma(RESAMPLE_SHAPE, 1 / RESAMPLE_SHAPE, rows.n_users)
+        self.user_weights = torch.tensor(weights, dtype=torch.float32, device=device)
+
+        # Items with no rating are never negatives: nothing is known against them.
+        chances = (rows.item_counts > 0) * (rows.item_counts + 1.0) ** settings.negative_power
+        chances /= chances.sum()
+        self.edges = torch.tensor(chances.cumsum(), device=device)
+        draws = torch.tensor(chances * settings.negatives, dtype=torch.float32, device=device)
+        self.corrections = -draws.clamp(min=1e-30).log()
+        # Scratch space: each item's place among the batch's items, or −1.
+        self.places = torch.full((rows.n_items + 1,), -1, device=device)
+
+    def __len__(self) -> int:
+        return len(self.users) // self.size
+
+    def epoch(self, number: int, noise: Noise) -> Iterator[Batch]:
+        """Batches of users with rows of about equal length, so that little is padding."""
+        rng, lengths = generator(self.task.seed, "epoch", number), self.task.rows.lengths
+        users = rng.permutation(self.users)[: len(self) * self.size]
+        length = self.settings.history + 1
+        users = users[
+            np.argsort(lengths[users].clip(max=length) * rng.lognormal(0, 0.1, len(users)))
+        ]
+        groups = rng.permutation(users.reshape(len(self), self.size))
+        for group, on_device in zip(groups, torch.tensor(groups).to(self.task.device), strict=True):
+            longest, total = int(lengths[group].max()), int(lengths[group].sum())
+            yield self._batch(on_device, min(longest, length), total, noise)
+
+    def _batch(self, users: Tensor, length: int, total: int, noise: Noise) -> Batch:
+        cut = self.rows.anywhere if self.settings.encoder == "row" else self.rows.latest
+        window = cut(users, length, noise)
+        n_negatives = 0 if self.task.objective == "rating" else self.settings.negatives
+        points = noise.uniform(len(users), n_negatives).double() * self.edges[-1]
+        negatives = torch.searchsorted(self.edges, points, right=True)
+        items, places = distinct(torch.cat([window.items, negatives], 1), len(self.places))
+
+        owners, own_items = self.rows.entries(users, total)
+        self.places.index_copy_(0, items, torch.arange(len(items), device=items.device))
+        rated = torch.zeros(len(users), len(items) + 1, device=items.device)
+        rated.index_put_((owners, self.places[own_items]), rated.new_ones(()))
+        self.places.index_fill_(0, items, -1)
+        rated = rated[:, :-1]  # the last column took the items that are not in the batch
+
+        own = rated.gather(1, places[:, length:]).bool()
+        return Batch(
+            items,
+            window._replace(items=places[:, :length]),
+            places[:, length:],
+            self.corrections[negatives].masked_fill(own, EXCLUDED),
+            self.user_weights[users],
+            LeftOut(users, rated),
+        )

@@ -1,0 +1,98 @@
+"""The item tower, up to its Bayesian last layer."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from bdecf.config.members import LearnerSettings
+from bdecf.data.interactions import Interactions
+from bdecf.members.baseline import Deviations, item_means
+from bdecf.members.learner.columns import FullColumns, LeftOut, SpectralColumns
+from bdecf.members.learner.windows import RatingScale
+from bdecf.members.protocol import Task
+from bdecf.nn.tables import RowTable
+from bdecf.nn.towers import TOWERS
+
+WARM_START_NORM = 1.5
+
+
+class ItemVectors(NamedTuple):
+    """All that scoring needs of the item tower. An item's vector is last(hidden) + offset."""
+
+    inputs: Tensor  # (items, width): the item as a part of a user's row
+    hidden: Tensor  # (items, width)
+    offsets: Tensor  # (items, width)
+    biases: Tensor  # (items,)
+
+
+class ItemTower(nn.Module):
+    """Combines an item's column with its row of the table: an embedding, an offset and a bias."""
+
+    counts: Tensor
+
+    def __init__(self, settings: LearnerSettings, task: Task, scale: RatingScale) -> None:
+        super().__init__()
+        self.settings, self.rating = settings, task.objective == "rating"
+        rows, width = task.rows, settings.width
+        self.register_buffer("counts", torch.tensor(rows.item_counts).float(), persistent=False)
+
+        embeddings = 0.1 * torch.randn(rows.n_items, width)
+        biases = torch.zeros(rows.n_items)
+        means = item_means(rows) if self.rating else None
+        if means is not None:
+            biases = (torch.from_numpy(means) - scale.mean) / scale.spread
+
+        def cells(part: Interactions) -> sparse.csr_array:
+            return part.to_csr() if means is None else Deviations.of(part, means).matrix
+
+        self.columns: SpectralColumns | FullColumns | None = None
+        if settings.column == "spectral":
+            self.columns = SpectralColumns(rows, cells, width, settings.damping, task.seed)
+            embeddings *= 0.1
+        elif settings.warm_start:
+            sums = SpectralColumns(rows, cells, width, settings.damping, task.seed).sums
+            embeddings = 0.2 * embeddings + WARM_START_NORM * F.normalize(sums, dim=1)
+        if settings.column == "full":
+            self.columns = FullColumns(_strength_matrix(rows, scale), width)
+
+        self.table = RowTable(torch.cat([embeddings, 0 * embeddings, biases[:, None]], 1))
+        self.gates = nn.Parameter(torch.tensor([[0.1], [0.3]]).repeat(1, width))
+        self.popularity = nn.Sequential(nn.Linear(1, 16), nn.Tanh(), nn.Linear(16, 1))
+        self.layers = TOWERS[settings.tower](width, settings.item_depth)
+
+    def forward(self, items: Tensor, table_rows: Tensor, left_out: LeftOut | None) -> ItemVectors:
+        settings = self.settings
+        inputs, offsets, biases = table_rows.split([settings.width, settings.width, 1], 1)
+        hidden = inputs
+        if not settings.item_ids:
+            hidden, offsets, biases = (torch.zeros_like(x) for x in (inputs, offsets, biases))
+
+        counts = whole_counts = self.counts[items, None]
+        if left_out is not None:
+            counts = counts - left_out.rated.sum(0)[:, None]
+        if self.columns is not None:
+            column = self.columns(items, left_out) * (counts + 1).rsqrt()
+            hidden = hidden + (column if settings.column == "full" else column * self.gates[1])
+        if settings.column == "spectral":
+            # As an input an item keeps its whole column, as it has when the user is scored.
+            whole = self.columns(items, None) * (whole_counts + 1).rsqrt()  # type: ignore[misc]
+            inputs = whole * self.gates[0] + (inputs if settings.item_ids else 0)
+        if settings.skip and not self.rating:
+            log_counts = (counts + 0.5).log()
+            biases = biases + 0.75 * log_counts + self.popularity(log_counts - 2)
+        return ItemVectors(inputs, self.layers(hidden), offsets, biases.squeeze(1))
+
+    def whole_catalogue(self) -> ItemVectors:
+        items = torch.arange(len(self.counts), device=self.counts.device)
+        return self(items, self.table.weights[:-1], None)
+
+
+def _strength_matrix(rows: Interactions, scale: RatingScale) -> sparse.csr_array:
+    matrix = rows.to_csr(rows.ratings)
+    if rows.ratings is not None:
+        matrix.data = np.asarray(scale.strengths[scale.levels(torch.from_numpy(matrix.data))])
+    return matrix

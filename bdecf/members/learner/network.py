@@ -1,0 +1,104 @@
+"""The part of a learner that scoring runs: the user tower, both last layers, and the head."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from bdecf.config.members import LearnerSettings
+from bdecf.config.run import Objective
+from bdecf.members.baseline import PSEUDO_RATINGS
+from bdecf.members.learner.items import ItemVectors
+from bdecf.members.learner.windows import UNRATED, RatingScale
+from bdecf.nn.bayesian import BayesianLinear
+from bdecf.nn.encoders import RecencyEncoder, RecurrentEncoder, RowEncoder, Window
+from bdecf.nn.heads import CosineHead, MatchingHead
+from bdecf.nn.noise import Noise
+from bdecf.nn.towers import TOWERS
+
+
+class UserVectors(NamedTuple):
+    vectors: Tensor  # (B, V, width): p
+    hidden: Tensor  # (B, V, hidden): the Bayesian layer's input
+    offsets: Tensor  # (B, V): how generously the user rates; 0 for ranking
+
+
+class Network(nn.Module):
+    def __init__(self, settings: LearnerSettings, objective: Objective, scale: RatingScale) -> None:
+        super().__init__()
+        self.settings, self.objective = settings, objective
+        self.mean, self.spread = float(scale.mean), float(scale.spread)
+        width, hidden, plain = settings.width, settings.hidden, settings.tower == "plain"
+
+        gates = torch.ones(UNRATED + 1, width)
+        learned = settings.rating_input == "learned"
+        self.gates = nn.Parameter(gates if learned else gates * scale.strengths[:, None], learned)
+        self.encoder: RowEncoder | RecencyEncoder | RecurrentEncoder
+        if settings.encoder == "recency":
+            self.encoder = RecencyEncoder(width, hidden, settings.half_lives)
+        elif settings.encoder == "recurrent":
+            self.encoder = RecurrentEncoder(width, hidden)
+        else:
+            self.encoder = RowEncoder(width, hidden)
+        self.layers = TOWERS[settings.tower](hidden, settings.depth)
+        self.norm = nn.Identity() if plain else nn.LayerNorm(hidden)
+        # A row's own direction is already a fair user vector, which the tower need only correct.
+        shortcut = settings.encoder == "row" and not plain
+        self.shortcut = nn.Parameter(torch.full((width,), 2.0)) if shortcut else None
+
+        self.user_last = BayesianLinear(hidden, width, gain=0.1 if shortcut else 1.0)
+        self.item_last = BayesianLinear(width, width, gain=1.0 if plain else 0.0)
+        if not plain:
+            self.item_last.mean.data.diagonal().fill_(0.3)
+
+        self.head: MatchingHead | CosineHead | None = None
+        if settings.head == "cosine":
+            self.head = CosineHead()
+        elif settings.head != "none":
+            concatenate = settings.head == "concatenate"
+            self.head = MatchingHead(
+                width, settings.attention, concatenate, settings.attention_dropout
+            )
+            if settings.skip:
+                nn.init.zeros_(self.head.output.weight)
+
+    def users(
+        self,
+        window: Window,
+        included: Tensor,
+        items: ItemVectors,
+        weights: Tensor | None = None,
+        noise: Noise | None = None,
+    ) -> UserVectors:
+        """Run the user tower on each view. `window.items` index `items`; `noise` is for dropout."""
+        embedded = F.embedding(window.items, items.inputs) * F.embedding(window.levels, self.gates)
+        offsets = included.new_zeros(included.shape[:2])
+        if self.objective == "rating":
+            surprises = self.standardised(window.ratings) - items.biases[window.items]
+            surprises = surprises.masked_fill(window.ratings.isnan(), 0)
+            offsets = (included @ surprises[..., None])[..., 0] / (included.sum(2) + PSEUDO_RATINGS)
+            # Most of an embedding is signed by how much better than usual the user liked it.
+            signed = torch.arange(embedded.shape[2], device=embedded.device) % 4 != 3
+            embedded = embedded * torch.where(signed, surprises[..., None], 1.0)
+
+        if isinstance(self.encoder, RowEncoder):
+            pooled = self.encoder.pool(embedded, included)
+            hidden = self.encoder(pooled, included)
+        else:
+            hidden = self.encoder(embedded, window, included)
+        hidden = self.norm(self.layers(hidden))
+        if noise is not None and self.settings.dropout:
+            hidden = hidden * noise.keep_mask(
+                self.settings.dropout, len(hidden), 1, hidden.shape[2]
+            )
+        vectors = self.user_last(hidden, weights)
+        if self.shortcut is not None:
+            vectors = vectors + pooled * self.shortcut
+        return UserVectors(vectors, hidden, offsets)
+
+    def items(self, items: ItemVectors, weights: Tensor | None = None) -> Tensor:
+        return self.item_last(items.hidden, weights) + items.offsets
+
+    def standardised(self, ratings: Tensor) -> Tensor:
+        return ((ratings - self.mean) / self.spread).nan_to_num()

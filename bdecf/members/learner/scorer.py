@@ -1,0 +1,86 @@
+"""Scoring with a trained Bayesian learner: in fp32, from posterior means and stored item vectors."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bdecf.config.members import LearnerSettings
+from bdecf.config.run import Objective
+from bdecf.data.interactions import Interactions
+from bdecf.members.learner.items import ItemVectors
+from bdecf.members.learner.network import Network, UserVectors
+from bdecf.members.learner.windows import DeviceRows, RatingScale
+from bdecf.members.protocol import Opinion, State
+from bdecf.nn.noise import Noise
+
+LONGEST_ROW = 4096  # ratings that the row encoder reads; a longer row is sampled evenly
+HEAD_PAIRS = 4096  # at a time, so that the head's intermediates stay in a CPU's cache
+
+
+class LearnerScorer:
+    def __init__(self, settings: LearnerSettings, state: State, objective: Objective) -> None:
+        def part(name: str) -> State:
+            return {k.partition(".")[2]: v for k, v in state.items() if k.startswith(f"{name}.")}
+
+        self.settings, self.objective, self.knows = settings, objective, state["knows"]
+        self.scale = "log-softmax" if objective == "ranking" and settings.skip else "raw"
+        self.rating_scale = RatingScale(**part("scale"))
+        self.items = ItemVectors(**part("items"))
+        with torch.random.fork_rng(devices=[]):
+            on_host = RatingScale(*(field.cpu() for field in self.rating_scale))
+            self.network = Network(settings, objective, on_host).to(self.knows.device)
+        self.network.load_state_dict(part("network"))
+        self.network.requires_grad_(False)
+        self.item_vectors = self.network.items(self.items)
+        self.item_variances = self.network.item_last.activation_variance(self.items.hidden)
+
+    def read(self, rows: Interactions, noise: Noise | None = None) -> Opinion:
+        network, bayesian = self.network, self.settings.prior != "none"
+        sampled = noise is not None and bayesian
+        user_weights, item_vectors = None, self.item_vectors
+        if noise is not None and sampled:
+            user_weights = network.user_last.sample(noise)
+            item_vectors = network.items(self.items, network.item_last.sample(noise))
+        users = self._users(rows, user_weights)
+        unit = network.spread if self.objective == "rating" else 1.0
+
+        if self.settings.skip:
+            catalogue = torch.addmm(self.items.biases, users.vectors, item_vectors.T)
+        else:
+            catalogue = item_vectors.new_zeros(rows.n_users, len(item_vectors))
+        if self.objective == "rating":
+            catalogue = network.mean + unit * (catalogue + users.offsets[:, None])
+
+        def residual(user_nums: Tensor, item_nums: Tensor) -> Tensor:
+            assert network.head is not None
+            parts = zip(user_nums.split(HEAD_PAIRS), item_nums.split(HEAD_PAIRS), strict=True)
+            scores = [network.head(users.vectors[u][None], item_vectors[i][None]) for u, i in parts]
+            return unit * torch.cat(scores, 1)[0]
+
+        user_variances = network.user_last.activation_variance(users.hidden)
+
+        def variance(user_nums: Tensor, item_nums: Tensor) -> Tensor:
+            return user_variances[user_nums] + self.item_variances[item_nums]
+
+        return Opinion(
+            catalogue, None if network.head is None else residual, variance if bayesian else None
+        )
+
+    def _users(self, rows: Interactions, weights: Tensor | None) -> UserVectors:
+        """One view of each row: all of it."""
+        users, places = rows.entries()
+        unordered = self.settings.encoder == "row"
+        by_item = np.lexsort((rows.items[places], users)) if unordered else None
+        order = (
+            rows.chronological(users, places, rows.items[places]) if by_item is None else by_item
+        )
+        own = rows.gather(places[order], rows.lengths)
+
+        device = self.knows.device
+        on_device = DeviceRows(own, self.rating_scale, device)
+        cut = on_device.anywhere if unordered else on_device.latest
+        longest = LONGEST_ROW if unordered else self.settings.history
+        window = cut(torch.arange(own.n_users, device=device), min(longest, own.lengths.max()))
+        included = (window.present & self.knows[window.items])[:, None].float()
+        found = self.network.users(window, included, self.items, weights)
+        return UserVectors(*(field[:, 0] for field in found))

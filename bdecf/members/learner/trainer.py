@@ -1,0 +1,172 @@
+"""Training a Bayesian learner by maximising the ELBO (Algorithm 1 of the paper)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bdecf.config.members import LearnerSettings
+from bdecf.data.interactions import Interactions
+from bdecf.data.seeds import derive_seed, generator
+from bdecf.errors import TrainingError
+from bdecf.members.learner import views as view_makers
+from bdecf.members.learner.batches import Batch, Batches
+from bdecf.members.learner.items import ItemTower
+from bdecf.members.learner.losses import Exercise, ranking_loss, rating_loss
+from bdecf.members.learner.network import Network
+from bdecf.members.learner.windows import RatingScale
+from bdecf.members.protocol import State, Task
+from bdecf.nn.encoders import Window
+from bdecf.nn.noise import Noise
+from bdecf.nn.priors import PRIORS
+from bdecf.nn.tables import BETAS
+
+WARM_UP = 0.15  # share of the steps over which the learning rate rises
+
+
+@dataclass(frozen=True)
+class Team:
+    """The workers that train one learner together, each on a slice of every batch."""
+
+    rank: int = 0
+    size: int = 1
+    average: Callable[[list[Tensor]], None] = lambda tensors: None  # across the workers, in place
+
+
+class LearnerTrainer:
+    def __init__(self, settings: LearnerSettings, task: Task, team: Team | None = None) -> None:
+        if settings.resample == "bootstrap":
+            task = replace(task, rows=_bootstrap(task.rows, task.seed))
+        self.settings, self.task, self.team = settings, task, team or Team()
+        self.scale = RatingScale.fit(task.rows)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(task.seed)
+            self.network = Network(settings, task.objective, self.scale)
+            self.item_tower = ItemTower(settings, task, self.scale)
+        self.modules = nn.ModuleDict({"network": self.network, "item_tower": self.item_tower})
+        self.modules.to(task.device)
+        self.batches = Batches(settings, task, self.scale, self.team.size)
+
+        self.steps = min(settings.epochs * len(self.batches), settings.max_steps or 2**62)
+        self.epochs = -(-self.steps // len(self.batches))
+        self.epoch = 0
+        self.n_targets = int(task.rows.lengths.clip(max=settings.history).sum())
+        self.bf16 = _uses_bf16(settings.precision, task.device)
+        # Posterior widths answer to the KL alone; decay would only inflate them.
+        widths = [self.network.user_last.rho, self.network.item_last.rho]
+        others = [p for p in self.modules.parameters() if not any(p is rho for rho in widths)]
+        groups = [{"params": others}, {"params": widths, "weight_decay": 0.0}]
+        self.optimiser = torch.optim.AdamW(
+            groups, betas=BETAS, weight_decay=settings.weight_decay, fused=True
+        )
+
+    def train_epoch(self) -> dict[str, float]:
+        seed = derive_seed(self.task.seed, "noise", self.epoch)
+        whole = Noise(torch.Generator(self.task.device).manual_seed(seed))
+        mine = replace(whole, shard=self.team.rank, n_shards=self.team.size)
+        first = self.epoch * len(self.batches)
+        batches = islice(self.batches.epoch(self.epoch, whole), self.steps - first)
+        figures = torch.stack(
+            [self.step(batch, mine, self._rate(step)) for step, batch in enumerate(batches, first)]
+        ).cpu()  # the one moment in an epoch when the host waits for the device
+
+        diverged = (~figures.isfinite().all(1)).nonzero()
+        if len(diverged):
+            raise TrainingError(
+                f"Member {self.task.name} diverged at step {first + int(diverged[0]) + 1}: its "
+                f"loss or gradient is not finite. Lower members.{self.task.name}.learning_rate."
+            )
+        self.epoch += 1
+        return dict(zip(("loss", "kl", "gradient"), figures.mean(0).tolist(), strict=True))
+
+    def step(self, batch: Batch, noise: Noise, rate: float) -> Tensor:
+        """One update. Returns the loss, the KL for each target, and the gradient's norm."""
+        table = self.item_tower.table
+        table_rows = table.borrow(batch.items)
+        self.optimiser.zero_grad()
+        with torch.autocast(self.task.device.type, torch.bfloat16, enabled=self.bf16):
+            loss, kl = self._elbo_terms(batch.shard(noise.shard, noise.n_shards), table_rows, noise)
+        (loss + self.settings.kl_weight * kl).backward()
+
+        gradients = [p.grad for p in (*self.modules.parameters(), table_rows) if p.grad is not None]
+        loss = loss.detach()
+        self.team.average([*gradients, loss])
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate
+        self.optimiser.step()
+        table.update(batch.items, table_rows, rate, self.settings.weight_decay)
+        return torch.stack([loss, kl.detach(), torch.nn.utils.get_total_norm(gradients)])
+
+    def _elbo_terms(self, batch: Batch, table_rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        settings, network, window = self.settings, self.network, batch.window
+        user_weights = item_weights = None
+        kl = table_rows.new_zeros(())
+        if settings.prior != "none":
+            prior = PRIORS[settings.prior](settings.prior_scale)
+            user_weights = network.user_last.sample(noise)
+            item_weights = network.item_last.sample(noise)
+            kl = network.user_last.kl(prior, user_weights) + network.item_last.kl(
+                prior, item_weights
+            )
+
+        views = self._views(window.present, noise)
+        readable = Window(*(field[:, : views.included.shape[2]] for field in window))
+        asked = Window(*(field[:, -views.targets.shape[2] :] for field in window))
+        # The spare table row is padding, and nothing refers to it.
+        item_nums = batch.items.clamp(max=self.task.rows.n_items - 1)
+        items = self.item_tower(item_nums, table_rows, batch.left_out)
+
+        rating = self.task.objective == "rating"
+        weights = views.targets * ~asked.ratings.isnan()[:, None] if rating else views.targets
+        strengths = self.batches.rows.scale.strengths
+        exercise = Exercise(
+            network.users(readable, views.included, items, user_weights, noise),
+            network.items(items, item_weights),
+            items.biases,
+            asked.items,
+            weights / weights.sum((1, 2), keepdim=True).clamp(min=1e-9),
+            network.standardised(asked.ratings) if rating else strengths[asked.levels],
+            batch.negatives,
+            batch.corrections,
+        )
+        losses = (rating_loss if rating else ranking_loss)(settings, network, exercise, noise)
+        return (losses * batch.user_weights).mean(), kl / self.n_targets
+
+    def _views(self, present: Tensor, noise: Noise) -> view_makers.Views:
+        settings = self.settings
+        if settings.encoder != "row":
+            return view_makers.next_item(present, settings.views, settings.horizon)
+        if settings.hidden_share:
+            return view_makers.masked(present, settings.views, settings.hidden_share, noise)
+        return view_makers.leave_one_out(present, settings.views, noise)
+
+    def _rate(self, step: int) -> float:
+        progress = (step + 0.5) / self.steps
+        return self.settings.learning_rate * min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP))
+
+    @torch.no_grad()
+    def state(self) -> State:
+        parts = {
+            "network": self.network.state_dict(),
+            "items": self.item_tower.whole_catalogue()._asdict(),
+            "scale": self.scale._asdict(),
+        }
+        state = {f"{part}.{key}": value for part in parts for key, value in parts[part].items()}
+        return state | {"knows": self.item_tower.counts > 0}
+
+
+def _bootstrap(rows: Interactions, seed: int) -> Interactions:
+    """The distinct ratings of a bootstrap sample: each is missed with chance 1/e."""
+    rows = rows.keep()
+    return rows.keep(generator(seed, "bootstrap").random(len(rows), np.float32) > np.exp(-1))
+
+
+def _uses_bf16(precision: str, device: torch.device) -> bool:
+    if precision != "auto":
+        return precision == "bf16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()

@@ -1,0 +1,96 @@
+"""Rows on the device, and the fixed-length windows that the network reads from them."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bdecf.data.interactions import Interactions
+from bdecf.members.tensors import shared_tensor
+from bdecf.nn.encoders import GAP_BUCKETS, Window
+from bdecf.nn.noise import Noise
+
+UNRATED = 10  # the level of a row without a rating; ratings take the levels below
+MICROSECONDS = 1e6
+
+
+class RatingScale(NamedTuple):
+    """Ratings as levels cut at quantiles, so that stars and play counts look alike."""
+
+    edges: Tensor  # (UNRATED − 1,): a rating above edge k is above level k
+    strengths: Tensor  # (UNRATED + 1,) in (0, 1]: rating / maximum, on a scale that allows it
+    mean: Tensor
+    spread: Tensor
+
+    @classmethod
+    def fit(cls, rows: Interactions) -> "RatingScale":
+        _, places = rows.select(slice(None, None, 1 + len(rows) // 1_000_000)).entries()
+        ratings = np.empty(0) if rows.ratings is None else rows.ratings[places].astype(float)
+        ratings = ratings[~np.isnan(ratings)] if (~np.isnan(ratings)).any() else np.ones(1)
+        tops = np.unique(ratings)
+        if len(tops) > UNRATED:
+            shares = np.arange(1, UNRATED + 1) / UNRATED
+            tops = np.unique(np.quantile(ratings, shares, method="higher"))
+        star_like = tops[0] > 0 and tops[-1] <= 20 * tops[0]
+        strengths = tops / tops[-1] if star_like else np.arange(1, len(tops) + 1) / len(tops)
+        fields = (
+            np.pad(tops[:-1], (0, UNRATED - len(tops)), constant_values=np.inf),
+            np.append(np.pad(strengths, (0, UNRATED - len(tops)), "edge"), strengths.mean()),
+            ratings.mean(),
+            ratings.std() or 1.0,
+        )
+        return cls(*(torch.tensor(field, dtype=torch.float32) for field in fields))
+
+    def levels(self, ratings: Tensor) -> Tensor:
+        return torch.bucketize(ratings, self.edges).masked_fill(ratings.isnan(), UNRATED)
+
+
+class DeviceRows:
+    """The matrix where the network is. On the CPU, it shares the arrays that it is given."""
+
+    def __init__(self, rows: Interactions, scale: RatingScale, device: torch.device) -> None:
+        self.scale = RatingScale(*(field.to(device) for field in scale))
+        self.starts = shared_tensor(rows.starts, device)
+        self.lengths = shared_tensor(rows.lengths, device)
+        self.items = shared_tensor(rows.items, device)
+        self.ratings = None if rows.ratings is None else shared_tensor(rows.ratings, device)
+        self.times = None if rows.times is None else shared_tensor(rows.times, device)
+
+    def entries(self, users: Tensor, total: int) -> tuple[Tensor, Tensor]:
+        """Every rating of these users, as (place in `users`, item). The host knows the `total`."""
+        lengths = self.lengths[users]
+        owners = torch.repeat_interleave(lengths, output_size=total)
+        shift = self.starts[users] - (lengths.cumsum(0) - lengths)
+        return owners, self.items[torch.arange(total, device=users.device) + shift[owners]].long()
+
+    def latest(self, users: Tensor, length: int, noise: Noise | None = None) -> Window:
+        """Each user's last `length` ratings. Those made at one moment have no true order: they
+        are shuffled by `noise`, and without it are put in the items' order."""
+        offsets = self.lengths[users, None] + torch.arange(-length, 0, device=users.device)
+        places, present = self.starts[users, None] + offsets.clamp(min=0), offsets >= 0
+        gaps = torch.zeros_like(places)
+        if self.times is not None:
+            times = self.times[places]
+            seconds = times.diff(prepend=times[:, :1]) / MICROSECONDS
+            buckets = torch.log2(seconds + 1).ceil().long().clamp(1, GAP_BUCKETS - 1)
+            gaps = buckets * (seconds > 0)
+        ties = self.items[places] if noise is None else noise.uniform(len(users), length) * 2**30
+        sittings = (gaps.ne(0).cumsum(1) + 1) * present
+        order = (sittings * 2**32 + ties.long()).argsort(dim=1, stable=True)
+        return self._window(places.gather(1, order), present, gaps)
+
+    def anywhere(self, users: Tensor, length: int, noise: Noise | None = None) -> Window:
+        """Up to `length` ratings spread evenly over each row, from a start that `noise` picks."""
+        lengths = self.lengths[users, None]
+        slots = torch.arange(length, device=users.device).flip(0)
+        offsets = slots * lengths.clamp(min=length) // length
+        if noise is not None:
+            offsets = offsets + (noise.uniform(len(users), 1) * lengths).long()
+        places = self.starts[users, None] + offsets % lengths.clamp(min=1)
+        return self._window(places, slots < lengths, torch.zeros_like(places))
+
+    def _window(self, places: Tensor, present: Tensor, gaps: Tensor) -> Window:
+        unrated = torch.full(places.shape, torch.nan, device=places.device)
+        ratings = unrated if self.ratings is None else self.ratings[places]
+        return Window(self.items[places].long(), present, ratings, self.scale.levels(ratings), gaps)

@@ -1,0 +1,56 @@
+"""What every member is: a trainer that runs by epochs, its state, and a scorer built from that."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+import torch
+from torch import Tensor
+
+from bdecf.config.run import Objective
+from bdecf.data.interactions import Interactions
+from bdecf.nn.noise import Noise
+
+State = dict[str, Tensor]
+# Takes two aligned vectors, of row numbers and item numbers, and gives a value for each pair.
+PairFunction = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that a fit may know."""
+
+    name: str
+    rows: Interactions
+    seed: int
+    objective: Objective = "ranking"
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+
+
+class Trainer(Protocol):
+    epochs: int
+
+    def train_epoch(self) -> dict[str, float]:
+        """Advance one epoch, and return figures to plot."""
+
+    def state(self) -> State:
+        """All that the scorer needs, as it stands now."""
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """A member's view of a batch of users. A pair's score is `catalogue` plus `residual`."""
+
+    catalogue: Tensor  # (users, items): cheap enough for every item
+    residual: PairFunction | None = None  # too dear for every item
+    variance: PairFunction | None = None  # from the posterior over weights
+
+
+class Scorer(Protocol):
+    # How `catalogue` is made comparable between users. "raw" scores already are.
+    scale: Literal["log-softmax", "z-score", "raw"]
+    # (items,) bool: the items that this member has an opinion on.
+    knows: Tensor
+
+    def read(self, rows: Interactions, noise: Noise | None = None) -> Opinion:
+        """Judge users by their rows alone. With `noise`, draw from the posterior if there is one."""

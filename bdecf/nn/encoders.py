@@ -1,0 +1,96 @@
+"""The user tower's first layer: from a row of item embeddings to one vector for each view.
+
+A view is a part of the row that the tower may read, such as everything up to some position.
+Shapes: B users, L positions, V views, D the embedding width, H the tower's width.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+GAP_BUCKETS = 24  # powers of two, in seconds
+
+
+class Window(NamedTuple):
+    """A stretch of each user's row, right-aligned. Every field is (B, L)."""
+
+    items: Tensor
+    present: Tensor
+    ratings: Tensor
+    levels: Tensor  # the rating's level, as an index
+    gaps: Tensor  # bucket of the time since the rating before; 0 means the same moment
+
+
+def _log_count(included: Tensor) -> Tensor:
+    return included.sum(2, keepdim=True).clamp(min=1).log() - 3
+
+
+def _small_embedding(rows: int, width: int) -> nn.Embedding:
+    return nn.Embedding.from_pretrained(0.02 * torch.randn(rows, width), freeze=False)
+
+
+class RowEncoder(nn.Module):
+    """The direction of the included embeddings' sum, which ignores their order."""
+
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.project = nn.Linear(width + 1, hidden)
+
+    def pool(self, embedded: Tensor, included: Tensor) -> Tensor:
+        return F.normalize(included @ embedded, dim=-1, eps=1e-3)
+
+    def forward(self, pooled: Tensor, included: Tensor) -> Tensor:
+        return self.project(torch.cat([pooled, _log_count(included)], -1))
+
+
+class RecencyEncoder(nn.Module):
+    """Sums of the embeddings so far, faded at several half-lives, and of the latest sitting.
+
+    View v ends at position L − V + v. Each sum's weights are scaled to unit norm.
+    """
+
+    def __init__(self, width: int, hidden: int, half_lives: list[float]) -> None:
+        super().__init__()
+        self.rates: Tensor
+        self.register_buffer("rates", 1 / torch.tensor(half_lives), persistent=False)
+        self.project = nn.Linear((len(half_lives) + 1) * width + 2, hidden)
+        self.pause = _small_embedding(GAP_BUCKETS, hidden)
+
+    def forward(self, embedded: Tensor, window: Window, included: Tensor) -> Tensor:
+        users, views, length = included.shape
+        position = torch.arange(length, device=included.device)
+        halvings = (position[-views:, None] - position)[:, None] * self.rates[:, None]
+        # Weights too small to matter are cut to zero, since denormal products are very slow.
+        fade = ((halvings >= 0) & (halvings < 14)) * torch.exp2(-halvings.clamp(0, 14))
+        fade = fade.flatten(0, 1)
+        present = window.present.to(fade.dtype)
+        norms = (present @ fade.square().T).clamp(min=0.1).rsqrt()
+        faded = fade.expand(users, -1, -1) @ (embedded * present[..., None]) * norms[..., None]
+
+        sittings = window.gaps.ne(0).cumsum(1)
+        together = included * (sittings[:, -views:, None] == sittings[:, None])
+        sitting = together @ embedded * together.sum(2, keepdim=True).clamp(min=1).rsqrt()
+
+        parts = [faded.view(users, views, -1), sitting, _log_count(included), _log_count(together)]
+        return self.project(torch.cat(parts, -1)) + self.pause(window.gaps[:, -views:])
+
+
+class RecurrentEncoder(nn.Module):
+    """A GRU over the row, which the paper leaves as future work."""
+
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.gru = nn.GRU(width, hidden, batch_first=True)
+        self.pause = _small_embedding(GAP_BUCKETS, hidden)
+
+    def forward(self, embedded: Tensor, window: Window, included: Tensor) -> Tensor:
+        views, length = included.shape[1:]
+        # Padding is rolled to the end, where it cannot reach a real position's state.
+        padding = (~window.present).sum(1, keepdim=True)
+        position = torch.arange(length, device=padding.device)
+        left_aligned = embedded.take_along_dim(((position + padding) % length)[..., None], 1)
+        states, _ = self.gru(left_aligned)
+        ends = (position[-views:] - padding) % length
+        return states.take_along_dim(ends[..., None], 1) + self.pause(window.gaps[:, -views:])
