@@ -105,6 +105,25 @@ class AlsSettings(Settings):
     epochs: PositiveInt = 5
 
 
+class CdlSettings(Settings):
+    """Collaborative deep learning (Wang, Wang and Yeung 2015)."""
+
+    kind: Literal["cdl"] = "cdl"
+
+
+class LdaSettings(Settings):
+    """Collaborative topic regression (Wang and Blei 2011)."""
+
+    kind: Literal["lda"] = "lda"
+
+
+class TfidfSettings(Settings):
+    """Neighbours by the cosine of TF-IDF vectors."""
+
+    kind: Literal["tfidf"] = "tfidf"
+
+
 MemberSettings = Annotated[
-    LearnerSettings | EaseSettings | AlsSettings, Field(discriminator="kind")
+    LearnerSettings | EaseSettings | AlsSettings | CdlSettings | LdaSettings | TfidfSettings,
+    Field(discriminator="kind"),
 ]

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from scipy import sparse
 
 from bdecf.config.members import MemberSettings
 from bdecf.config.run import Objective
 from bdecf.members.als import AlsScorer, AlsTrainer
+from bdecf.members.content.tfidf import TfidfScorer, TfidfTrainer, tfidf_with_items
 from bdecf.members.ease import EaseScorer, EaseTrainer
 from bdecf.members.learner.scorer import LearnerScorer
 from bdecf.members.learner.trainer import LearnerTrainer
@@ -19,12 +21,15 @@ from bdecf.members.protocol import Scorer, State, Task, Trainer
 class Kind:
     trainer: Callable[[Any, Task], Trainer]
     scorer: Callable[[Any, State, Objective], Scorer]
+    # Only for kinds that read content: the state with new items appended, from their word counts.
+    with_items: Callable[[Any, State, sparse.csr_array], State] | None = None
 
 
 KINDS = {
     "bayesian": Kind(LearnerTrainer, LearnerScorer),
     "ease": Kind(EaseTrainer, EaseScorer),
     "als": Kind(AlsTrainer, AlsScorer),
+    "tfidf": Kind(TfidfTrainer, TfidfScorer, tfidf_with_items),
 }
 
 

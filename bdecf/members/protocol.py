@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from bdecf.config.run import Objective
@@ -25,6 +26,8 @@ class Task:
     seed: int
     objective: Objective = "ranking"
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    # (items, words) counts. An item with words and no rating is cold.
+    content: sparse.csr_array | None = None
 
 
 class Trainer(Protocol):
