@@ -105,22 +105,51 @@ class AlsSettings(Settings):
     epochs: PositiveInt = 5
 
 
-class CdlSettings(Settings):
+class FactorSettings(Settings):
+    """Factors whose prior mean comes from an item's text. Each λ is a Gaussian's precision."""
+
+    factors: PositiveInt = 128
+    lambda_u: PositiveFloat = 1.0
+    lambda_v: PositiveFloat = 10.0
+    # A rated cell's is 1. None takes the square root of the matrix's density.
+    unrated_confidence: Annotated[float, Field(gt=0, lt=1)] | None = None
+    epochs: PositiveInt = 8
+
+
+class CdlSettings(FactorSettings):
     """Collaborative deep learning (Wang, Wang and Yeung 2015)."""
 
     kind: Literal["cdl"] = "cdl"
 
+    # Autoencoder: words, *hidden, factors, and back
+    hidden: list[PositiveInt] = []
+    activation: Literal["tanh", "sigmoid"] = "tanh"
+    masking: Share = 0.3
+    lambda_w: NonNegativeFloat = 1.0
+    lambda_n: PositiveFloat = 1.0
+    lambda_s: PositiveFloat | None = None  # None is the limit ∞
 
-class LdaSettings(Settings):
+    # Optimiser
+    pretrain_epochs: NonNegativeInt = 1
+    passes: PositiveInt = 1
+    batch_items: PositiveInt = 2048
+    learning_rate: PositiveFloat = 5e-3
+
+
+class LdaSettings(FactorSettings):
     """Collaborative topic regression (Wang and Blei 2011)."""
 
     kind: Literal["lda"] = "lda"
+    topic_prior: PositiveFloat = 0.1
+    word_prior: PositiveFloat = 0.05
+    topic_passes: PositiveInt = 5
 
 
 class TfidfSettings(Settings):
     """Neighbours by the cosine of TF-IDF vectors."""
 
     kind: Literal["tfidf"] = "tfidf"
+    damping: Exponent = 0.5
 
 
 MemberSettings = Annotated[

@@ -10,6 +10,9 @@ from scipy import sparse
 from bdecf.config.members import MemberSettings
 from bdecf.config.run import Objective
 from bdecf.members.als import AlsScorer, AlsTrainer
+from bdecf.members.content.cdl import CdlTrainer, cdl_with_items
+from bdecf.members.content.factors import FactorScorer
+from bdecf.members.content.lda import LdaTrainer, lda_with_items
 from bdecf.members.content.tfidf import TfidfScorer, TfidfTrainer, tfidf_with_items
 from bdecf.members.ease import EaseScorer, EaseTrainer
 from bdecf.members.learner.scorer import LearnerScorer
@@ -29,6 +32,8 @@ KINDS = {
     "bayesian": Kind(LearnerTrainer, LearnerScorer),
     "ease": Kind(EaseTrainer, EaseScorer),
     "als": Kind(AlsTrainer, AlsScorer),
+    "cdl": Kind(CdlTrainer, FactorScorer, cdl_with_items),
+    "lda": Kind(LdaTrainer, FactorScorer, lda_with_items),
     "tfidf": Kind(TfidfTrainer, TfidfScorer, tfidf_with_items),
 }
 

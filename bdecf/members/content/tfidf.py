@@ -1,4 +1,8 @@
-"""TF-IDF neighbours: an item scores the sum of its cosines with the items in a user's row."""
+"""TF-IDF neighbours: an item scores the sum of its cosines with the items in a user's row.
+
+A text of common words is near everything. So the sum is divided by the item's mean cosine with
+the rated items, to the power `damping`.
+"""
 
 import numpy as np
 import torch
@@ -9,7 +13,11 @@ from bdecf.config.run import Objective
 from bdecf.data.interactions import Interactions
 from bdecf.members.content.words import has_words, rarities, tfidf, word_counts
 from bdecf.members.protocol import Opinion, State, Task
+from bdecf.members.tensors import sparse_product
 from bdecf.nn.noise import Noise
+
+# The least mean cosine: a text that shares words with no rated item must not divide by zero.
+LEAST_CLOSENESS = 1e-3
 
 
 def _packed(vectors: sparse.csr_array) -> State:
@@ -29,12 +37,14 @@ class TfidfTrainer:
     epochs = 1
 
     def __init__(self, settings: TfidfSettings, task: Task) -> None:
-        self.counts = word_counts(task)
+        self.counts, self.rated = word_counts(task), task.rows.item_counts > 0
         self.solution: State = {}
 
     def train_epoch(self) -> dict[str, float]:
         rarity = rarities(self.counts)
-        self.solution = {"rarity": rarity} | _packed(tfidf(self.counts, rarity))
+        vectors = tfidf(self.counts, rarity)
+        centre = torch.from_numpy(vectors.T @ (self.rated / self.rated.sum())).float()
+        self.solution = {"rarity": rarity, "centre": centre} | _packed(vectors)
         return {"items": int(has_words(self.counts).sum())}
 
     def state(self) -> State:
@@ -49,9 +59,10 @@ class TfidfScorer:
     def __init__(self, settings: TfidfSettings, state: State, objective: Objective) -> None:
         self.scale = "z-score"
         self.vectors = _vectors(state)
-        self.by_word = self.vectors.T.tocsr()
-        self.knows = has_words(self.vectors).to(state["rarity"].device)
+        self.knows = has_words(self.vectors).to(state["centre"].device)
+        closeness = sparse_product(self.vectors, state["centre"][:, None])[:, 0]
+        self.weights = (closeness + LEAST_CLOSENESS) ** -settings.damping
 
     def read(self, rows: Interactions, noise: Noise | None = None) -> Opinion:
-        scores = (rows.to_csr() @ self.vectors @ self.by_word).toarray().astype(np.float32)
-        return Opinion(torch.from_numpy(scores).to(self.knows.device))
+        profiles = self.weights.new_tensor((rows.to_csr() @ self.vectors).T.toarray(order="C"))
+        return Opinion(sparse_product(self.vectors, profiles).T.contiguous() * self.weights)

@@ -6,6 +6,8 @@ from scipy import sparse
 from torch import Tensor
 
 from bdecf.members.protocol import Task
+from bdecf.members.tensors import shared_tensor
+from bdecf.nn.sdae import Bags
 
 
 def word_counts(task: Task) -> sparse.csr_array:
@@ -30,3 +32,8 @@ def tfidf(counts: sparse.csr_array, rarity: Tensor) -> sparse.csr_array:
     items = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
     values = (values / np.sqrt(np.bincount(items, values**2))[items]).astype(np.float32)
     return sparse.csr_array((values, counts.indices.copy(), counts.indptr.copy()), counts.shape)
+
+
+def as_bags(matrix: sparse.csr_array, device: torch.device) -> Bags:
+    parts = matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64), matrix.data
+    return Bags(*(shared_tensor(part, device) for part in parts))
