@@ -13,12 +13,12 @@ from pydantic import (
     model_validator,
 )
 
-from bdecf.config.members import LearnerSettings, MemberSettings, Settings
+from bdecf.config.members import LearnerSettings, MemberSettings, Settings, Share
 
 Objective = Literal["ranking", "rating"]
 # Names become file names and table rows, beside the rows named below.
 MemberName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_-]{0,39}$")]
-RESERVED_NAMES = ("ensemble", "mean", "popularity", "learner", "stack")
+RESERVED_NAMES = ("ensemble", "mean", "popularity", "item-mean", "learner", "stack")
 
 
 class StackSettings(Settings):
@@ -30,14 +30,15 @@ class StackSettings(Settings):
     skip: bool = True
     depth: NonNegativeInt = 1
     hidden: PositiveInt = 32
-    steps: PositiveInt = 400
+    steps: PositiveInt = 300
     learning_rate: PositiveFloat = 0.01
-    weight_decay: NonNegativeFloat = 0.1
+    penalty: NonNegativeFloat = 3.0
     cross_fits: Annotated[int, Field(ge=2)] = 3
     max_rows: PositiveInt = 20_000
     retrieved: NonNegativeInt = 32
     sampled: PositiveInt = 96
-    shortlist: PositiveInt | None = 200
+    shortlist: Annotated[int, Field(ge=10)] | None = 200
+    cold_share: Share = 0.2
 
 
 class EvaluationSettings(Settings):
@@ -51,7 +52,9 @@ class Config(Settings):
     seed: NonNegativeInt = 0
     test: bool = True
     folds: PositiveInt = 1
+    min_rating: float | None = None
     threads: PositiveInt = 1
+    gpus_per_member: PositiveInt = 1
     members: Annotated[dict[MemberName, MemberSettings], Field(min_length=1)]
     stack: StackSettings = StackSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
@@ -67,6 +70,12 @@ class Config(Settings):
         if taken := set(members) & set(RESERVED_NAMES):
             raise ValueError(f"a member cannot be called {min(taken)!r}")
         return members
+
+    @model_validator(mode="after")
+    def _objective_fits(self) -> Self:
+        if self.objective == "rating" and self.min_rating is not None:
+            raise ValueError("min_rating is for ranking; objective=rating predicts every rating")
+        return self
 
     @model_validator(mode="after")
     def _can_retrieve(self) -> Self:

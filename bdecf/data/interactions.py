@@ -21,7 +21,7 @@ class Interactions:
 
     With stops kept apart from starts, choosing users or hiding the end of their rows makes a
     view, so every fold shares one copy of the big arrays. Entries outside the rows are not
-    part of the matrix: reach entries through `entries` and `latest`.
+    part of the matrix: reach entries through `entries`.
     """
 
     starts: np.ndarray
@@ -89,11 +89,25 @@ class Interactions:
         shift = self.stops - np.cumsum(self.lengths)
         return users, np.arange(len(users)) + shift[users]
 
-    def latest(self, length: int) -> tuple[np.ndarray, np.ndarray]:
-        """Places of each row's last `length` ratings, right-aligned, and which of them exist."""
-        places = self.stops[:, None] + np.arange(-length, 0)
-        present = places >= self.starts[:, None]
-        return np.where(present, places, 0), present
+    def lags(self) -> np.ndarray:
+        """For every rating in row order, how many came after it. Equal times share their mean."""
+        users, places = self.entries()
+        times = np.zeros_like(places) if self.times is None else self.times[places]
+        changes = (np.diff(key, prepend=key[:1]) != 0 for key in (users, times))
+        sittings = np.cumsum(np.logical_or(*changes))
+        later = self.stops[users] - 1 - places
+        return (np.bincount(sittings, later) / np.bincount(sittings))[sittings]
+
+    def rating_deviations(self) -> np.ndarray:
+        """The standard deviation of each user's ratings; 0 where there are none."""
+        if self.ratings is None:
+            return np.zeros(self.n_users)
+        users, places = self.entries()
+        ratings = self.ratings[places].astype(float)
+        users, ratings = users[~np.isnan(ratings)], ratings[~np.isnan(ratings)]
+        counts = np.bincount(users, minlength=self.n_users).clip(1)
+        means = np.bincount(users, ratings, self.n_users) / counts
+        return np.sqrt(np.bincount(users, (ratings - means[users]) ** 2, self.n_users) / counts)
 
     def chronological(self, users: np.ndarray, places: np.ndarray, ties: np.ndarray) -> np.ndarray:
         """The order that sorts entries by user, then time, then `ties`."""
@@ -122,6 +136,15 @@ class Interactions:
             kept[places[chosen]] = True
             lengths[block] = np.bincount(users[chosen], minlength=block.stop - block.start)
         return self.gather(kept, lengths)
+
+    def compact(self) -> "Interactions":
+        """A copy of just these rows, at a cost that does not depend on the rows left out."""
+        return self.gather(self.entries()[1], self.lengths)
+
+    def successes(self, min_rating: float | None) -> "Interactions":
+        if min_rating is None or self.ratings is None:
+            return self
+        return self.keep(self.ratings >= min_rating)
 
     def to_csr(self, values: np.ndarray | None = None) -> sparse.csr_array:
         """Users × items, holding `values` (aligned with the flat arrays) or ones."""

@@ -59,10 +59,10 @@ class AlsScorer:
     def __init__(self, settings: AlsSettings, state: State, objective: Objective) -> None:
         self.settings, self.state, self.objective = settings, state, objective
         self.scale = "raw" if objective == "rating" else "z-score"
-        self.knows = state["knows"]
+        self.knows, self.item_vectors = state["knows"], state["item_factors"]
 
     def read(self, rows: Interactions, noise: Noise | None = None) -> Opinion:
-        items = self.state["item_factors"]
+        items = self.item_vectors
         if self.objective == "ranking":
             users = _half_step(self.settings, "ranking", rows.to_csr(), items)
             return Opinion(users @ items.T)

@@ -112,9 +112,7 @@ class EaseScorer:
     def _faded(self, rows: Interactions) -> sparse.csr_array:
         matrix = rows.to_csr()
         if self.settings.half_life and rows.times is not None:
-            users, places = rows.entries()
-            lag = rows.stops[users] - 1 - places
-            matrix.data /= 1 + lag / self.settings.half_life
+            matrix.data /= 1 + rows.lags() / self.settings.half_life
         return matrix
 
     def _regress(self, matrix: sparse.csr_array) -> Tensor:

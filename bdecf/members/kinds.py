@@ -1,7 +1,7 @@
 """The kinds of member, by the name that settings use."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -26,10 +26,12 @@ class Kind:
     scorer: Callable[[Any, State, Objective], Scorer]
     # Only for kinds that read content: the state with new items appended, from their word counts.
     with_items: Callable[[Any, State, sparse.csr_array], State] | None = None
+    # A kind that cannot tell a low rating from a high one is shown none below `min_rating`.
+    reads_ratings: bool = False
 
 
 KINDS = {
-    "bayesian": Kind(LearnerTrainer, LearnerScorer),
+    "bayesian": Kind(LearnerTrainer, LearnerScorer, reads_ratings=True),
     "ease": Kind(EaseTrainer, EaseScorer),
     "als": Kind(AlsTrainer, AlsScorer),
     "cdl": Kind(CdlTrainer, FactorScorer, cdl_with_items),
@@ -38,8 +40,15 @@ KINDS = {
 }
 
 
+def reads_content(settings: MemberSettings) -> bool:
+    return KINDS[settings.kind].with_items is not None
+
+
 def make_trainer(settings: MemberSettings, task: Task) -> Trainer:
-    return KINDS[settings.kind].trainer(settings, task)
+    kind = KINDS[settings.kind]
+    if not kind.reads_ratings:
+        task = replace(task, rows=task.rows.successes(task.min_rating))
+    return kind.trainer(settings, task)
 
 
 def make_scorer(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
@@ -13,6 +14,8 @@ from bdecf.data.interactions import Interactions
 from bdecf.nn.noise import Noise
 
 State = dict[str, Tensor]
+# A state on the host, which Ray can share between workers without a copy.
+Weights = dict[str, np.ndarray]
 # Takes two aligned vectors, of row numbers and item numbers, and gives a value for each pair.
 PairFunction = Callable[[Tensor, Tensor], Tensor]
 
@@ -28,6 +31,8 @@ class Task:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     # (items, words) counts. An item with words and no rating is cold.
     content: sparse.csr_array | None = None
+    # A lower rating is an input, but never a target.
+    min_rating: float | None = None
 
 
 class Trainer(Protocol):
@@ -56,4 +61,4 @@ class Scorer(Protocol):
     knows: Tensor
 
     def read(self, rows: Interactions, noise: Noise | None = None) -> Opinion:
-        """Judge users by their rows alone. With `noise`, draw from the posterior if there is one."""
+        """Judge users by their rows alone. With `noise`, draw from the posterior, if any."""

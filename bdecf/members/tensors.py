@@ -1,11 +1,17 @@
 """Between the NumPy and SciPy arrays of the data and the tensors of the members."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
+
+from bdecf.members.protocol import State, Weights
+
+CPU = torch.device("cpu")
 
 
 def shared_tensor(array: np.ndarray, device: torch.device) -> Tensor:
@@ -28,3 +34,22 @@ def sparse_product(matrix: sparse.csr_array, dense: Tensor) -> Tensor:
         per_sample_weights=values.to(dense.dtype),
         include_last_offset=True,
     )
+
+
+def to_weights(state: State) -> Weights:
+    return {name: tensor.detach().cpu().contiguous().numpy() for name, tensor in state.items()}
+
+
+def to_state(weights: Weights) -> State:
+    return {name: shared_tensor(array, CPU) for name, array in weights.items()}
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """The thread count sets the order of sums, so a result that must repeat fixes it."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -30,3 +30,10 @@ class Noise:
     def keep_mask(self, rate: float, users: int, *shape: int) -> Tensor:
         """A dropout mask, scaled to mean 1. Callers broadcast it: a draw per element is slow."""
         return (self.uniform(users, *shape) >= rate) / (1 - rate)
+
+
+def draw_evenly(weights: Tensor, count: int, phase: Tensor | float) -> Tensor:
+    """Systematic sampling along the last axis: `count` indices, in proportion to `weights`."""
+    edges = weights.cumsum(-1)
+    points = (torch.arange(count, device=weights.device) + phase) / count * edges[..., -1:]
+    return torch.searchsorted(edges, points, right=True).clamp(max=weights.shape[-1] - 1)

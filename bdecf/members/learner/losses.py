@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from bdecf.config.members import LearnerSettings
 from bdecf.members.learner.network import Network, UserVectors
-from bdecf.nn.noise import Noise
+from bdecf.nn.noise import Noise, draw_evenly
 
 EXCLUDED = -1e4  # a logit that counts for nothing, yet keeps every gradient finite
 # The head sees few targets, so at full weight its noise would drown the towers' gradient.
@@ -51,13 +51,6 @@ class Exercise:
         return (
             network.head(users.flatten(1, 2), vectors.flatten(1, 2), noise).view_as(items).float()
         )
-
-
-def draw_evenly(weights: Tensor, count: int, phase: Tensor) -> Tensor:
-    """Systematic sampling along the last axis: `count` indices, in proportion to `weights`."""
-    edges = weights.cumsum(-1)
-    points = (torch.arange(count, device=weights.device) + phase) / count * edges[..., -1:]
-    return torch.searchsorted(edges, points, right=True).clamp(max=weights.shape[-1] - 1)
 
 
 def ranking_loss(

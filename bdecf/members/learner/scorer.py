@@ -1,4 +1,6 @@
-"""Scoring with a trained Bayesian learner: in fp32, from posterior means and stored item vectors."""
+"""Scoring with a trained learner: in fp32, from posterior means and stored item vectors."""
+
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -74,13 +76,19 @@ class LearnerScorer:
         order = (
             rows.chronological(users, places, rows.items[places]) if by_item is None else by_item
         )
-        own = rows.gather(places[order], rows.lengths)
+        own = _with_spare_entry(rows.gather(places[order], rows.lengths))
 
         device = self.knows.device
         on_device = DeviceRows(own, self.rating_scale, device)
         cut = on_device.anywhere if unordered else on_device.latest
         longest = LONGEST_ROW if unordered else self.settings.history
-        window = cut(torch.arange(own.n_users, device=device), min(longest, own.lengths.max()))
+        window = cut(torch.arange(own.n_users, device=device), int(own.lengths.max().clip(1, longest)))
         included = (window.present & self.knows[window.items])[:, None].float()
         found = self.network.users(window, included, self.items, weights)
         return UserVectors(*(field[:, 0] for field in found))
+
+
+def _with_spare_entry(rows: Interactions) -> Interactions:
+    """An empty row's window is all padding, which must still point at some entry."""
+    ratings, times = (None if x is None else np.pad(x, (0, 1)) for x in (rows.ratings, rows.times))
+    return replace(rows, items=np.pad(rows.items, (0, 1)), ratings=ratings, times=times)

@@ -120,7 +120,11 @@ class LearnerTrainer:
         items = self.item_tower(item_nums, table_rows, batch.left_out)
 
         rating = self.task.objective == "rating"
-        weights = views.targets * ~asked.ratings.isnan()[:, None] if rating else views.targets
+        weights = views.targets
+        if rating:
+            weights = weights * ~asked.ratings.isnan()[:, None]
+        elif self.task.min_rating is not None:
+            weights = weights * (asked.ratings >= self.task.min_rating)[:, None]
         strengths = self.batches.rows.scale.strengths
         exercise = Exercise(
             network.users(readable, views.included, items, user_weights, noise),
