@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 
 import pyarrow as pa
@@ -25,7 +25,9 @@ class Member:
 
     name: str
     sha256: str
-    parse: Callable[[bytes], pa.Table]
+    parse: Callable[..., pa.Table]
+    # The names and checksums of other files, which `parse` takes after this one.
+    companions: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,11 @@ class PublicSet:
     url: str
     ratings: Member
     items: Member | None = None
+    saved_as: str | None = None  # if the address does not end in a telling name
 
     @property
     def archive(self) -> str:
-        return self.url.rpartition("/")[2]
+        return self.saved_as or self.url.rpartition("/")[2]
 
 
 def _ratings(separator: bytes, *roles: str, header_lines: int = 0) -> Callable[[bytes], pa.Table]:
@@ -79,6 +82,23 @@ def _anime_items(content: bytes) -> pa.Table:
     # The names were scraped from web pages, and keep their character references.
     rows = _fields(content, "utf-8", "\t")[1:]
     return _described((row[0], html.unescape(row[1]), row[2].split(", ")) for row in rows)
+
+
+def _libraries(content: bytes) -> pa.Table:
+    """Line n is user n's library: a count, and then the items."""
+    libraries = [line.split()[1:] for line in content.decode().splitlines()]
+    users = [str(user) for user, library in enumerate(libraries) for _ in library]
+    return pa.table({"user": users, "item": list(chain.from_iterable(libraries))})
+
+
+def _bags_of_words(content: bytes, vocabulary: bytes) -> pa.Table:
+    """Line n is item n's bag: a count, and then `word:times` for each word."""
+    words = vocabulary.decode().splitlines()
+    texts = []
+    for line in content.decode().splitlines():
+        pairs = (map(int, entry.split(":")) for entry in line.split()[1:])
+        texts.append(" ".join(words[word] for word, times in pairs for _ in range(times)))
+    return pa.table({"item": list(map(str, range(len(texts)))), "text": texts})
 
 
 _GROUPLENS = "https://files.grouplens.org/datasets/movielens"
@@ -136,6 +156,26 @@ PUBLIC_SETS: dict[str, PublicSet] = {
             _ratings(b"\t", "rating", header_lines=1),
         ),
     ),
+    "citeulike-t": PublicSet(
+        "https://github.com/js05212/citeulike-t/archive/HEAD.zip",
+        Member(
+            "citeulike-t/users.dat",
+            "02d5d429b2c0362e0ed79f6ef204666b4092563d21493abf4dfb521e8a7078bf",
+            _libraries,
+        ),
+        Member(
+            "citeulike-t/mult.dat",
+            "5ed81e6fdbf8d475122d4a18d622202571ac80f27be017e194a1957da585283d",
+            _bags_of_words,
+            (
+                (
+                    "citeulike-t/vocabulary.dat",
+                    "d58f0e6ce40da9e57c7ad6bbb2d0f1351730e3ecfcbbdf14eec07d493ce539e1",
+                ),
+            ),
+        ),
+        saved_as="citeulike-t.zip",
+    ),
 }
 
 
@@ -153,7 +193,7 @@ def public_ratings(name: str) -> pa.Table:
 
 
 def public_items(name: str) -> ItemInfo | None:
-    """Titles, and title plus genres as text. None if the name is of no set that has them."""
+    """Titles and text, as far as the set has them. None if it has neither, or is no set."""
     public_set = PUBLIC_SETS[str(name)] if is_public(name) else None
     if public_set is None or public_set.items is None:
         return None
@@ -161,18 +201,26 @@ def public_items(name: str) -> ItemInfo | None:
 
 
 def _read(public_set: PublicSet, member: Member) -> pa.Table:
+    files = [(member.name, member.sha256), *member.companions]
+    return member.parse(*(_checked_file(public_set, *file) for file in files))
+
+
+def _checked_file(public_set: PublicSet, name: str, sha256: str) -> bytes:
     folder = os.environ.get(FOLDER_VARIABLE)
     supplied = Path(folder or "", public_set.archive).expanduser()
     path = supplied if folder and supplied.is_file() else _download(public_set)
     try:
         with zipfile.ZipFile(path) as archive:
-            content = archive.read(member.name)
+            # GitHub names an archive's top folder after the commit, so any name will do.
+            inside = {entry.partition("/")[2]: entry for entry in archive.namelist()}
+            found = name if name in archive.namelist() else inside[name.partition("/")[2]]
+            content = archive.read(found)
     except (OSError, EOFError, KeyError, zipfile.BadZipFile, zlib.error):
-        problem = f"it has no readable {member.name}"
+        problem = f"it has no readable {name}"
     else:
-        if hashlib.sha256(content).hexdigest() == member.sha256:
-            return member.parse(content)
-        problem = f"{member.name} has the wrong checksum"
+        if hashlib.sha256(content).hexdigest() == sha256:
+            return content
+        problem = f"{name} has the wrong checksum"
     if path != supplied:
         # A bad download left in the cache would fail every later attempt too.
         path.unlink(missing_ok=True)

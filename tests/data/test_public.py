@@ -83,6 +83,31 @@ def test_a_file_of_the_same_name_wins(served, tmp_path):
     assert public_items("tiny") is None
 
 
+def test_a_bag_of_words_becomes_text_whatever_the_top_folder(served, monkeypatch):
+    files = {
+        "users.dat": b"2 0 2\n1 2",
+        "mult.dat": b"2 1:2 0:1\n0\n1 0:1",
+        "vocabulary.dat": b"a\nb",
+    }
+    sums = [hashlib.sha256(content).hexdigest() for content in files.values()]
+    with zipfile.ZipFile(served / "HEAD.zip", "w") as archive:
+        for name, content in files.items():
+            archive.writestr(f"citeulike-t-0123abc/{name}", content)
+    model = PUBLIC_SETS["citeulike-t"]
+    vocabulary = (model.items.companions[0][0], sums[2])
+    tiny = replace(
+        model,
+        url=PUBLIC_SETS["tiny"].url.replace("tiny.zip", "HEAD.zip"),
+        ratings=replace(model.ratings, sha256=sums[0]),
+        items=replace(model.items, sha256=sums[1], companions=(vocabulary,)),
+    )
+    monkeypatch.setitem(PUBLIC_SETS, "tiny", tiny)
+    data = read_dataset("tiny")
+    assert data.user_nums.tolist() == [0, 0, 1]
+    assert data.items.ids.take(data.item_nums).to_pylist() == ["0", "2", "2"]
+    assert public_items("tiny").texts.to_pylist() == ["b b a", "", "a"]
+
+
 @pytest.mark.parametrize(
     ("name", "counts", "first_title"),
     [
@@ -90,6 +115,7 @@ def test_a_file_of_the_same_name_wins(served, tmp_path):
         ("ml-1m", (6040, 3706, 1_000_209), "Toy Story (1995)"),
         ("anime", (4714, 7157, 419_943), "D.N.Angel"),
         ("book-crossing", (1295, 14_684, 62_656), None),
+        ("citeulike-t", (7947, 25_584, 134_860), None),
     ],
 )
 def test_the_published_sets(name, counts, first_title):
@@ -98,4 +124,4 @@ def test_the_published_sets(name, counts, first_title):
         pytest.skip("BDECF_DATA does not name a folder with this set's archive")
     data, info = read_dataset(name), public_items(name)
     assert (len(data.users), len(data.items), len(data)) == counts
-    assert (info and info.titles[0].as_py()) == first_title
+    assert (info and info.titles and info.titles[0].as_py()) == first_title
