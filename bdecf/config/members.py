@@ -111,7 +111,7 @@ class FactorSettings(Settings):
     factors: PositiveInt = 128
     lambda_u: PositiveFloat = 1.0
     lambda_v: PositiveFloat = 10.0
-    # A rated cell's is 1. None takes the square root of the matrix's density.
+    # A rated cell's is 1. None takes half the square root of the matrix's density.
     unrated_confidence: Annotated[float, Field(gt=0, lt=1)] | None = None
     epochs: PositiveInt = 8
 
@@ -122,10 +122,10 @@ class CdlSettings(FactorSettings):
     kind: Literal["cdl"] = "cdl"
 
     # Autoencoder: words, *hidden, factors, and back
-    hidden: list[PositiveInt] = []
+    hidden: list[PositiveInt] = [256]
     activation: Literal["tanh", "sigmoid"] = "tanh"
     masking: Share = 0.3
-    lambda_w: NonNegativeFloat = 1.0
+    lambda_w: NonNegativeFloat = 2.0
     lambda_n: PositiveFloat = 1.0
     lambda_s: PositiveFloat | None = None  # None is the limit ∞
 
@@ -133,15 +133,16 @@ class CdlSettings(FactorSettings):
     pretrain_epochs: NonNegativeInt = 1
     passes: PositiveInt = 1
     batch_items: PositiveInt = 2048
-    learning_rate: PositiveFloat = 5e-3
+    learning_rate: PositiveFloat = 2e-3
 
 
 class LdaSettings(FactorSettings):
     """Collaborative topic regression (Wang and Blei 2011)."""
 
     kind: Literal["lda"] = "lda"
-    topic_prior: PositiveFloat = 0.1
-    word_prior: PositiveFloat = 0.05
+    factors: PositiveInt = 64
+    topic_prior: PositiveFloat = 0.03
+    word_prior: PositiveFloat = 0.3
     topic_passes: PositiveInt = 5
 
 

@@ -62,7 +62,8 @@ class Factors:
         self.by_item = task.rows.to_csr().T.tocsr()[rated.numpy()]
         self.by_user = self.by_item.T.tocsr()
         cells = int((task.rows.lengths > 0).sum()) * self.by_item.shape[0]
-        self.unrated = settings.unrated_confidence or min(0.5, (len(task.rows) / cells) ** 0.5)
+        density = len(task.rows) / cells if cells else 1.0
+        self.unrated = settings.unrated_confidence or density**0.5 / 2
 
         generator = torch.Generator().manual_seed(derive_seed(task.seed, "offsets"))
         offsets = torch.randn(self.by_item.shape[0], codes.shape[1], generator=generator)

@@ -4,7 +4,6 @@ A text of common words is near everything. So the sum is divided by the item's m
 the rated items, to the power `damping`.
 """
 
-import numpy as np
 import torch
 from scipy import sparse
 
@@ -43,7 +42,7 @@ class TfidfTrainer:
     def train_epoch(self) -> dict[str, float]:
         rarity = rarities(self.counts)
         vectors = tfidf(self.counts, rarity)
-        centre = torch.from_numpy(vectors.T @ (self.rated / self.rated.sum())).float()
+        centre = torch.from_numpy(vectors.T @ (self.rated / max(1, self.rated.sum()))).float()
         self.solution = {"rarity": rarity, "centre": centre} | _packed(vectors)
         return {"items": int(has_words(self.counts).sum())}
 
