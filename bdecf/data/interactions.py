@@ -54,6 +54,17 @@ class Interactions:
             order[places] = places[by_item.chronological(users, places, lots)]
         return by_item.gather(order, by_item.lengths)
 
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray], n_items: int) -> "Interactions":
+        required = (arrays["starts"], arrays["stops"], arrays["items"])
+        return cls(*required, arrays.get("ratings"), arrays.get("times"), n_items)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        arrays = {
+            name: getattr(self, name) for name in ("starts", "stops", "items", "ratings", "times")
+        }
+        return {name: array for name, array in arrays.items() if array is not None}
+
     def __len__(self) -> int:
         return int(self.lengths.sum())
 

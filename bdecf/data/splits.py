@@ -14,12 +14,41 @@ class Holdout:
     visible: Interactions
     hidden: Interactions
 
-    def select(self, users: np.ndarray) -> "Holdout":
+    def select(self, users: np.ndarray | slice) -> "Holdout":
         return Holdout(self.visible.select(users), self.hidden.select(users))
 
     def detached(self) -> "Holdout":
         """The same split in separate arrays, so that `visible` travels without the answers."""
         return Holdout(self.visible.keep(), self.hidden.keep())
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """The users of whom something is asked, and their rows of a holdout in the same order."""
+
+    user_nums: np.ndarray
+    holdout: Holdout
+
+    @classmethod
+    def of(cls, holdout: Holdout) -> "Cases":
+        users = np.flatnonzero(holdout.hidden.lengths)
+        return cls(users, holdout.select(users))
+
+    def __len__(self) -> int:
+        return len(self.user_nums)
+
+    def select(self, users: np.ndarray | slice) -> "Cases":
+        return Cases(self.user_nums[users], self.holdout.select(users))
+
+    def sample(self, most: int, rng: np.random.Generator) -> "Cases":
+        """Users in a random order, until they have `most` hidden ratings between them."""
+        order = rng.permutation(len(self))
+        lengths = self.holdout.hidden.lengths[order]
+        return self.select(order[np.cumsum(lengths) - lengths < most])
+
+    def compact(self) -> "Cases":
+        visible, hidden = self.holdout.visible.compact(), self.holdout.hidden.compact()
+        return Cases(self.user_nums, Holdout(visible, hidden))
 
 
 def last_target(rows: Interactions, min_rating: float | None) -> np.ndarray:

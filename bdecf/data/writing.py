@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import csv as arrow_csv
 
@@ -62,7 +63,17 @@ def _write_csv(tables: Iterator[pa.Table], schema: pa.Schema, file: BinaryIO) ->
     csv.writer(header, lineterminator="\n").writerow(schema.names)
     file.write(header.getvalue().encode())
     for table in tables:
-        arrow_csv.write_csv(table, file, arrow_csv.WriteOptions(include_header=False))
+        arrow_csv.write_csv(
+            _without_formulas(table), file, arrow_csv.WriteOptions(include_header=False)
+        )
+
+
+def _without_formulas(table: pa.Table) -> pa.Table:
+    """A title is for people, so a spreadsheet must not run it. Ids stay exact, for programs."""
+    if "title" not in table.column_names:
+        return table
+    titles = pc.replace_substring_regex(table["title"], r"^(\s*[=+\-@])", r"'\1")
+    return table.set_column(table.column_names.index("title"), "title", titles)
 
 
 def _write_parquet(tables: Iterator[pa.Table], schema: pa.Schema, file: BinaryIO) -> None:

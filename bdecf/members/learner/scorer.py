@@ -82,7 +82,9 @@ class LearnerScorer:
         on_device = DeviceRows(own, self.rating_scale, device)
         cut = on_device.anywhere if unordered else on_device.latest
         longest = LONGEST_ROW if unordered else self.settings.history
-        window = cut(torch.arange(own.n_users, device=device), int(own.lengths.max().clip(1, longest)))
+        window = cut(
+            torch.arange(own.n_users, device=device), int(own.lengths.max().clip(1, longest))
+        )
         included = (window.present & self.knows[window.items])[:, None].float()
         found = self.network.users(window, included, self.items, weights)
         return UserVectors(*(field[:, 0] for field in found))

@@ -1,0 +1,3 @@
+from bdecf.cli.main import main
+
+main()

@@ -1,0 +1,80 @@
+"""The public functions. `bdecf/__init__.py` imports this on first use."""
+
+import logging
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from bdecf.config.loading import load_config
+from bdecf.data.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
+from bdecf.ensemble.recommender import Recommender
+from bdecf.ensemble.storage import load_model
+
+
+def train(
+    data: Source,
+    out: str | Path | None = None,
+    *,
+    preset: str | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    test: bool | None = None,
+    test_file: Source | None = None,
+    test_after: str | date | None = None,
+    items: Source | None = None,
+    address: str | None = None,
+    workers: int | None = None,
+    options: ReadOptions = DEFAULT_OPTIONS,
+    verbose: bool = True,
+) -> Recommender:
+    """Train on a data frame, a file or a public set's name, as `bdecf train` does.
+
+    `settings` holds what `--set` would, such as {"learner.epochs": 3}. Without `out`, the run's
+    files are not kept. With `workers=0`, all runs in this process and Ray is not started.
+    """
+    # Imported here, so that a program that only loads a model is spared them.
+    from bdecf.pipeline.inputs import Sources
+    from bdecf.pipeline.launching import launch
+    from bdecf.pipeline.progress import Progress
+    from bdecf.pipeline.run_folder import RunFolder
+    from bdecf.report import write_report
+
+    chosen = {
+        key: value for key, value in {"seed": seed, "test": test}.items() if value is not None
+    }
+    resolved = load_config(preset, config, {**(settings or {}), **chosen})
+    sources = Sources(data, items, test_file, test_after, options)
+    with ExitStack() as cleanup:
+        if verbose:
+            cleanup.enter_context(_printing_progress())
+        folder = cleanup.enter_context(tempfile.TemporaryDirectory()) if out is None else out
+        run = RunFolder(Path(folder).expanduser())
+        model = launch(sources, resolved, run, address, workers, Progress())
+        if out is not None:
+            write_report(run.path)
+        return Recommender(model, run.read_metrics())
+
+
+def load(path: str | Path, device: str = "cpu") -> Recommender:
+    """Open a run's folder, or a model's, to score on `device`. Ray is not imported."""
+    return Recommender(load_model(Path(path).expanduser(), device))
+
+
+@contextmanager
+def _printing_progress() -> Iterator[None]:
+    """Unless the program has set up logging of its own."""
+    log = logging.getLogger("bdecf")
+    handler = logging.NullHandler() if log.hasHandlers() else logging.StreamHandler(sys.stderr)
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(level or logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)

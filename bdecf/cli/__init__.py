@@ -1,0 +1,1 @@
+"""Arguments, progress and tables. Heavy imports wait until a command runs, so --help is instant."""

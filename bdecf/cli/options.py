@@ -1,0 +1,59 @@
+"""Arguments that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+Data = Annotated[str, Argument(help="A ratings file, a folder of Parquet files, or a public set.")]
+Run = Annotated[Path, Argument(help="A run's folder, or a model's.")]
+Preset = Annotated[str | None, Option(help="quick, default, large or paper.")]
+ConfigFile = Annotated[Path | None, Option("--config", help="A YAML file of settings.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting. May be repeated.")
+]
+Seed = Annotated[int | None, Option(help="The same seed gives the same scores.")]
+Items = Annotated[Path | None, Option(help="A file with item, and title or text or both.")]
+Address = Annotated[str | None, Option(help="A Ray cluster to join, or 'auto'.")]
+Workers = Annotated[int | None, Option(min=0, help="Most jobs at once. 0 runs without Ray.")]
+Device = Annotated[str, Option(help="cpu, cuda, cuda:1 and so on.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+OutFile = Annotated[Path | None, Option(help="A .csv, .parquet or .jsonl file to write.")]
+
+READING = {
+    "user_column": "The user column's name, or its position from 1.",
+    "item_column": "The item column's name or position.",
+    "rating_column": "The rating column's name or position, or 'none'.",
+    "time_column": "The time column's name or position, or 'none'.",
+    "date_format": "A strptime format, or s, ms, us or ns since 1970.",
+    "encoding": "The file's encoding, if it is not UTF-8.",
+    "unrated": "The rating that means 'seen, not rated'.",
+}
+
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags in READING, gathered into its last parameter, `options`."""
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        from bdecf.data.reading import ReadOptions
+
+        options = ReadOptions(**{name: arguments.pop(name) for name in READING})
+        command(**arguments, options=options)
+
+    *own, _ = inspect.signature(command).parameters.values()
+    flags = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[str | None, Option(help=text)],
+        )
+        for name, text in READING.items()
+    ]
+    wrapper.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {flag.name: flag.annotation for flag in (*own, *flags)}
+    return wrapper

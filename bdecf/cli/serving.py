@@ -1,0 +1,137 @@
+"""Commands that use a trained model."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from bdecf.cli import options as shared
+from bdecf.cli.console import errors, plain
+from bdecf.cli.tables import print_table
+from bdecf.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+K = Annotated[int, Option("-k", help="How many items to list.")]
+
+
+@shared.reads_files
+def predict(
+    run: shared.Run,
+    pairs: Annotated[Path, Argument(help="A file with the columns user and item.")],
+    out: shared.OutFile = None,
+    device: shared.Device = "cpu",
+    options: Any = None,
+) -> None:
+    """Score each row of PAIRS, with both uncertainties."""
+    from bdecf.data.reading import read_pairs
+    from bdecf.ensemble import predicting
+    from bdecf.ensemble.storage import load_model
+
+    _check(out)
+    _deliver([predicting.predict(load_model(run, device), read_pairs(pairs, options))], out)
+
+
+@shared.reads_files
+def recommend(
+    run: shared.Run,
+    more_users: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
+    user: Annotated[list[str] | None, Option(help="One known user's id, or several.")] = None,
+    history: Annotated[Path | None, Option(help="A file of a new user's ratings.")] = None,
+    everyone: Annotated[bool, Option("--all", help="Every known user.")] = False,
+    k: K = 10,
+    out: shared.OutFile = None,
+    exclude: Annotated[Path | None, Option(help="A file of items never to list.")] = None,
+    candidates: Annotated[Path | None, Option(help="A file of items to choose from.")] = None,
+    caution: Annotated[float, Option(help="Rank by score - this x uncertainty.")] = 0.0,
+    thompson: Annotated[int | None, Option(help="Rank by a posterior draw with this seed.")] = None,
+    min_confidence: Annotated[float, Option(help="Withhold lists less likely to hit.")] = 0.0,
+    device: shared.Device = "cpu",
+    address: shared.Address = None,
+    workers: Annotated[int | None, Option(min=0, help="Spread --all over Ray workers.")] = None,
+    options: Any = None,
+) -> None:
+    """List the best unseen items, each with the chance that it is the user's next."""
+    if sum([bool(user), history is not None, everyone]) != 1 or (more_users and not user):
+        raise InputError("Choose one of --user, --history and --all.")
+    on_ray = address is not None or workers is not None
+    if on_ray and not everyone:
+        raise InputError("--address and --workers are for --all.")
+    from bdecf.data.reading import ReadOptions, read_item_ids
+    from bdecf.ensemble.listing import Request
+    from bdecf.ensemble.recommender import choices, lists_for
+    from bdecf.ensemble.storage import load_model
+
+    _check(out)
+    model, encoding = load_model(run, device), ReadOptions(encoding=options.encoding)
+    wanted, unwanted = (file and read_item_ids(file, encoding) for file in (candidates, exclude))
+    request = Request(k, choices(model, wanted, unwanted), caution, thompson, min_confidence)
+    if not on_ray:
+        users = user and user + (more_users or [])
+        _deliver(lists_for(model, request, users or None, history, options), out)
+        return
+    from bdecf.distributed.start import open_workers
+    from bdecf.pipeline.scoring import all_lists
+
+    with open_workers(address, workers) as pool:
+        _deliver(all_lists(model, request, pool), out)
+
+
+def similar(
+    run: shared.Run,
+    items: Annotated[list[str], Argument(help="Item ids.")],
+    k: K = 10,
+    out: shared.OutFile = None,
+) -> None:
+    """List the items that the members place closest to each of ITEMS."""
+    from bdecf.ensemble.recommender import known_nums
+    from bdecf.ensemble.similarity import similar_items
+    from bdecf.ensemble.storage import load_model
+
+    _check(out)
+    model = load_model(run)
+    _deliver([similar_items(model, known_nums(model.items, items, "item"), k)], out)
+
+
+@shared.reads_files
+def update(
+    run: shared.Run,
+    out: Annotated[Path, Option(help="The folder for the new model.")],
+    items: Annotated[Path | None, Option(help="New items, with text.")] = None,
+    ratings: Annotated[Path | None, Option(help="Fresh ratings, to read as inputs.")] = None,
+    prune: Annotated[float | None, Option(help="The share of Bayesian weights to zero.")] = None,
+    options: Any = None,
+) -> None:
+    """Save a changed copy of a model, without training again."""
+    if items is None and ratings is None and prune is None:
+        raise InputError("Give at least one of --items, --ratings and --prune.")
+    from bdecf.api import ReadOptions, load
+
+    model = load(run)
+    if items is not None:
+        model = model.with_items(items, options=ReadOptions(encoding=options.encoding))
+    if ratings is not None:
+        model = model.with_ratings(ratings, options=options)
+    if prune is not None:
+        model = model.pruned(prune)
+    model.save(out)
+    errors.print(plain(f"Saved {model!r} in {out}."))
+
+
+def _check(out: Path | None) -> None:
+    from bdecf.data.writing import check_output_path
+
+    if out is not None:
+        check_output_path(out)
+
+
+def _deliver(tables: Iterable["pa.Table"], out: Path | None) -> None:
+    from bdecf.data.writing import write_table
+
+    if out is not None:
+        write_table(tables, out)
+        return
+    for table in tables:
+        print_table(None, table.column_names, zip(*table.to_pydict().values(), strict=True))

@@ -1,0 +1,79 @@
+"""Jobs, and what it takes to run them. Nothing here needs Ray."""
+
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import torch
+
+from bdecf.errors import TrainingError
+from bdecf.members.tensors import torch_threads
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Station:
+    """Where a job runs."""
+
+    device: torch.device
+    host: str
+    card: str | None = None  # the GPU that was assigned, as the host numbers them
+    process: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.host}/{'cpu' if self.card is None else f'gpu{self.card}'}/{self.process}"
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """`function(station, *args)` yields reports. It may be run again after a fault."""
+
+    name: str
+    function: Callable[..., Iterator[Any]]
+    args: tuple[Any, ...]
+    cost: float = 0.0  # relative; the dearest jobs start first
+
+
+class Workers(Protocol):
+    def share(self, value: T) -> T:
+        """Store a value once for all workers. Use the result only as an argument of jobs."""
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Any]]:
+        """Run the jobs in any order, and yield their reports as they come."""
+
+
+def perform(job: Job, station: Station, threads: int) -> Iterator[Any]:
+    try:
+        with torch_threads(threads):
+            yield from job.function(station, *job.args)
+    except torch.OutOfMemoryError:
+        raise TrainingError(
+            f"{job.name} ran out of GPU memory. Lower --workers, so that fewer jobs share a card, "
+            "or the member's batch_users, width or max_side."
+        ) from None
+
+
+def gather(workers: Workers, jobs: Sequence[Job]) -> list[Any]:
+    """Each job's last report, in the jobs' order."""
+    reports = dict(workers.run(jobs))
+    return [reports[job] for job in jobs]
+
+
+@dataclass(frozen=True)
+class InProcess:
+    """No workers: jobs run here, one after another."""
+
+    threads: int = 1
+
+    def share(self, value: T) -> T:
+        return value
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Any]]:
+        cuda = torch.cuda.is_available()
+        device = torch.device("cuda" if cuda else "cpu")
+        station = Station(device, socket.gethostname(), "0" if cuda else None)
+        for job in jobs:
+            for report in perform(job, station, self.threads):
+                yield job, report

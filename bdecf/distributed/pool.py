@@ -1,0 +1,163 @@
+"""A pool of workers that grows with the cluster, and reruns the jobs that a fault takes."""
+
+import logging
+import textwrap
+import time
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from bdecf.distributed.capacity import capacity, plan
+from bdecf.distributed.jobs import Job, Station
+from bdecf.distributed.worker import Shared, Worker
+from bdecf.errors import BdecfError, TrainingError
+
+T = TypeVar("T")
+ATTEMPTS = 3
+LOOK_EVERY = 1.0  # seconds between looks at the cluster's size
+PATIENCE = 30.0  # seconds without a worker before the user is told why nothing happens
+log = logging.getLogger("bdecf")
+
+
+@dataclass(eq=False)
+class Slot:
+    actor: Any
+    gpus: float
+    awaited: Any  # the reply that it is up; then its job's stream of reports, or None when idle
+    node: str | None = None
+    station: Station | None = None
+    job: Job | None = None
+
+    @property
+    def card(self) -> tuple[str | None, str | None]:
+        return self.node, None if self.station is None else self.station.card
+
+
+@dataclass
+class Ledger:
+    """The state of one call to `run`."""
+
+    waiting: deque[Job]
+    attempts: Counter[Job] = field(default_factory=Counter)
+    given_up: list[str] = field(default_factory=list)
+    failed_starts: int = 0
+
+
+class Pool:
+    def __init__(self, threads: int = 1, most: int | None = None) -> None:
+        """`most` caps how many jobs run at once."""
+        self.threads, self.most = threads, most or 2**31
+        self.slots: list[Slot] = []
+        self._asked = 0.0  # when a worker was last asked for
+        plan(capacity(), 1, threads)  # refuses a cluster that could never run a job
+
+    def share(self, value: T) -> T:
+        return cast(T, Shared(ray.put(value)))
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Any]]:
+        """A job that keeps failing is named at the end, once the others have finished."""
+        ledger = Ledger(deque(sorted(jobs, key=lambda job: -job.cost)))
+        looked, tell_at = -LOOK_EVERY, time.monotonic() + PATIENCE
+        try:
+            while ledger.waiting or self._busy():
+                if ledger.waiting and time.monotonic() > looked + LOOK_EVERY:
+                    looked = time.monotonic()
+                    self._resize(min(len(jobs), self.most))
+                self._dispatch(ledger.waiting)
+                if self._busy():
+                    tell_at = time.monotonic() + PATIENCE
+                elif time.monotonic() > tell_at:
+                    tell_at += 10 * PATIENCE
+                    log.warning("Waiting for the cluster to start or free a worker.")
+                yield from self._listen(ledger)
+        finally:
+            for slot in self._busy():
+                self._drop(slot)
+        if ledger.given_up:
+            raise TrainingError("\n".join(ledger.given_up))
+
+    def close(self) -> None:
+        for slot in list(self.slots):
+            self._drop(slot)
+
+    def _busy(self) -> list[Slot]:
+        return [slot for slot in self.slots if slot.job is not None]
+
+    def _drop(self, slot: Slot) -> None:
+        self.slots.remove(slot)
+        ray.kill(slot.actor)
+
+    def _resize(self, jobs: int) -> None:
+        """Ask for workers. Those that must wait for a node are what an autoscaler acts on."""
+        wanted = plan(capacity(), jobs, self.threads)
+        for slot in list(self.slots):
+            if slot.job is None and bool(slot.gpus) != bool(wanted.gpus):
+                self._drop(slot)
+        unit = wanted.gpus or 1
+        held = sum(slot.gpus or 1 for slot in self.slots if bool(slot.gpus) == bool(wanted.gpus))
+        kind = ray.remote(num_cpus=wanted.cpus, num_gpus=wanted.gpus)(Worker)
+        for _ in range(int(wanted.number - held / unit + 0.01)):
+            actor: Any = kind.remote(self.threads)
+            self.slots.append(Slot(actor, wanted.gpus, actor.locate.remote()))
+            self._asked = time.monotonic()
+
+    def _dispatch(self, waiting: deque[Job]) -> None:
+        while waiting and len(self._busy()) < self.most:
+            idle = [slot for slot in self.slots if slot.awaited is None]
+            if not idle:
+                return
+            load = Counter(slot.card for slot in self._busy())
+            slot = min(idle, key=lambda slot: load[slot.card])
+            if slot.gpus and load[slot.card] and self._card_is_coming(load):
+                return
+            slot.job = waiting.popleft()
+            slot.awaited = slot.actor.run.remote(slot.job)
+
+    def _card_is_coming(self, load: Counter[Any]) -> bool:
+        """Whether an unused card's workers are starting, which beats sharing a used one."""
+        starting = any(slot.station is None for slot in self.slots)
+        cards = ray.cluster_resources().get("GPU", 0)
+        return starting and len(load) < cards and time.monotonic() < self._asked + PATIENCE
+
+    def _listen(self, ledger: Ledger) -> Iterator[tuple[Job, Any]]:
+        awaited = {slot.awaited: slot for slot in self.slots if slot.awaited is not None}
+        if not awaited:
+            time.sleep(LOOK_EVERY)
+            return
+        for ready in ray.wait(list(awaited), timeout=LOOK_EVERY, fetch_local=False)[0]:
+            slot = awaited[ready]
+            try:
+                if slot.job is None:
+                    slot.node, slot.station = ray.get(slot.awaited)
+                    slot.awaited = None
+                elif (report := next(slot.awaited, None)) is None:
+                    slot.job = slot.awaited = None
+                else:
+                    yield slot.job, ray.get(report)
+            except RayError as error:
+                self._recover(slot, error, ledger)
+
+    def _recover(self, slot: Slot, error: RayError, ledger: Ledger) -> None:
+        cause = error.cause if isinstance(error, RayTaskError) else error
+        if isinstance(cause, BdecfError):  # it would only happen again
+            raise cause from None
+        self._drop(slot)
+        reason = f"{type(cause).__name__}: {textwrap.shorten(str(cause), 500)}"
+        if slot.job is None:
+            ledger.failed_starts += 1
+            if ledger.failed_starts > ATTEMPTS * (len(self.slots) + 1):
+                raise TrainingError(f"Workers keep failing to start: {error}") from None
+            return
+        # A machine that vanishes is no fault of the job's.
+        ledger.attempts[slot.job] += any(
+            n["NodeID"] == slot.node and n["Alive"] for n in ray.nodes()
+        )
+        if ledger.attempts[slot.job] < ATTEMPTS:
+            log.warning("Lost %s on %s, and will run it again.", slot.job.name, slot.station)
+            ledger.waiting.appendleft(slot.job)
+        else:
+            ledger.given_up.append(f"{slot.job.name} failed {ATTEMPTS} times. {reason}")

@@ -1,0 +1,95 @@
+"""Joining a Ray cluster, or starting a private one that talks to loopback only."""
+
+import logging
+import os
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import ray
+import torch
+from ray._private import ray_constants, services
+
+from bdecf.errors import InputError
+
+LONGEST_TEMP_PATH = 43  # Ray's sockets lie below it, and a socket's path has a limit
+# glibc would hand a step's tensors back to the kernel, and fault them in again on the next.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(512 << 20)}
+LOOPBACK_ONLY = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this binds to loopback
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
+
+
+def cluster_is_running() -> bool:
+    """Whether `address="auto"` would find a cluster, as it does on a head node."""
+    return bool(os.environ.get("RAY_ADDRESS") or services.find_bootstrap_address(None))
+
+
+@contextmanager
+def ray_session(address: str | None = None) -> Iterator[None]:
+    """A Ray that the caller started is used as it is, and left running."""
+    if ray.is_initialized():
+        yield
+        return
+    with _joined(address) if address else _embedded():
+        yield
+
+
+@contextmanager
+def private_environment() -> Iterator[Path]:
+    """A scratch folder, and an environment in which Ray's processes contact no other host."""
+    fits = len(tempfile.gettempdir()) + len("/bdecf-12345678") <= LONGEST_TEMP_PATH
+    with tempfile.TemporaryDirectory(
+        prefix="bdecf-", dir=None if fits else "/tmp", ignore_cleanup_errors=True
+    ) as home:
+        # Only this file in its home stops a head from probing cloud metadata addresses.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        own_home = {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}
+        plain_workers = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+        with (
+            patch.dict(os.environ, ALLOCATOR | LOOPBACK_ONLY | own_home | plain_workers),
+            # Ray read this one's variable when it was imported.
+            patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        ):
+            yield Path(home)
+
+
+@contextmanager
+def _embedded() -> Iterator[None]:
+    with private_environment() as folder:
+        try:
+            ray.init(
+                address="local",
+                num_gpus=torch.cuda.device_count(),
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                _temp_dir=str(folder),
+            )
+            yield
+        finally:
+            ray.shutdown(wait_for_processes=True)
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    try:
+        ray.init(
+            address=address,
+            runtime_env={"env_vars": ALLOCATOR},
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+        )
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        raise InputError(f"Cannot join a Ray cluster at {address!r}: {error}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()

@@ -1,0 +1,30 @@
+"""The one way in: workers for a run, on Ray or without it."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from bdecf.distributed.jobs import InProcess, Workers
+from bdecf.errors import InputError
+
+
+def runs_here(address: str | None) -> bool:
+    """Whether the workers will be on this machine, as far as can be told without Ray."""
+    return address is None and not ("ray" in sys.modules and sys.modules["ray"].is_initialized())
+
+
+@contextmanager
+def open_workers(address: str | None, most: int | None, threads: int = 1) -> Iterator[Workers]:
+    """At most `most` jobs run at once. With 0 they run in this process, and Ray is not imported."""
+    if most is not None and most < 0:
+        raise InputError(f"workers must be 0 or more, not {most}.")
+    if most == 0:
+        if address:
+            raise InputError("workers=0 runs without Ray, so it takes no address.")
+        yield InProcess(threads)
+        return
+    from bdecf.distributed.pool import Pool
+    from bdecf.distributed.session import ray_session
+
+    with ray_session(address), closing(Pool(threads, most)) as pool:
+        yield pool

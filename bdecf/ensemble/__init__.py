@@ -1,0 +1,1 @@
+"""Stacking, uncertainty, retrieval, the Recommender, saving and loading."""

@@ -1,0 +1,1 @@
+"""Metrics and protocols, over anything that scores."""

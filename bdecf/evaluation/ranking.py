@@ -1,0 +1,52 @@
+"""Ranking metrics for one target in each case. A rank counts from 1."""
+
+import numpy as np
+from torch import Tensor
+
+from bdecf.data.interactions import Interactions
+from bdecf.data.seeds import generator
+
+METRICS = ("HR@1", "HR@5", "HR@10", "NDCG@5", "NDCG@10", "MRR@5", "MRR@10")
+
+
+def rank_among(target: Tensor, rivals: Tensor, weights: Tensor) -> Tensor:
+    """1 + the weight of the rivals that the target fails to beat, so that ties count against it.
+
+    Shapes: target (N,), rivals and weights (N, C). A weight is a mask, or how many items a
+    sampled rival stands for.
+    """
+    return 1 + (~(target[:, None] > rivals) * weights).sum(1)
+
+
+def gains(ranks: np.ndarray, metric: str) -> np.ndarray:
+    """Each case's share of a metric: within the cut-off, 1, 1/log₂(rank + 1) or 1/rank.
+
+    >>> gains(np.array([1, 3, 11]), "NDCG@10").tolist()
+    [1.0, 0.5, 0.0]
+    """
+    kind, _, cutoff = metric.partition("@")
+    ranks = np.asarray(ranks, float)
+    discounts = {"HR": np.ones_like(ranks), "NDCG": 1 / np.log2(ranks + 1), "MRR": 1 / ranks}
+    return np.where(ranks <= int(cutoff), discounts[kind], 0.0)
+
+
+def ranking_metrics(ranks: np.ndarray) -> dict[str, float]:
+    return {metric: float(gains(ranks, metric).mean()) for metric in METRICS}
+
+
+def fixed_negatives(
+    user_nums: np.ndarray, parts: list[Interactions], rankable: np.ndarray, count: int, seed: int
+) -> np.ndarray:
+    """(users, count) distinct items that are in none of a user's `parts`; −1 once they run out.
+
+    A user's draw depends on the seed and the user alone, so every model meets the same ones.
+    """
+    negatives = np.full((len(user_nums), count), -1)
+    for row, user in enumerate(user_nums):
+        free = rankable.copy()
+        for part in parts:
+            free[part.items[part.starts[row] : part.stops[row]]] = False
+        pool = np.flatnonzero(free)
+        drawn = generator(seed, "negatives", int(user)).choice(pool, min(count, len(pool)), False)
+        negatives[row, : len(drawn)] = drawn
+    return negatives

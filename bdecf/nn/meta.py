@@ -1,0 +1,35 @@
+"""The meta-MLP, which turns the members' scores into one."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+
+class MetaMLP(nn.Module):
+    """Features (..., F) → (..., 2): a score, and the log of its scale, which only ratings use.
+
+    Its output starts at zero, so that the caller's baseline is the answer until data says more.
+    """
+
+    def __init__(self, features: int, hidden: int, depth: int, skip: bool) -> None:
+        super().__init__()
+        self.layers = nn.Sequential()
+        for inputs, outputs in pairwise([features, *[hidden] * depth]):
+            self.layers.extend([nn.Linear(inputs, outputs), nn.SiLU()])
+        self.output = _zeroed(nn.Linear(hidden if depth else features, 2))
+        self.skip = _zeroed(nn.Linear(features, 2, bias=False)) if skip and depth else None
+
+    def forward(self, features: Tensor) -> Tensor:
+        outputs = self.output(self.layers(features))
+        return outputs if self.skip is None else outputs + self.skip(features)
+
+    def squared_norm(self) -> Tensor:
+        weights = (p for name, p in self.named_parameters() if name.endswith("weight"))
+        return torch.stack([weight.square().sum() for weight in weights]).sum()
+
+
+def _zeroed(layer: nn.Linear) -> nn.Linear:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer

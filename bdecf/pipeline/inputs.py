@@ -1,0 +1,165 @@
+"""From the user's files to what a run starts from: the test rows set apart, every setting fixed."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from bdecf.config.run import Config
+from bdecf.data.content import Lexicon
+from bdecf.data.dataset import Dataset, read_dataset
+from bdecf.data.interactions import Interactions
+from bdecf.data.items import ItemInfo, read_items
+from bdecf.data.merging import merged, pair_keys, renumbered
+from bdecf.data.public import public_items
+from bdecf.data.reading import ReadOptions, Source, parse_time
+from bdecf.data.reading.options import DEFAULT_OPTIONS
+from bdecf.data.seeds import generator
+from bdecf.data.splits import (
+    Cases,
+    Holdout,
+    answerable,
+    hide_latest,
+    hide_where,
+    users_with_history,
+)
+from bdecf.data.vocabulary import Vocabulary
+from bdecf.errors import InputError
+from bdecf.members.kinds import reads_content
+from bdecf.members.rules import adapt
+
+RATING_TEST_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Sources:
+    ratings: Source
+    items: Source | None = None
+    test_file: Source | None = None
+    test_after: str | date | None = None
+    options: ReadOptions = DEFAULT_OPTIONS
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    config: Config
+    users: Vocabulary
+    items: Vocabulary
+    rows: Interactions  # every rating, for the saved model to read
+    train: Interactions  # no test row is in its arrays
+    test: Cases | None
+    summary: dict[str, Any]
+    fingerprint: str  # of the ratings, the texts and the user's own test split
+    titles: pa.Array | None = None
+    lexicon: Lexicon | None = None
+    content: sparse.csr_array | None = None
+
+
+def prepare(sources: Sources, config: Config) -> Inputs:
+    own_splits = [split for split in (sources.test_file, sources.test_after) if split is not None]
+    if len(own_splits) + (not config.test) > 1:
+        raise InputError("Choose one of --test-file, --test-after and --no-test.")
+    dataset = read_dataset(sources.ratings, sources.options)
+    summary, identity = dataset.summary(), [dataset.fingerprint]
+    _check_ratings(dataset, config)
+
+    test_keys = None
+    if sources.test_file is not None:
+        test = read_dataset(sources.test_file, sources.options)
+        _check_ratings(test, config)
+        identity.append(test.fingerprint)
+        dataset, test_keys = _with_test_rows(dataset, test, summary["notes"])
+    cutoff = None
+    if sources.test_after is not None:
+        if dataset.times is None:
+            raise InputError("--test-after needs a time column, and the ratings have none.")
+        cutoff = parse_time(str(sources.test_after))
+        identity.append(str(cutoff))
+
+    info = _item_info(sources)
+    texts = [] if info is None or info.texts is None else info.texts.to_pylist()
+    wants_text = config.objective == "ranking" and any(map(reads_content, config.members.values()))
+    lexicon = Lexicon.fit(texts) if wants_text and texts else None
+    content = None
+    if info is not None and lexicon is not None and lexicon.words:
+        dataset = replace(dataset, items=dataset.items.extended(info.ids))
+        texts = _aligned(info, info.texts, dataset.items).to_pylist()
+        content = lexicon.count(texts)
+        identity += [*dataset.items.ids.to_pylist(), *texts]
+
+    users, items = dataset.users, dataset.items
+    rows = Interactions.from_dataset(dataset, config.seed)
+    del dataset  # as large as the rows themselves
+    train, cases = _split(rows, config, test_keys, cutoff) if config.test else (rows, None)
+    config, notes = adapt(config, train, has_text=content is not None)
+    summary["notes"] += notes
+    return Inputs(
+        config,
+        users,
+        items,
+        rows,
+        train,
+        cases,
+        summary,
+        hashlib.sha256(repr(identity).encode()).hexdigest()[:16],
+        None if info is None or info.titles is None else _aligned(info, info.titles, items),
+        None if content is None else lexicon,
+        content,
+    )
+
+
+def _check_ratings(dataset: Dataset, config: Config) -> None:
+    rated = dataset.ratings is not None and not np.isnan(dataset.ratings).all()
+    if not rated and (config.objective == "rating" or config.min_rating is not None):
+        wanting = "objective=rating" if config.objective == "rating" else "min_rating"
+        raise InputError(f"{wanting} needs ratings, and this data has none.")
+
+
+def _item_info(sources: Sources) -> ItemInfo | None:
+    if sources.items is not None:
+        # Column flags describe the ratings, and need not hold for this file.
+        return read_items(sources.items, ReadOptions(encoding=sources.options.encoding))
+    return public_items(sources.ratings) if isinstance(sources.ratings, str) else None
+
+
+def _aligned(info: ItemInfo, column: pa.Array, items: Vocabulary) -> pa.Array:
+    """A value for each item of the catalogue; empty where the file lacks the item."""
+    places = Vocabulary(info.ids).nums(items.ids)
+    return column.take(pa.array(places, mask=places < 0)).fill_null("").cast(pa.string())
+
+
+def _with_test_rows(train: Dataset, test: Dataset, notes: list[str]) -> tuple[Dataset, np.ndarray]:
+    users, items = train.users.extended(test.users.ids), train.items.extended(test.items.ids)
+    test = renumbered(test, users, items)
+    both = merged(train, test)
+    if shared := len(train) + len(test) - len(both):
+        notes.append(f"Kept {shared:,} pairs out of training, since the test file has them too.")
+    return both, pair_keys(test.user_nums, test.item_nums)
+
+
+def _split(
+    rows: Interactions, config: Config, test_keys: np.ndarray | None, cutoff: int | None
+) -> tuple[Interactions, Cases]:
+    rng = generator(config.seed, "test")
+    if test_keys is not None:
+        holdout = hide_where(rows, np.isin(pair_keys(rows.entries()[0], rows.items), test_keys))
+    elif cutoff is not None and rows.times is not None:
+        holdout = hide_where(rows, rows.times >= cutoff)
+    elif config.objective == "rating":
+        holdout = hide_where(rows, rng.random(len(rows), np.float32) < RATING_TEST_SHARE)
+    else:
+        tested = users_with_history(rows, 2, config.min_rating)
+        holdout = hide_latest(rows, tested, config.min_rating).detached()
+    train = holdout.visible
+    lowest = -np.inf if config.objective == "rating" else config.min_rating
+    fair = answerable(Holdout(train, holdout.hidden.successes(lowest)), train.item_counts > 0)
+    if not len(fair.hidden):
+        raise InputError(
+            "No rating can be tested: that takes a user with other ratings (two for the default "
+            "split), and an item that is also in training. Pass --no-test, or bring more data."
+        )
+    return train, Cases.of(fair).sample(config.evaluation.max_rows, rng)

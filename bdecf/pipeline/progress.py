@@ -1,0 +1,30 @@
+"""What a run tells whoever is watching."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+log = logging.getLogger("bdecf")
+
+
+class Progress:
+    """Plain lines through the "bdecf" logger. The command line draws bars instead, if it can."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[name] = time.perf_counter() - start
+        log.info("%s: %.1f s", name.capitalize(), self.seconds[name])
+
+    def epoch(self, fit: str, done: int, epochs: int, figures: dict[str, float]) -> None:
+        log.info("%s: epoch %d of %d, %s", fit, done, epochs, headline(figures))
+
+
+def headline(figures: dict[str, float]) -> str:
+    """A trainer's first figure, which is its main one."""
+    return next((f"{name} {value:.4g}" for name, value in figures.items()), "")
