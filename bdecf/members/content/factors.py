@@ -7,6 +7,7 @@ column is missing, not zero: nobody has had the chance to pass it over. So its v
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -138,7 +139,7 @@ class FactorScorer:
     """
 
     def __init__(self, settings: FactorSettings, state: State, objective: Objective) -> None:
-        self.scale = "z-score"
+        self.scale: Literal["log-softmax", "z-score", "raw"] = "z-score"
         self.knows = state["knows"]
         self.items, self.item_variances = state["item_factors"], state["item_variances"]
         unrated = float(state["unrated_confidence"])

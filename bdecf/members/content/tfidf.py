@@ -4,6 +4,8 @@ A text of common words is near everything. So the sum is divided by the item's m
 the rated items, to the power `damping`.
 """
 
+from typing import Literal
+
 import torch
 from scipy import sparse
 
@@ -56,7 +58,7 @@ def tfidf_with_items(settings: TfidfSettings, state: State, counts: sparse.csr_a
 
 class TfidfScorer:
     def __init__(self, settings: TfidfSettings, state: State, objective: Objective) -> None:
-        self.scale = "z-score"
+        self.scale: Literal["log-softmax", "z-score", "raw"] = "z-score"
         self.vectors = _vectors(state)
         self.knows = has_words(self.vectors).to(state["centre"].device)
         closeness = sparse_product(self.vectors, state["centre"][:, None])[:, 0]
