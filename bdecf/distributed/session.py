@@ -17,7 +17,11 @@ from bdecf.errors import InputError
 
 LONGEST_TEMP_PATH = 43  # Ray's sockets lie below it, and a socket's path has a limit
 # glibc would hand a step's tensors back to the kernel, and fault them in again on the next.
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(512 << 20)}
+ALLOCATOR = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 LOOPBACK_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",

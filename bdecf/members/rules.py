@@ -5,7 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from bdecf.config.members import AlsSettings, EaseSettings, LearnerSettings, MemberSettings
+from bdecf.config.members import (
+    AlsSettings,
+    CdlSettings,
+    EaseSettings,
+    LearnerSettings,
+    MemberSettings,
+)
 from bdecf.config.run import Config
 from bdecf.data.interactions import Interactions
 from bdecf.errors import InputError
@@ -15,6 +21,8 @@ from bdecf.members.kinds import reads_content
 ORDERED_SHARE = 0.05
 # With fewer ratings than this for each item, an item's own weights only memorise them.
 THIN_COLUMN = 10
+# With more than this, ratings say most of what there is to know, and text needs little room.
+LONG_COLUMN = 50
 Defaults = dict[str, Any]
 
 
@@ -78,6 +86,8 @@ def _defaults(member: MemberSettings, shape: Shape, rating: bool) -> Defaults:
         # The sparser the matrix, the more a rated cell must weigh against the unrated ones.
         confidence = round(float(np.clip(0.13 / shape.density, 2, 40)), 1)
         return {"confidence": confidence, "l2": round(30 * confidence**0.5)}
+    if isinstance(member, CdlSettings) and shape.column_length > LONG_COLUMN:
+        return {"factors": 48, "hidden": [128], "epochs": 5}
     return {}
 
 

@@ -67,14 +67,18 @@ class RecencyEncoder(nn.Module):
         fade = fade.flatten(0, 1)
         present = window.present.to(fade.dtype)
         norms = (present @ fade.square().T).clamp(min=0.1).rsqrt()
-        faded = fade.expand(users, -1, -1) @ (embedded * present[..., None]) * norms[..., None]
+        faded = fade.expand(users, -1, -1) @ (embedded * present[..., None])
+        # One fp32 operand would promote all that follows from bf16, and double its traffic.
+        dtype = faded.dtype
+        faded = faded * norms[..., None].to(dtype)
 
         sittings = window.gaps.ne(0).cumsum(1)
         together = included * (sittings[:, -views:, None] == sittings[:, None])
-        sitting = together @ embedded * together.sum(2, keepdim=True).clamp(min=1).rsqrt()
+        sitting = together @ embedded * together.sum(2, keepdim=True).clamp(min=1).rsqrt().to(dtype)
 
-        parts = [faded.view(users, views, -1), sitting, _log_count(included), _log_count(together)]
-        return self.project(torch.cat(parts, -1)) + self.pause(window.gaps[:, -views:])
+        counts = torch.cat([_log_count(included), _log_count(together)], -1).to(dtype)
+        projected = self.project(torch.cat([faded.view(users, views, -1), sitting, counts], -1))
+        return projected + self.pause(window.gaps[:, -views:]).to(dtype)
 
 
 class RecurrentEncoder(nn.Module):

@@ -2,23 +2,37 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.optim.adam import adam
 
 BETAS = (0.9, 0.99)
 
 
+def round_size(size: int) -> int:
+    """Round up to one of four sizes in each doubling.
+
+    A bf16 product on a CPU is compiled for each new shape, which costs more than running it.
+
+    >>> sorted({round_size(size) for size in range(1, 129)})
+    [8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128]
+    """
+    step = max(8, 1 << size.bit_length() >> 3)
+    return -(-size // step) * step
+
+
 def distinct(ids: Tensor, table_length: int) -> tuple[Tensor, Tensor]:
-    """The distinct ids, and each id's place among them."""
-    if ids.is_cpu:
-        return torch.unique(ids, return_inverse=True)
-    return distinct_padded(ids, table_length)
+    """The distinct ids, and each id's place among them.
+
+    Spare places at the end hold the table's last row, which must be one that no id names.
+    """
+    if not ids.is_cpu:
+        return distinct_padded(ids, table_length)
+    rows, inverse = torch.unique(ids, return_inverse=True)
+    return F.pad(rows, (0, round_size(len(rows)) - len(rows)), value=table_length - 1), inverse
 
 
 def distinct_padded(ids: Tensor, table_length: int) -> tuple[Tensor, Tensor]:
-    """`distinct` with a size known in advance, so that the host need not wait for the device.
-
-    The spare places hold the table's last row, which must be one that no id names.
-    """
+    """`distinct` with a size known in advance, so that the host need not wait for the device."""
     ordered, order = ids.flatten().sort()
     places = ordered.diff(prepend=ordered[:1]).ne(0).cumsum(0)
     rows = ids.new_full((min(ids.numel(), table_length),), table_length - 1)

@@ -16,7 +16,7 @@ from bdecf.members.learner.windows import DeviceRows, RatingScale
 from bdecf.members.protocol import Task
 from bdecf.nn.encoders import Window
 from bdecf.nn.noise import Noise
-from bdecf.nn.tables import distinct
+from bdecf.nn.tables import distinct, round_size
 
 # A batch is left out of the columns, so it must be a small part of the users.
 MIN_BATCHES = 8
@@ -85,7 +85,7 @@ class Batches:
         groups = rng.permutation(users.reshape(len(self), self.size))
         for group, on_device in zip(groups, torch.tensor(groups).to(self.task.device), strict=True):
             longest, total = int(lengths[group].max()), int(lengths[group].sum())
-            yield self._batch(on_device, min(longest, length), total, noise)
+            yield self._batch(on_device, min(round_size(longest - 1) + 1, length), total, noise)
 
     def _batch(self, users: Tensor, length: int, total: int, noise: Noise) -> Batch:
         cut = self.rows.anywhere if self.settings.encoder == "row" else self.rows.latest
