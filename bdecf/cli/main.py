@@ -1,20 +1,9 @@
 """The `bdecf` command."""
 
-import sys
+from bdecf.cli import serving, studies, training
+from bdecf.cli.running import make_app, run_app
 
-import typer
-
-from bdecf.cli import serving, training
-from bdecf.cli.console import errors, log_to_console, plain
-from bdecf.errors import BdecfError
-
-app = typer.Typer(
-    help="A recommender that knows how sure it is.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
+app = make_app("A recommender that knows how sure it is.")
 for command in (
     training.inspect,
     training.train,
@@ -23,14 +12,12 @@ for command in (
     serving.recommend,
     serving.similar,
     serving.update,
+    studies.tune,
+    studies.reproduce,
+    studies.report,
 ):
     app.command()(command)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    log_to_console()
-    try:
-        app(arguments, prog_name="bdecf")
-    except BdecfError as error:
-        errors.print("Error:", "\n".join(map(plain, str(error).split("\n"))))
-        sys.exit(1)
+    run_app(app, arguments, "bdecf")

@@ -4,9 +4,12 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from bdecf.config.run import Config
 
 Data = Annotated[str, Argument(help="A ratings file, a folder of Parquet files, or a public set.")]
 Run = Annotated[Path, Argument(help="A run's folder, or a model's.")]
@@ -16,6 +19,9 @@ Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting. May be repeated.")
 ]
 Seed = Annotated[int | None, Option(help="The same seed gives the same scores.")]
+NoTest = Annotated[bool, Option("--no-test", help="Hold out no test rows.")]
+TestFile = Annotated[Path | None, Option(help="Test on these ratings.")]
+TestAfter = Annotated[str | None, Option(help="Test on ratings from this date on.")]
 Items = Annotated[Path | None, Option(help="A file with item, and title or text or both.")]
 Address = Annotated[str | None, Option(help="A Ray cluster to join, or 'auto'.")]
 Workers = Annotated[int | None, Option(min=0, help="Most jobs at once. 0 runs without Ray.")]
@@ -32,6 +38,21 @@ READING = {
     "encoding": "The file's encoding, if it is not UTF-8.",
     "unrated": "The rating that means 'seen, not rated'.",
 }
+
+
+def settings(
+    preset: str | None,
+    file: Path | None,
+    assignments: list[str] | None,
+    seed: int | None,
+    no_test: bool = False,
+) -> "Config":
+    """Call this before importing torch, so that a mistyped setting is refused at once."""
+    from bdecf.config.loading import load_config, parse_overrides
+
+    overrides = parse_overrides(assignments or [])
+    overrides |= ({} if seed is None else {"seed": seed}) | ({"test": False} if no_test else {})
+    return load_config(preset, file, overrides)
 
 
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:

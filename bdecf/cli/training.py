@@ -2,13 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from bdecf.cli import options as shared
 from bdecf.cli.console import errors, output, plain
 from bdecf.cli.tables import print_metrics
+
+if TYPE_CHECKING:
+    from bdecf.config.run import Config
+    from bdecf.pipeline.inputs import Sources
 
 
 @shared.reads_files
@@ -37,28 +41,31 @@ def train(
     config: shared.ConfigFile = None,
     assignments: shared.Assignments = None,
     seed: shared.Seed = None,
-    no_test: Annotated[bool, Option("--no-test", help="Train on every row.")] = False,
-    test_file: Annotated[Path | None, Option(help="Test on these ratings.")] = None,
-    test_after: Annotated[str | None, Option(help="Test on ratings from this date on.")] = None,
+    no_test: shared.NoTest = False,
+    test_file: shared.TestFile = None,
+    test_after: shared.TestAfter = None,
     items: shared.Items = None,
     address: shared.Address = None,
     workers: shared.Workers = None,
     options: Any = None,
 ) -> None:
     """Train an ensemble on DATA, stack it, and report on a test split."""
-    from bdecf.config.loading import load_config, parse_overrides
-
-    overrides = parse_overrides(assignments or [])
-    overrides |= ({} if seed is None else {"seed": seed}) | ({"test": False} if no_test else {})
-    settings = load_config(preset, config, overrides)
-
-    from bdecf.cli.progress import make_progress
+    settings = shared.settings(preset, config, assignments, seed, no_test)
     from bdecf.pipeline.inputs import Sources
+
+    sources = Sources(data, items, test_file, test_after, options)
+    train_and_show(sources, settings, out, address, workers)
+
+
+def train_and_show(
+    sources: "Sources", settings: "Config", out: Path, address: str | None, workers: int | None
+) -> None:
+    from bdecf.cli.progress import make_progress
     from bdecf.pipeline.launching import launch
     from bdecf.pipeline.run_folder import RunFolder
     from bdecf.report import write_report
 
-    run, sources = RunFolder(out), Sources(data, items, test_file, test_after, options)
+    run = RunFolder(out)
     launch(sources, settings, run, address, workers, make_progress())
     print_metrics(run.read_metrics())
     errors.print(plain(f"The model is in {run.model}, and a report in {write_report(out)}."))

@@ -32,7 +32,7 @@ class StackSettings(Settings):
     hidden: PositiveInt = 32
     steps: PositiveInt = 300
     learning_rate: PositiveFloat = 0.01
-    penalty: NonNegativeFloat = 3.0
+    penalty: NonNegativeFloat = 1.0
     cross_fits: Annotated[int, Field(ge=2)] = 3
     max_rows: PositiveInt = 20_000
     retrieved: NonNegativeInt = 32

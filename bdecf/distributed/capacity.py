@@ -1,6 +1,7 @@
 """What a cluster has or can grow to, and how to cut that into workers."""
 
 import math
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from bdecf.errors import TrainingError
 
 # The models are small, so one fit leaves most of a card idle. Beyond this, memory is the risk.
 MOST_JOBS_ON_A_CARD = 6
+JOINING_SECONDS = 600
 LAUNCHER_CONFIG = "~/ray_bootstrap_config.yaml"  # `ray up` leaves it on the head
 
 
@@ -42,6 +44,14 @@ def capacity() -> Capacity:
     live = [_node(node["Resources"]) for node in ray.nodes() if node["Alive"]]
     path = Path(LAUNCHER_CONFIG).expanduser()
     return with_growth(live, (yaml.safe_load(path.read_bytes()) if path.is_file() else None) or {})
+
+
+def settled_capacity() -> Capacity:
+    """For work whose resources are fixed at its start: `ray up` returns before workers join."""
+    deadline = time.monotonic() + JOINING_SECONDS
+    while (cluster := capacity()).open_ended and time.monotonic() < deadline:
+        time.sleep(1)
+    return cluster
 
 
 def with_growth(live: list[Node], launcher: Mapping[str, Any]) -> Capacity:

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 import torch
 
 from bdecf.errors import TrainingError
+from bdecf.members.protocol import ALONE, Team
 from bdecf.members.tensors import torch_threads
 
 T = TypeVar("T")
@@ -21,9 +22,11 @@ class Station:
     host: str
     card: str | None = None  # the GPU that was assigned, as the host numbers them
     process: int = 0
+    team: Team = ALONE
 
     def __str__(self) -> str:
-        return f"{self.host}/{'cpu' if self.card is None else f'gpu{self.card}'}/{self.process}"
+        place = f"{self.host}/{'cpu' if self.card is None else f'gpu{self.card}'}/{self.process}"
+        return place if self.team.size == 1 else f"{place} and {self.team.size - 1} more"
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +45,9 @@ class Workers(Protocol):
 
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Any]]:
         """Run the jobs in any order, and yield their reports as they come."""
+
+    def close(self) -> None:
+        """Free the workers' CPUs and GPUs. A later `run` takes them again."""
 
 
 def perform(job: Job, station: Station, threads: int) -> Iterator[Any]:
@@ -77,3 +83,6 @@ class InProcess:
         for job in jobs:
             for report in perform(job, station, self.threads):
                 yield job, report
+
+    def close(self) -> None:
+        """There is nothing to free."""

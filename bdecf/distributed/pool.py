@@ -43,6 +43,7 @@ class Ledger:
 
     waiting: deque[Job]
     attempts: Counter[Job] = field(default_factory=Counter)
+    starts: Counter[Any] = field(default_factory=Counter)  # by card
     given_up: list[str] = field(default_factory=list)
     failed_starts: int = 0
 
@@ -67,7 +68,7 @@ class Pool:
                 if ledger.waiting and time.monotonic() > looked + LOOK_EVERY:
                     looked = time.monotonic()
                     self._resize(min(len(jobs), self.most))
-                self._dispatch(ledger.waiting)
+                self._dispatch(ledger)
                 if self._busy():
                     tell_at = time.monotonic() + PATIENCE
                 elif time.monotonic() > tell_at:
@@ -105,23 +106,24 @@ class Pool:
             self.slots.append(Slot(actor, wanted.gpus, actor.locate.remote()))
             self._asked = time.monotonic()
 
-    def _dispatch(self, waiting: deque[Job]) -> None:
-        while waiting and len(self._busy()) < self.most:
+    def _dispatch(self, ledger: Ledger) -> None:
+        while ledger.waiting and len(self._busy()) < self.most:
             idle = [slot for slot in self.slots if slot.awaited is None]
             if not idle:
                 return
             load = Counter(slot.card for slot in self._busy())
-            slot = min(idle, key=lambda slot: load[slot.card])
-            if slot.gpus and load[slot.card] and self._card_is_coming(load):
+            slot = min(idle, key=lambda slot: (load[slot.card], ledger.starts[slot.card]))
+            if slot.gpus and ledger.starts[slot.card] and self._card_is_coming(ledger):
                 return
-            slot.job = waiting.popleft()
+            ledger.starts[slot.card] += 1
+            slot.job = ledger.waiting.popleft()
             slot.awaited = slot.actor.run.remote(slot.job)
 
-    def _card_is_coming(self, load: Counter[Any]) -> bool:
+    def _card_is_coming(self, ledger: Ledger) -> bool:
         """Whether an unused card's workers are starting, which beats sharing a used one."""
         starting = any(slot.station is None for slot in self.slots)
-        cards = ray.cluster_resources().get("GPU", 0)
-        return starting and len(load) < cards and time.monotonic() < self._asked + PATIENCE
+        unused = len(ledger.starts) < ray.cluster_resources().get("GPU", 0)
+        return starting and unused and time.monotonic() < self._asked + PATIENCE
 
     def _listen(self, ledger: Ledger) -> Iterator[tuple[Job, Any]]:
         awaited = {slot.awaited: slot for slot in self.slots if slot.awaited is not None}

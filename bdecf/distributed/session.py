@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import site
 import tempfile
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ ALLOCATOR = {
     "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
+TOKEN = secrets.token_hex(32)  # one for the process, since Ray keeps the first that it reads
 LOOPBACK_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",
@@ -55,6 +57,11 @@ def private_environment() -> Iterator[Path]:
     ) as home:
         # Only this file in its home stops a head from probing cloud metadata addresses.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        # Ray would make a token too, but announce it on the terminal.
+        token = Path(home, ".ray", "auth_token")
+        token.parent.mkdir(mode=0o700)
+        token.touch(mode=0o600)
+        token.write_text(TOKEN)
         own_home = {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}
         plain_workers = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
         with (

@@ -27,8 +27,8 @@ def this_station() -> Station:
 
 
 class Worker:
-    def __init__(self, threads: int) -> None:
-        self.threads, self.station = threads, this_station()
+    def __init__(self, threads: int, station: Station | None = None) -> None:
+        self.threads, self.station = threads, station or this_station()
         self.fetched: dict[Shared, Any] = {}
 
     def locate(self) -> tuple[str, Station]:

@@ -36,12 +36,14 @@ def make_outcomes(
         targets = torch.tensor(hidden.items, dtype=torch.long, device=panel.device)
         verdict = ensemble.judge(reading, users, targets)
         own = _by_model(ensemble, verdict, by_item[targets])
-        columns: Columns
+        columns = {
+            "pair_uncertainty": verdict.uncertainty,
+            "pair_weight_uncertainty": ensemble.weight_uncertainty(reading, users, targets),
+        }
         if config.objective == "rating":
-            columns = {f"predicted/{name}": scores for name, scores in own.items()}
+            columns |= {f"predicted/{name}": scores for name, scores in own.items()}
             columns["low"], columns["high"] = ensemble.interval(verdict.score, verdict.scale)
-            columns["uncertainty"], columns["rating"] = verdict[1], torch.tensor(hidden.ratings)
-            columns["weight_uncertainty"] = ensemble.weight_uncertainty(reading, users, targets)
+            columns["rating"] = torch.tensor(hidden.ratings)
         else:
             rated, count = panel.item_counts > 0, config.evaluation.negatives
             parts = [part.visible, part.hidden]
@@ -51,7 +53,7 @@ def make_outcomes(
             theirs = _by_model(
                 ensemble, ensemble.judge_lists(reading, rivals), by_item[rivals.items]
             )
-            columns = {
+            columns |= {
                 f"sampled/{name}": rank_among(own[name], theirs[name][users], rivals.weights[users])
                 for name in own
             }

@@ -1,6 +1,7 @@
 """Ranking metrics for one target in each case. A rank counts from 1."""
 
 import numpy as np
+from scipy.special import comb
 from torch import Tensor
 
 from bdecf.data.interactions import Interactions
@@ -32,6 +33,18 @@ def gains(ranks: np.ndarray, metric: str) -> np.ndarray:
 
 def ranking_metrics(ranks: np.ndarray) -> dict[str, float]:
     return {metric: float(gains(ranks, metric).mean()) for metric in METRICS}
+
+
+def expected_ndcg(ranks: np.ndarray, rivals: np.ndarray, negatives: int) -> float:
+    """The mean NDCG@10 against negatives drawn at random, from ranks among all the `rivals`.
+
+    >>> round(expected_ndcg(np.array([2.0]), np.array([2.0]), negatives=1), 3)
+    0.815
+    """
+    share = ((ranks - 1) / rivals.clip(1)).clip(0, 1)[:, None]
+    ahead = np.arange(min(10, negatives + 1))
+    chances = comb(negatives, ahead) * share**ahead * (1 - share) ** (negatives - ahead)
+    return float((chances @ gains(ahead + 1, "NDCG@10")).mean())
 
 
 def fixed_negatives(

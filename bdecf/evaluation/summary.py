@@ -2,6 +2,7 @@
 
 Ranking outcomes hold a rank in `sampled/MODEL` and `catalogue/MODEL`, and the top-10 list's
 figures under the names in SIGNALS. Rating outcomes hold `rating`, `predicted/MODEL`, `low`, `high`.
+Both hold the hidden pair's own `pair_uncertainty` and `pair_weight_uncertainty`.
 """
 
 from typing import Any

@@ -14,7 +14,7 @@ from bdecf.config.run import Objective
 from bdecf.data.interactions import Interactions
 from bdecf.members.baseline import Deviations, item_means
 from bdecf.members.least_squares import solve_rows
-from bdecf.members.protocol import Opinion, State, Task
+from bdecf.members.protocol import Opinion, Scale, State, Task
 from bdecf.members.spectral import item_directions
 from bdecf.nn.noise import Noise
 
@@ -58,7 +58,7 @@ class AlsTrainer:
 class AlsScorer:
     def __init__(self, settings: AlsSettings, state: State, objective: Objective) -> None:
         self.settings, self.state, self.objective = settings, state, objective
-        self.scale = "raw" if objective == "rating" else "z-score"
+        self.scale: Scale = "raw" if objective == "rating" else "z-score"
         self.knows, self.item_vectors = state["knows"], state["item_factors"]
 
     def read(self, rows: Interactions, noise: Noise | None = None) -> Opinion:

@@ -13,7 +13,7 @@ from bdecf.config.members import EaseSettings
 from bdecf.config.run import Objective
 from bdecf.data.interactions import Interactions
 from bdecf.members.baseline import Deviations, item_means
-from bdecf.members.protocol import Opinion, State, Task
+from bdecf.members.protocol import Opinion, Scale, State, Task
 from bdecf.members.tensors import sparse_product
 from bdecf.nn.noise import Noise
 
@@ -86,7 +86,7 @@ class EaseTrainer:
 class EaseScorer:
     def __init__(self, settings: EaseSettings, state: State, objective: Objective) -> None:
         self.settings, self.state = settings, state
-        self.scale = "raw" if objective == "rating" else "z-score"
+        self.scale: Scale = "raw" if objective == "rating" else "z-score"
         self.knows = state["knows"]
         self.kept = state["items"].cpu().numpy()
         self.weights = sparse.diags_array(state["weights"].cpu().numpy())

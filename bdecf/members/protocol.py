@@ -18,6 +18,8 @@ State = dict[str, Tensor]
 Weights = dict[str, np.ndarray]
 # Takes two aligned vectors, of row numbers and item numbers, and gives a value for each pair.
 PairFunction = Callable[[Tensor, Tensor], Tensor]
+# How a member's catalogue scores are made comparable between users. "raw" scores already are.
+Scale = Literal["log-softmax", "z-score", "raw"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,18 @@ class Task:
     content: sparse.csr_array | None = None
     # A lower rating is an input, but never a target.
     min_rating: float | None = None
+
+
+@dataclass(frozen=True)
+class Team:
+    """The workers that train one learner together, each on a slice of every batch."""
+
+    rank: int = 0
+    size: int = 1
+    average: Callable[[list[Tensor]], None] | None = None  # across the workers, in place
+
+
+ALONE = Team()
 
 
 class Trainer(Protocol):
@@ -55,8 +69,7 @@ class Opinion:
 
 
 class Scorer(Protocol):
-    # How `catalogue` is made comparable between users. "raw" scores already are.
-    scale: Literal["log-softmax", "z-score", "raw"]
+    scale: Scale
     # (items,) bool: the items that this member has an opinion on.
     knows: Tensor
 

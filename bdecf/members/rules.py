@@ -84,8 +84,8 @@ def _defaults(member: MemberSettings, shape: Shape, rating: bool) -> Defaults:
         if rating:
             return {"factors": 32, "l2": 15.0}
         # The sparser the matrix, the more a rated cell must weigh against the unrated ones.
-        confidence = round(float(np.clip(0.13 / shape.density, 2, 40)), 1)
-        return {"confidence": confidence, "l2": round(30 * confidence**0.5)}
+        confidence = round(float(np.clip((0.06 / shape.density) ** 1.5, 2, 100)), 1)
+        return {"confidence": confidence, "l2": round(25 * confidence**0.58)}
     if isinstance(member, CdlSettings) and shape.column_length > LONG_COLUMN:
         return {"factors": 48, "hidden": [128], "epochs": 5}
     return {}
@@ -93,7 +93,6 @@ def _defaults(member: MemberSettings, shape: Shape, rating: bool) -> Defaults:
 
 def _for_ranking(learner: LearnerSettings, shape: Shape) -> Defaults:
     ordered = learner.encoder != "row" if "encoder" in learner.model_fields_set else shape.ordered
-    thin = shape.column_length < THIN_COLUMN
     if ordered:
         return {"epochs": _epochs(shape, 750, 3, 10)}
     defaults: Defaults = {
@@ -107,7 +106,9 @@ def _for_ranking(learner: LearnerSettings, shape: Shape) -> Defaults:
         "dropout": 0.2,
         "epochs": _epochs(shape, 600, 3, 8),
     }
-    return defaults | ({"item_ids": False, "learning_rate": 2e-3, "epochs": 3} if thin else {})
+    if shape.column_length < THIN_COLUMN:
+        defaults |= {"item_ids": False, "item_depth": 1, "learning_rate": 2e-3, "epochs": 3}
+    return defaults
 
 
 def _for_ratings(shape: Shape) -> Defaults:

@@ -3,53 +3,28 @@
 import hashlib
 import json
 import logging
-import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file, save_file
 from tensorboardX import SummaryWriter
 
-from bdecf.config.members import MemberSettings
 from bdecf.config.run import Config
-from bdecf.data.files import replacing, writing_to
+from bdecf.data.files import writing_to
 from bdecf.data.seeds import derive_seed
-from bdecf.distributed.jobs import Job, Station, Workers
+from bdecf.distributed.jobs import Job, Workers
+from bdecf.distributed.start import teams_of
 from bdecf.members.costs import cost
-from bdecf.members.kinds import make_trainer, reads_content
-from bdecf.members.protocol import Task, Weights
+from bdecf.members.kinds import reads_content
+from bdecf.members.protocol import Task
 from bdecf.members.rules import Shape
-from bdecf.members.tensors import to_weights
+from bdecf.pipeline.fits import Bookmark, Checkpoint, Epoch, Fit, FitKey, fit_alone, fit_together
 from bdecf.pipeline.folds import COLD, Fold
 from bdecf.pipeline.inputs import Inputs
 from bdecf.pipeline.progress import Progress
 
 log = logging.getLogger("bdecf")
-FitKey = tuple[str, str]  # the member's name and the fold's
-
-
-class Epoch(NamedTuple):
-    done: int
-    epochs: int
-    figures: dict[str, float]
-
-
-@dataclass(frozen=True)
-class Record:
-    """How a fit went."""
-
-    worker: str
-    seconds: float
-    curve: list[dict[str, float]]  # by epoch
-
-
-@dataclass(frozen=True)
-class Fit:
-    weights: Weights
-    record: Record
 
 
 def make_task(inputs: Inputs, member: str, fold: Fold) -> Task:
@@ -73,7 +48,7 @@ def fit_all(
     workers: Workers,
     progress: Progress,
 ) -> dict[FitKey, Fit]:
-    """Run the fits that `store` lacks. Runs that share a store share the fits they have in common."""
+    """Run the fits that `store` lacks. Runs with one store share the fits they have in common."""
     config = inputs.config
     tasks = {
         (name, fold.name): make_task(inputs, name, fold)
@@ -82,52 +57,57 @@ def fit_all(
         if fold.name != COLD or reads_content(member)
     }
     paths = {key: store / _file_name(inputs, key) for key in tasks}
-    missing = [key for key in tasks if not _is_whole(paths[key])]
-    if len(missing) < len(tasks):
-        log.info("Keeping %d finished fits of %d.", len(tasks) - len(missing), len(tasks))
+    fits = {key: fit for key in tasks if (fit := Fit.read(paths[key]))}
+    if fits:
+        log.info("Keeping %d finished fits of %d.", len(fits), len(tasks))
     with writing_to(store):
         store.mkdir(parents=True, exist_ok=True)
 
-    for key, report in _run(config, {key: tasks[key] for key in missing}, workers):
-        label = _label(config, key)
+    missing = {key: task for key, task in tasks.items() if key not in fits}
+    checkpoints = {key: paths[key].with_suffix(".checkpoint") for key in missing}
+    bookmarks = {
+        key: Bookmark(Fit.read(checkpoints[key]))
+        for key in missing
+        if config.gpus_per_member > 1 and key[0] in config.learners
+    }
+    for key, report in _run(config, missing, bookmarks, workers):
         if isinstance(report, Epoch):
-            progress.epoch(label, *report)
+            progress.epoch(_label(config, key), *report)
             with writing_to(events), SummaryWriter(str(events / "-".join(key))) as writer:
                 for name, value in report.figures.items():
                     writer.add_scalar(name, value, report.done)
+        elif isinstance(report, Checkpoint):
+            report.write(checkpoints[key])
+            bookmarks[key].checkpoint = report
         else:
-            with replacing(paths[key]) as partial:
-                save_file(report.weights, partial, {"record": json.dumps(asdict(report.record))})
-    return {key: _read(path) for key, path in paths.items()}
+            report.write(paths[key])
+            checkpoints[key].unlink(missing_ok=True)
+            bookmarks.pop(key, Bookmark()).checkpoint = None
+            # From the file, since the report's arrays would pin the object store's memory.
+            fits[key] = Fit.read(paths[key]) or report
+    return {key: fits[key] for key in tasks}
 
 
 def _run(
-    config: Config, tasks: dict[FitKey, Task], workers: Workers
+    config: Config, tasks: dict[FitKey, Task], bookmarks: dict[FitKey, Bookmark], workers: Workers
 ) -> Iterator[tuple[FitKey, Epoch | Fit]]:
+    """Fits with a bookmark are a team's. They go first, so that a cluster too small says so."""
     if not tasks:
         return
     shape = Shape.of(next(iter(tasks.values())).rows)
     # As one value, so that the folds' views of the matrix are stored with one copy of it.
     shared = workers.share(tasks)
-    keys = {}
-    for key in tasks:
-        member = config.members[key[0]]
-        name = f"Member {_label(config, key)}"
-        keys[Job(name, _fit, (member, shared, key), cost(member, shape).work)] = key
-    for job, report in workers.run(list(keys)):
-        yield keys[job], report
 
+    def job(key: FitKey, function: Any, *more: Any) -> Job:
+        member, name = config.members[key[0]], f"Member {_label(config, key)}"
+        return Job(name, function, (member, shared, key, *more), cost(member, shape).work)
 
-def _fit(
-    station: Station, settings: MemberSettings, tasks: dict[FitKey, Task], key: FitKey
-) -> Iterator[Epoch | Fit]:
-    start, curve = time.perf_counter(), []
-    trainer = make_trainer(settings, replace(tasks[key], device=station.device))
-    for epoch in range(trainer.epochs):
-        curve.append(trainer.train_epoch())
-        yield Epoch(epoch + 1, trainer.epochs, curve[-1])
-    weights = to_weights(trainer.state())
-    yield Fit(weights, Record(str(station), time.perf_counter() - start, curve))
+    together = {job(key, fit_together, bookmark): key for key, bookmark in bookmarks.items()}
+    alone = {job(key, fit_alone): key for key in tasks if key not in bookmarks}
+    if together:
+        with closing(teams_of(workers, config.gpus_per_member)) as teams:
+            yield from ((together[job], report) for job, report in teams.run(list(together)))
+    yield from ((alone[job], report) for job, report in workers.run(list(alone)))
 
 
 def _label(config: Config, key: FitKey) -> str:
@@ -143,16 +123,3 @@ def _file_name(inputs: Inputs, key: FitKey) -> str:
     causes = [inputs.fingerprint, split, config.members[key[0]].model_dump()]
     digest = hashlib.sha256(json.dumps(causes, sort_keys=True).encode()).hexdigest()
     return f"{'-'.join(key)}-{digest[:12]}.safetensors"
-
-
-def _is_whole(path: Path) -> bool:
-    try:
-        with safe_open(path, "numpy"):
-            return True
-    except (OSError, SafetensorError):
-        return False
-
-
-def _read(path: Path) -> Fit:
-    with safe_open(path, "numpy") as file:
-        return Fit(load_file(path), Record(**json.loads(file.metadata()["record"])))

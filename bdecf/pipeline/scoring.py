@@ -18,7 +18,7 @@ from bdecf.ensemble.listing import Request, make_lists
 from bdecf.ensemble.model import Model
 from bdecf.ensemble.outcomes import make_outcomes
 from bdecf.ensemble.panel import Panel
-from bdecf.pipeline.fitting import Fit, FitKey
+from bdecf.pipeline.fits import Fit, FitKey
 from bdecf.pipeline.folds import Fold
 
 SHARD_USERS = 256

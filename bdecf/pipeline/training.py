@@ -20,7 +20,8 @@ from bdecf.evaluation.summary import summarise
 from bdecf.members.baseline import item_means
 from bdecf.members.tensors import CPU
 from bdecf.pipeline import scoring, validation
-from bdecf.pipeline.fitting import Fit, FitKey, fit_all
+from bdecf.pipeline.fits import Fit, FitKey
+from bdecf.pipeline.fitting import fit_all
 from bdecf.pipeline.folds import Fold, cold_fold, make_folds
 from bdecf.pipeline.inputs import Inputs
 from bdecf.pipeline.progress import Progress

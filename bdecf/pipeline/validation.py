@@ -10,7 +10,7 @@ import torch
 from bdecf.config.run import Config
 from bdecf.data.files import replacing
 from bdecf.ensemble.examples import Examples
-from bdecf.evaluation.ranking import rank_among, ranking_metrics
+from bdecf.evaluation.ranking import expected_ndcg, rank_among, ranking_metrics
 from bdecf.evaluation.summary import rating_errors
 from bdecf.pipeline.inputs import Inputs
 
@@ -26,8 +26,20 @@ def validation_metrics(config: Config, examples: Examples, scores: np.ndarray) -
     """Rating errors, or whole-catalogue metrics as the weighted candidates estimate them."""
     if config.objective == "rating":
         return rating_errors(scores[:, 0] - examples.ratings)
+    return ranking_metrics(_ranks(examples, scores))
+
+
+def merit(config: Config, examples: Examples, scores: np.ndarray) -> float:
+    """The one figure that tuning raises. Against sampled negatives, every case has a say in it."""
+    if config.objective == "rating":
+        return -validation_metrics(config, examples, scores)["RMSE"]
+    rivals = examples.weights[:, 1:].sum(1)
+    return expected_ndcg(_ranks(examples, scores), rivals, config.evaluation.negatives)
+
+
+def _ranks(examples: Examples, scores: np.ndarray) -> np.ndarray:
     table, weights = torch.tensor(scores), torch.tensor(examples.weights)
-    return ranking_metrics(rank_among(table[:, 0], table[:, 1:], weights[:, 1:]).numpy())
+    return rank_among(table[:, 0], table[:, 1:], weights[:, 1:]).numpy()
 
 
 def write_predictions(path: Path, inputs: Inputs, examples: Examples, stacked: np.ndarray) -> None:

@@ -12,6 +12,7 @@ members:
   mixture-0: {prior: mixture, depth: 0, half_lives: [1, 16]}
   gaussian-3: {prior: gaussian, depth: 3, half_lives: [1, 12]}
   ease: {kind: ease}
+  ease-light: {kind: ease, l2: 100, damping: 0.5}  # weaker in the tail, sharper at the top
   als: {kind: als}
   cdl: {kind: cdl}
   tfidf: {kind: tfidf}

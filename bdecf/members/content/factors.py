@@ -7,7 +7,6 @@ column is missing, not zero: nobody has had the chance to pass it over. So its v
 """
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import torch
@@ -20,7 +19,7 @@ from bdecf.data.interactions import Interactions
 from bdecf.data.seeds import derive_seed
 from bdecf.members.content.words import has_words, word_counts
 from bdecf.members.least_squares import solve_rows
-from bdecf.members.protocol import Opinion, State, Task
+from bdecf.members.protocol import Opinion, Scale, State, Task
 from bdecf.members.tensors import sparse_product
 from bdecf.nn.noise import Noise
 
@@ -139,7 +138,7 @@ class FactorScorer:
     """
 
     def __init__(self, settings: FactorSettings, state: State, objective: Objective) -> None:
-        self.scale: Literal["log-softmax", "z-score", "raw"] = "z-score"
+        self.scale: Scale = "z-score"
         self.knows = state["knows"]
         self.items, self.item_variances = state["item_factors"], state["item_variances"]
         unrated = float(state["unrated_confidence"])

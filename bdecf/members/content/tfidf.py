@@ -4,8 +4,6 @@ A text of common words is near everything. So the sum is divided by the item's m
 the rated items, to the power `damping`.
 """
 
-from typing import Literal
-
 import torch
 from scipy import sparse
 
@@ -13,7 +11,7 @@ from bdecf.config.members import TfidfSettings
 from bdecf.config.run import Objective
 from bdecf.data.interactions import Interactions
 from bdecf.members.content.words import has_words, rarities, tfidf, word_counts
-from bdecf.members.protocol import Opinion, State, Task
+from bdecf.members.protocol import Opinion, Scale, State, Task
 from bdecf.members.tensors import sparse_product
 from bdecf.nn.noise import Noise
 
@@ -58,7 +56,7 @@ def tfidf_with_items(settings: TfidfSettings, state: State, counts: sparse.csr_a
 
 class TfidfScorer:
     def __init__(self, settings: TfidfSettings, state: State, objective: Objective) -> None:
-        self.scale: Literal["log-softmax", "z-score", "raw"] = "z-score"
+        self.scale: Scale = "z-score"
         self.vectors = _vectors(state)
         self.knows = has_words(self.vectors).to(state["centre"].device)
         closeness = sparse_product(self.vectors, state["centre"][:, None])[:, 0]

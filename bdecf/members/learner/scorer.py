@@ -12,7 +12,7 @@ from bdecf.data.interactions import Interactions
 from bdecf.members.learner.items import ItemVectors
 from bdecf.members.learner.network import Network, UserVectors
 from bdecf.members.learner.windows import DeviceRows, RatingScale
-from bdecf.members.protocol import Opinion, State
+from bdecf.members.protocol import Opinion, Scale, State
 from bdecf.nn.noise import Noise
 
 LONGEST_ROW = 4096  # ratings that the row encoder reads; a longer row is sampled evenly
@@ -25,7 +25,7 @@ class LearnerScorer:
             return {k.partition(".")[2]: v for k, v in state.items() if k.startswith(f"{name}.")}
 
         self.settings, self.objective, self.knows = settings, objective, state["knows"]
-        self.scale = "log-softmax" if objective == "ranking" and settings.skip else "raw"
+        self.scale: Scale = "log-softmax" if objective == "ranking" and settings.skip else "raw"
         self.rating_scale = RatingScale(**part("scale"))
         self.items = ItemVectors(**part("items"))
         with torch.random.fork_rng(devices=[]):

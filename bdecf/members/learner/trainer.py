@@ -1,7 +1,6 @@
 """Training a Bayesian learner by maximising the ELBO (Algorithm 1 of the paper)."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -18,7 +17,7 @@ from bdecf.members.learner.items import ItemTower
 from bdecf.members.learner.losses import Exercise, ranking_loss, rating_loss
 from bdecf.members.learner.network import Network
 from bdecf.members.learner.windows import RatingScale
-from bdecf.members.protocol import State, Task
+from bdecf.members.protocol import ALONE, State, Task, Team
 from bdecf.nn.encoders import Window
 from bdecf.nn.noise import Noise
 from bdecf.nn.priors import PRIORS
@@ -27,20 +26,11 @@ from bdecf.nn.tables import BETAS
 WARM_UP = 0.15  # share of the steps over which the learning rate rises
 
 
-@dataclass(frozen=True)
-class Team:
-    """The workers that train one learner together, each on a slice of every batch."""
-
-    rank: int = 0
-    size: int = 1
-    average: Callable[[list[Tensor]], None] = lambda tensors: None  # across the workers, in place
-
-
 class LearnerTrainer:
-    def __init__(self, settings: LearnerSettings, task: Task, team: Team | None = None) -> None:
+    def __init__(self, settings: LearnerSettings, task: Task, team: Team = ALONE) -> None:
         if settings.resample == "bootstrap":
             task = replace(task, rows=_bootstrap(task.rows, task.seed))
-        self.settings, self.task, self.team = settings, task, team or Team()
+        self.settings, self.task, self.team = settings, task, team
         self.scale = RatingScale.fit(task.rows)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(task.seed)
@@ -93,7 +83,8 @@ class LearnerTrainer:
 
         gradients = [p.grad for p in (*self.modules.parameters(), table_rows) if p.grad is not None]
         loss = loss.detach()
-        self.team.average([*gradients, loss])
+        if self.team.average is not None:
+            self.team.average([*gradients, loss])
         for group in self.optimiser.param_groups:
             group["lr"] = rate
         self.optimiser.step()
@@ -160,6 +151,25 @@ class LearnerTrainer:
         }
         state = {f"{part}.{key}": value for part in parts for key, value in parts[part].items()}
         return state | {"knows": self.item_tower.counts > 0}
+
+    def checkpoint(self) -> State:
+        """All that `resume` needs. Randomness follows from the seed and the epoch's number."""
+        moments = self.optimiser.state_dict()["state"]
+        return self.modules.state_dict() | {
+            f"optimiser.{number}.{name}": value
+            for number, values in moments.items()
+            for name, value in values.items()
+        }
+
+    def resume(self, checkpoint: State, epoch: int) -> None:
+        self.modules.load_state_dict({name: checkpoint[name] for name in self.modules.state_dict()})
+        moments: dict[int, State] = {}
+        for key, value in checkpoint.items():
+            if key.startswith("optimiser."):
+                _, number, name = key.split(".")
+                moments.setdefault(int(number), {})[name] = value.clone()
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        self.epoch = epoch
 
 
 def _bootstrap(rows: Interactions, seed: int) -> Interactions:

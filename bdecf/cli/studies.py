@@ -1,0 +1,102 @@
+"""Commands that make or show many runs: sweeps, the paper's experiments, and reports."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from bdecf.cli import options as shared
+from bdecf.cli.console import errors, plain
+from bdecf.cli.tables import print_table
+
+if TYPE_CHECKING:
+    from bdecf.config.run import Config
+    from bdecf.config.space import Space
+    from bdecf.pipeline.inputs import Sources
+
+
+@shared.reads_files
+def tune(
+    data: shared.Data,
+    space: Annotated[Path, Option(help="A YAML file of ranges and choices; see tune_configs/.")],
+    out: Annotated[Path, Option(help="The sweep's folder. The same command resumes it.")],
+    trials: Annotated[int | None, Option(help="For each member, in all.")] = None,
+    minutes: Annotated[float | None, Option(help="Stop searching after this long.")] = None,
+    preset: shared.Preset = None,
+    config: shared.ConfigFile = None,
+    assignments: shared.Assignments = None,
+    seed: shared.Seed = None,
+    no_test: shared.NoTest = False,
+    test_file: shared.TestFile = None,
+    test_after: shared.TestAfter = None,
+    items: shared.Items = None,
+    address: shared.Address = None,
+    workers: shared.Workers = None,
+    options: Any = None,
+) -> None:
+    """Search each member's settings on validation rows, and write a config for `train`."""
+    from bdecf.config.space import load_space
+
+    settings = shared.settings(preset, config, assignments, seed, no_test)
+    searched = load_space(space, trials, minutes)
+    from bdecf.pipeline.inputs import Sources
+
+    sources = Sources(data, items, test_file, test_after, options)
+    tune_and_show(sources, settings, searched, out, address, workers)
+
+
+def tune_and_show(
+    sources: "Sources",
+    settings: "Config",
+    space: "Space",
+    out: Path,
+    address: str | None,
+    workers: int | None,
+) -> Path:
+    """Returns the file of tuned settings."""
+    from bdecf.pipeline import tuning
+    from bdecf.pipeline.sweep_folder import SweepFolder
+    from bdecf.report import write_report
+
+    folder = SweepFolder(out)
+    summary = tuning.tune(sources, settings, space, folder, address, workers)
+    print_table(
+        f"Validation {summary['score']}",
+        ["search", "trials", "before", "after"],
+        ([name, s["trials"], s["before"], s["after"]] for name, s in summary["searches"].items()),
+    )
+    errors.print(plain(f"Train with --config {folder.best}. A report is in {write_report(out)}."))
+    return folder.best
+
+
+def reproduce(
+    out: Annotated[Path, Option(help="The same command resumes it.")] = Path("runs/paper"),
+    data: Annotated[list[str] | None, Option(help="Only this data. May be repeated.")] = None,
+    experiment: Annotated[
+        list[str] | None,
+        Option(help="Only this: table, ablations, switches, sparsity, uncertainty or pruning."),
+    ] = None,
+    seeds: Annotated[int, Option(min=1, help="How many seeds the headline rows take.")] = 1,
+    assignments: shared.Assignments = None,
+    address: shared.Address = None,
+    workers: shared.Workers = None,
+) -> None:
+    """Run the paper's experiments, and set our figures beside its own."""
+    from bdecf.config.loading import parse_overrides
+
+    overrides = parse_overrides(assignments or [])
+    from bdecf.pipeline import reproduction
+    from bdecf.report import write_report
+    from bdecf.report.findings import findings
+
+    reproduction.reproduce(out, data, experiment, seeds, overrides, address, workers)
+    for finding in findings(out):
+        print_table(finding.title, list(finding.table), finding.table.itertuples(index=False))
+    errors.print(plain(f"A report is in {write_report(out)}."))
+
+
+def report(run: Annotated[Path, Argument(help="From train, tune or reproduce.")]) -> None:
+    """Write RUN/report.html: one page that opens offline."""
+    from bdecf.report import write_report
+
+    print(write_report(run))

@@ -1,0 +1,78 @@
+"""What `bdecf tune` searches: a range or a list of choices for each setting, and a budget."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from bdecf.config.loading import read_yaml, validated
+from bdecf.config.members import Settings
+from bdecf.config.run import Config
+from bdecf.errors import InputError
+
+STACK = "stack"
+FIXED = ("kind", "depth", "prior")  # what keeps the learners unlike each other
+# The stack's other settings decide what it is shown, so they would need fresh fits or scores.
+STACK_SETTINGS = ("loss", "skip", "depth", "hidden", "steps", "learning_rate", "penalty")
+
+
+class Range(Settings):
+    """Whole numbers if both ends are whole."""
+
+    low: int | float
+    high: int | float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Self:
+        if self.low > self.high or (self.log and self.low <= 0):
+            raise ValueError("low must not exceed high, and with log it must be above 0")
+        return self
+
+
+Axes = dict[str, Range | Annotated[list[Any], Field(min_length=1)]]
+
+
+class Space(Settings):
+    # By member's name; `learner` stands for every Bayesian member, and `stack` for the meta-MLP.
+    search: Annotated[dict[str, Annotated[Axes, Field(min_length=1)]], Field(min_length=1)]
+    trials: PositiveInt = 20  # for each search
+    minutes: PositiveFloat | None = None
+    validation_users: PositiveInt = 1000
+
+    def axes(self, config: Config) -> dict[str, Axes]:
+        """Each search's axes, once every end and choice has passed as a setting."""
+        shared = self.search.get("learner")
+        axes = dict.fromkeys(config.learners, shared) if shared else {}
+        for name, own in self.search.items():
+            if name in (STACK, *config.members):
+                axes[name] = axes.get(name, {}) | own
+            elif name != "learner":
+                raise InputError(
+                    f"The space names {name!r}. Choose from learner, stack, "
+                    f"{', '.join(config.members)}."
+                )
+        if not axes:
+            raise InputError("The space is for learners, and there is no Bayesian member.")
+        for name, own in axes.items():
+            for key, axis in own.items():
+                if key not in STACK_SETTINGS if name == STACK else key in FIXED:
+                    raise InputError(
+                        f"{name}.{key} cannot be searched. Members keep their {', '.join(FIXED)}; "
+                        f"the stack can search {', '.join(STACK_SETTINGS)}."
+                    )
+                for value in (axis.low, axis.high) if isinstance(axis, Range) else axis:
+                    changed(config, name, {key: value})
+        return axes
+
+
+def load_space(path: Path, trials: int | None = None, minutes: float | None = None) -> Space:
+    budget = {"trials": trials, "minutes": minutes}
+    return validated(Space, read_yaml(path) | {k: v for k, v in budget.items() if v is not None})
+
+
+def changed(config: Config, name: str, changes: dict[str, Any]) -> Config:
+    """The config with these settings of one member, or of the stack."""
+    values = config.model_dump()
+    (values if name == STACK else values["members"])[name].update(changes)
+    return validated(Config, values)

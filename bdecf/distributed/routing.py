@@ -1,0 +1,133 @@
+"""Many searches in one Tuner: each has its own Optuna study and its own ASHA rungs.
+
+Tuners cannot run side by side, and one ASHA over all members would stop the weaker ones whole.
+"""
+
+import json
+from collections.abc import Callable
+from itertools import count
+from types import SimpleNamespace
+from typing import Any
+
+import optuna
+from optuna import distributions
+from optuna.trial import TrialState
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
+from ray.tune.search import Searcher
+
+from bdecf.config.space import Range
+from bdecf.data.seeds import derive_seed
+from bdecf.distributed.trials import Search, Trial
+
+RANDOM_TRIALS = 6  # before Optuna's model of the space takes over
+STATES = {
+    "complete": TrialState.COMPLETE,
+    "stopped": TrialState.PRUNED,
+    "failed": TrialState.FAIL,
+}
+
+
+class Lane:
+    """One search. Its finished trials are replayed, so it goes on as if it had never stopped."""
+
+    def __init__(self, search: Search) -> None:
+        self.search, self.begun = search, len(search.finished)
+        self.space = {key: _distribution(axis) for key, axis in search.axes.items()}
+        # A fresh seed for each resumption, or the first random draws would come again.
+        seed = derive_seed(search.seed, self.begun) % 2**32
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
+        self.study = optuna.create_study(direction="maximize", sampler=sampler)
+        self.asha = ASHAScheduler("rung", "score", "max", max_t=search.rungs[-1])
+        self.asked: dict[int, optuna.Trial] = {}
+        self.taken = {trial.number for trial in search.finished}
+        for trial in search.finished:
+            if trial.number:
+                self.study.enqueue_trial(self._spelled(trial.changes))
+                self.asked[trial.number] = self.study.ask(self.space)
+            for rung in range(len(trial.scores)):
+                self.passes(trial, rung)
+            self.learn(trial)
+
+    def begin(self) -> Trial:
+        number = next(number for number in count() if number not in self.taken)
+        self.taken.add(number)
+        self.begun += 1
+        if not number:
+            return Trial(self.search.name, 0, {})
+        self.asked[number] = asked = self.study.ask(self.space)
+        changes = {k: json.loads(v) if isinstance(v, str) else v for k, v in asked.params.items()}
+        return Trial(self.search.name, number, changes)
+
+    def passes(self, trial: Trial, rung: int) -> bool:
+        entry: Any = SimpleNamespace(trial_id=trial.number)
+        result = {"rung": self.search.rungs[rung], "score": trial.scores[rung]}
+        self.asha.on_trial_add(None, entry)  # type: ignore[arg-type]
+        verdict = self.asha.on_trial_result(None, entry, result)  # type: ignore[arg-type]
+        return verdict == ASHAScheduler.CONTINUE or not trial.number
+
+    def learn(self, trial: Trial) -> None:
+        if asked := self.asked.pop(trial.number, None):
+            for rung, score in enumerate(trial.scores):
+                asked.report(score, rung)
+            final = trial.scores[-1] if trial.state == "complete" else None
+            self.study.tell(asked, final, STATES[trial.state])
+
+    def _spelled(self, changes: dict[str, Any]) -> dict[str, Any]:
+        axes = self.search.axes
+        return {k: v if isinstance(axes[k], Range) else json.dumps(v) for k, v in changes.items()}
+
+
+def _distribution(axis: Range | list[Any]) -> distributions.BaseDistribution:
+    if not isinstance(axis, Range):
+        # As text, since Optuna's choices cannot be lists.
+        return distributions.CategoricalDistribution([json.dumps(choice) for choice in axis])
+    if isinstance(axis.low, int) and isinstance(axis.high, int):
+        return distributions.IntDistribution(axis.low, axis.high, axis.log)
+    return distributions.FloatDistribution(axis.low, axis.high, axis.log)
+
+
+class RoutingSearcher(Searcher):
+    """Gives the next trial to the search that has had fewest."""
+
+    def __init__(self, searches: list[Search]) -> None:
+        super().__init__("score", "max")
+        self.lanes = {search.name: Lane(search) for search in searches}
+        self.trials: dict[str, Trial] = {}
+
+    def suggest(self, trial_id: str) -> Any:
+        unfinished = [lane for lane in self.lanes.values() if lane.begun < lane.search.trials]
+        if not unfinished:
+            return Searcher.FINISHED
+        self.trials[trial_id] = trial = min(unfinished, key=lambda lane: lane.begun).begin()
+        return {"search": trial.search, "changes": json.dumps(trial.changes)}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The scheduler has told the lane already."""
+
+    def save(self, checkpoint_path: str) -> None:
+        """The finished trials are all the state that there is, and the caller keeps them."""
+
+
+class RoutingScheduler(FIFOScheduler):
+    def __init__(self, searcher: RoutingSearcher, record: Callable[[Trial], None]) -> None:
+        super().__init__()
+        self.searcher, self.record = searcher, record
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        own = self.searcher.trials[trial.trial_id]
+        lane = self.searcher.lanes[own.search]
+        own.seconds = result["seconds"]
+        if "failure" in result:
+            own.state, own.error = "failed", result["failure"]
+        else:
+            own.scores[result["rung"] :] = [result["score"]]  # a rerun starts from the first rung
+            passes = lane.passes(own, result["rung"])
+            if len(own.scores) == len(lane.search.rungs):
+                own.state = "complete"
+            elif passes:
+                return self.CONTINUE
+            else:
+                own.state = "stopped"
+        lane.learn(own)
+        self.record(own)
+        return self.STOP

@@ -1,0 +1,30 @@
+"""What a search is asked to do, and what it leaves behind. Nothing here needs Ray."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from bdecf.config.space import Axes
+
+# A trial is judged after these ninths of its training. Only the best third passes each rung.
+RUNGS = (1, 3, 9)
+
+
+@dataclass
+class Trial:
+    search: str
+    number: int  # 0 is the settings as they stand, which always runs to its end
+    changes: dict[str, Any]
+    state: Literal["running", "complete", "stopped", "failed"] = "running"
+    scores: list[float] = field(default_factory=list)  # at each rung reached; higher is better
+    seconds: float = 0.0  # in training and validation
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Search:
+    name: str
+    axes: Axes
+    seed: int
+    trials: int
+    finished: list[Trial]
+    rungs: tuple[int, ...] = RUNGS

@@ -1,0 +1,67 @@
+# AWS: a head without a GPU, and GPU workers that come with the work and go after it.
+# Needs `pip install boto3` and credentials. From the checkout: copy this to cluster.yaml, and run
+#   ray up cluster.yaml
+#   ray submit cluster.yaml scripts/train_ensemble.py
+# Fetch the results before `ray down`, which ends the billing and the disks. See docs/clusters.md.
+cluster_name: bdecf
+max_workers: 10
+upscaling_speed: 10
+idle_timeout_minutes: 5
+
+provider:
+  type: aws
+  region: us-west-2
+  cache_stopped_nodes: false
+
+auth:
+  ssh_user: ubuntu
+
+# With no ImageId, Ray takes its default image for the region. The workers' image needs an NVIDIA
+# driver for CUDA 13, and every image needs Python 3.11 or 3.12 with venv.
+head_node_type: head
+available_node_types:
+  head:
+    resources: {CPU: 8}
+    node_config:
+      InstanceType: m6i.2xlarge
+      BlockDeviceMappings: &disk
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
+  gpu-spot:  # losing one costs only the fits that were on it
+    min_workers: 0
+    max_workers: 10
+    resources: {CPU: 4, GPU: 1}
+    node_config:
+      InstanceType: g5.xlarge
+      InstanceMarketOptions: {MarketType: spot}
+      BlockDeviceMappings: *disk
+  gpu-on-demand:  # raise max_workers here where spot machines are scarce
+    min_workers: 0
+    max_workers: 0
+    resources: {CPU: 4, GPU: 1}
+    node_config:
+      InstanceType: g5.xlarge
+      BlockDeviceMappings: *disk
+
+# Copied by `ray up`, so run that again after an edit.
+file_mounts:
+  ~/bdecf-source: .
+  ~/tune_configs: tune_configs
+  # ~/bdecf-data: /folder/with/archives/or/ratings
+rsync_exclude: [.venv, .git, runs, bdecf-runs, "*_cache", __pycache__]
+
+# These replace Ray's defaults, which install a nightly build.
+setup_commands:
+  - python3 -m venv ~/bdecf-venv
+  - ~/bdecf-venv/bin/pip install --quiet --constraint ~/bdecf-source/constraints.txt --editable ~/bdecf-source
+  - grep -q bdecf-venv ~/.bashrc || echo 'export PATH=~/bdecf-venv/bin:$PATH BDECF_DATA=~/bdecf-data' >> ~/.bashrc
+head_setup_commands:
+  - ~/bdecf-venv/bin/pip install --quiet boto3
+
+head_start_ray_commands:
+  - ray stop
+  # Ray's default would open the dashboard to every interface.
+  - ulimit -n 65536; ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
+
+worker_start_ray_commands:
+  - ray stop
+  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379
