@@ -20,4 +20,6 @@ if __name__ == "__main__":
         synthetic_items().to_csv(FOLDER / "items.csv", index=False)
         source = [str(FOLDER / "ratings.csv"), "--items", str(FOLDER / "items.csv")]
     main(["train", *source, "--preset", "quick", "--out", run])
-    main(["recommend", run, "-k", "5", "--user", *read_dataset(source[0]).users.ids[:2].to_pylist()])
+    main(
+        ["recommend", run, "-k", "5", "--user", *read_dataset(source[0]).users.ids[:2].to_pylist()]
+    )

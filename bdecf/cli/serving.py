@@ -66,7 +66,8 @@ def recommend(
 
     _check(out)
     model, encoding = load_model(run, device), ReadOptions(encoding=options.encoding)
-    wanted, unwanted = (file and read_item_ids(file, encoding) for file in (candidates, exclude))
+    files = (candidates, exclude)
+    wanted, unwanted = (None if file is None else read_item_ids(file, encoding) for file in files)
     request = Request(k, choices(model, wanted, unwanted), caution, thompson, min_confidence)
     if not on_ray:
         users = user and user + (more_users or [])

@@ -38,7 +38,7 @@ def train_ensemble(
     sources = [*(data or []), *(more_data or [])] or DEFAULT_DATA
     names = [Path(source).name.partition(".")[0] for source in sources]
     if len(set(names)) < len(names) or not all(names):
-        raise InputError(f"Each run is named after its data, and these clash: {', '.join(sources)}.")
+        raise InputError(f"Runs are named after their data, and these clash: {', '.join(sources)}.")
 
     from bdecf.distributed.session import cluster_is_running
     from bdecf.pipeline.inputs import Sources

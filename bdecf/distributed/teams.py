@@ -33,7 +33,7 @@ class TeamPool(Pool):
         room = cluster.cards if team.gpus else sum(node.cpus // team.cpus for node in cluster.nodes)
         # On the driver's node, so that a captain outlives the workers that it reports on.
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-        kind = ray.remote(num_cpus=0, max_concurrency=2, label_selector=here)(Captain)
+        kind = ray.remote(Captain).options(num_cpus=0, max_concurrency=2, label_selector=here)
         for _ in range(min(jobs, max(1, int(room // team.number))) - len(self.slots)):
             actor: Any = kind.remote(team, self.threads)
             self.slots.append(Slot(actor, 0, actor.locate.remote()))

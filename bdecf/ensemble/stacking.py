@@ -85,7 +85,8 @@ def _train(stack: Stack, copy: int, config: Config, lesson: Lesson, cases: Tenso
         # A Gaussian prior: the fewer the examples, the closer the stack stays to the plain mean.
         prior = settings.penalty * mlp.squared_norm() / len(cases)  # type: ignore[operator]
         optimiser.zero_grad()
-        (loss(*stack(batch.features, copy), batch, stack.unit) + prior).backward()
+        scores, scales = stack(batch.features, copy)
+        (loss(scores, scales, batch, stack.unit) + prior).backward()
         optimiser.step()
 
 

@@ -31,7 +31,7 @@ class EaseTrainer:
         rows, settings = self.task.rows, self.settings
         counts = rows.item_counts
         kept = np.flatnonzero(counts)
-        if min(np.count_nonzero(rows.lengths), len(kept)) > settings.max_side:
+        if min(int(np.count_nonzero(rows.lengths)), len(kept)) > settings.max_side:
             kept = np.sort(np.argsort(-counts, kind="stable")[: settings.max_side])
         # Relative to the typical rating's item, so that damping leaves l2's meaning alone.
         typical = np.exp(np.average(np.log(counts[kept]), weights=counts[kept]))

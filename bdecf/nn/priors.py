@@ -1,6 +1,7 @@
 """Priors over a Bayesian layer's weights, each with its KL from a diagonal Gaussian posterior."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -58,4 +59,8 @@ class ScaleMixturePrior:
         return (math.log(2) - torch.logaddexp(slab, spike) - _entropy(std)).sum()
 
 
-PRIORS = {"gaussian": GaussianPrior, "laplace": LaplacePrior, "mixture": ScaleMixturePrior}
+PRIORS: dict[str, Callable[[float], Prior]] = {
+    "gaussian": GaussianPrior,
+    "laplace": LaplacePrior,
+    "mixture": ScaleMixturePrior,
+}

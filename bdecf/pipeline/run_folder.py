@@ -1,18 +1,15 @@
 """A run's folder: what lies where."""
 
 import json
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from bdecf.config.loading import read_yaml, to_yaml, validated
 from bdecf.config.run import Config
 from bdecf.data.files import read_json, replacing, write_text
 from bdecf.data.interactions import Interactions

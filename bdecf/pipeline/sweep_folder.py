@@ -54,7 +54,7 @@ class SweepFolder:
         """A row for each trial, with its last score and a column for each setting."""
         rows = [
             {"search": trial.search, "trial": trial.number, "state": trial.state}
-            | {"score": (trial.scores or [None])[-1], "seconds": trial.seconds}
+            | {"score": trial.scores[-1] if trial.scores else None, "seconds": trial.seconds}
             | trial.changes
             | {"error": trial.error}
             for trial in self.trials()

@@ -77,7 +77,7 @@ class FullColumns(nn.Module):
         self.weights = nn.Parameter(0.1 * torch.randn(matrix.shape[0], width))
 
     def forward(self, items: Tensor, left_out: LeftOut | None) -> Tensor:
-        weights = self.weights
+        weights: Tensor = self.weights
         if left_out is not None:
             weights = weights.index_fill(0, left_out.users, 0)
         return _ColumnProduct.apply(weights, self).index_select(0, items)

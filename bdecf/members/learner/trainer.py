@@ -48,9 +48,11 @@ class LearnerTrainer:
         # Posterior widths answer to the KL alone; decay would only inflate them.
         widths = [self.network.user_last.rho, self.network.item_last.rho]
         others = [p for p in self.modules.parameters() if not any(p is rho for rho in widths)]
-        groups = [{"params": others}, {"params": widths, "weight_decay": 0.0}]
         self.optimiser = torch.optim.AdamW(
-            groups, betas=BETAS, weight_decay=settings.weight_decay, fused=True
+            [{"params": others}, {"params": widths, "weight_decay": 0.0}],
+            betas=BETAS,
+            weight_decay=settings.weight_decay,
+            fused=True,
         )
 
     def train_epoch(self) -> dict[str, float]:

@@ -1,0 +1,48 @@
+# The method as the paper gives it. docs/paper.md lists each choice made where the paper is silent.
+# The members' names are the default's, so that one preset can be turned into the other.
+learner:
+  encoder: row
+  rating_input: scaled
+  hidden_share: 0  # a view lacks its target, and nothing else
+  tower: plain
+  column: full
+  item_ids: false
+  warm_start: false
+  skip: false
+  loss: pointwise
+  negative_power: 0
+  resample: bootstrap
+  width: 64
+  hidden: 128
+  dropout: 0
+  history: 512
+  views: 32
+  head_targets: 32
+  head_negatives: 4
+  negatives: 128
+  epochs: 20
+  learning_rate: 0.005
+  weight_decay: 0.01
+members:
+  gaussian-1: {prior: gaussian, depth: 1}
+  laplace-1: {prior: laplace, depth: 1}
+  mixture-1: {prior: mixture, depth: 1}
+  gaussian-2: {prior: gaussian, depth: 2}
+  laplace-2: {prior: laplace, depth: 2}
+  mixture-2: {prior: mixture, depth: 2}
+  gaussian-0: {prior: gaussian, depth: 0}
+  laplace-0: {prior: laplace, depth: 0}
+  mixture-0: {prior: mixture, depth: 0}
+  gaussian-3: {prior: gaussian, depth: 3}
+stack:
+  rows: in-sample
+  loss: mse
+  counts: false
+  skip: false
+  depth: 2
+  penalty: 0
+  retrieved: 0
+  sampled: 16
+  shortlist: null
+# With no dot product to retrieve by, the whole catalogue goes through ten heads for each user.
+evaluation: {catalogue_rows: 500}
