@@ -71,7 +71,9 @@ def tune_and_show(
 
 def reproduce(
     out: Annotated[Path, Option(help="The same command resumes it.")] = Path("runs/paper"),
-    data: Annotated[list[str] | None, Option(help="Only this data. May be repeated.")] = None,
+    data: Annotated[
+        list[str] | None, Option(help="Only this data. The first gets every experiment.")
+    ] = None,
     experiment: Annotated[
         list[str] | None,
         Option(help="Only this: table, ablations, switches, sparsity, uncertainty or pruning."),
@@ -90,8 +92,9 @@ def reproduce(
     from bdecf.report.findings import findings
 
     reproduction.reproduce(out, data, experiment, seeds, overrides, address, workers)
-    for finding in findings(out):
-        print_table(finding.title, list(finding.table), finding.table.itertuples(index=False))
+    for section in findings(out):
+        for table in section.tables:
+            print_table(section.title, list(table), table.itertuples(index=False))
     errors.print(plain(f"A report is in {write_report(out)}."))
 
 

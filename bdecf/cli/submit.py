@@ -11,7 +11,6 @@ from bdecf.cli.console import errors, output, plain
 from bdecf.cli.running import make_app, run_app
 from bdecf.cli.studies import tune_and_show
 from bdecf.cli.training import train_and_show
-from bdecf.errors import InputError
 
 DEFAULT_DATA = ["ml-1m", "anime"]
 app = make_app()
@@ -36,15 +35,11 @@ def train_ensemble(
     settings = shared.settings(preset, config, assignments, seed)
     space = tune and load_space(tune)
     sources = [*(data or []), *(more_data or [])] or DEFAULT_DATA
-    names = [Path(source).name.partition(".")[0] for source in sources]
-    if len(set(names)) < len(names) or not all(names):
-        raise InputError(f"Runs are named after their data, and these clash: {', '.join(sources)}.")
-
     from bdecf.distributed.session import cluster_is_running
-    from bdecf.pipeline.inputs import Sources
+    from bdecf.pipeline.inputs import Sources, run_names
 
     address = "auto" if workers != 0 and cluster_is_running() else None
-    for name, source in zip(names, map(Sources, sources), strict=True):
+    for name, source in zip(run_names(sources), map(Sources, sources), strict=True):
         output.print(plain(f"== {name} =="))
         chosen = settings
         if space:

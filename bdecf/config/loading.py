@@ -30,7 +30,10 @@ def load_config(
     """
     written = {} if file is None else read_yaml(Path(file))
     named = written.pop("preset", None)
-    layers = [read_preset(preset or named or "default"), written]
+    return from_layers([read_preset(preset or named or "default"), written], overrides)
+
+
+def from_layers(layers: list[Layer], overrides: Mapping[str, Any] | None = None) -> Config:
     merged: Layer = {"members": {}}
     shared: Layer = {}
     for layer in layers:

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass, replace
 from datetime import date
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,18 @@ class Inputs:
     titles: pa.Array | None = None
     lexicon: Lexicon | None = None
     content: sparse.csr_array | None = None
+
+
+def run_names(sources: list[str]) -> list[str]:
+    """A folder's name for each public set or file.
+
+    >>> run_names(["anime", "exports/shop.csv.gz"])
+    ['anime', 'shop']
+    """
+    names = [Path(source).name.partition(".")[0] for source in sources]
+    if len(set(names)) < len(names) or not all(names):
+        raise InputError(f"Runs are named after their data, and these clash: {', '.join(sources)}.")
+    return names
 
 
 def prepare(sources: Sources, config: Config) -> Inputs:

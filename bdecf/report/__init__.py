@@ -2,6 +2,20 @@
 
 from pathlib import Path
 
+from bdecf.data.files import write_text
+from bdecf.errors import InputError
+from bdecf.pipeline.claims import kind_of
+from bdecf.report.findings import findings
+from bdecf.report.page import render
+from bdecf.report.run import run_sections
+from bdecf.report.sweep import sweep_sections
 
-def write_report(run: Path) -> Path:
-    return run / "report.html"
+SECTIONS = {"run": run_sections, "sweep": sweep_sections, "reproduction": findings}
+
+
+def write_report(folder: Path) -> Path:
+    if (kind := kind_of(folder)) not in SECTIONS:
+        raise InputError(f"{folder} was not made by `bdecf train`, `tune` or `reproduce`.")
+    report = folder / "report.html"
+    write_text(report, render(f"bdecf {kind}: {folder.resolve().name}", SECTIONS[kind](folder)))
+    return report

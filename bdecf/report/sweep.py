@@ -1,0 +1,61 @@
+"""The report on a sweep."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from bdecf.data.files import read_json
+from bdecf.errors import InputError
+from bdecf.pipeline.sweep_folder import SweepFolder
+from bdecf.report import plots
+from bdecf.report.page import Section
+from bdecf.report.verdict import named_rows
+
+
+def sweep_sections(path: Path) -> Iterator[Section]:
+    folder = SweepFolder(path)
+    if not folder.summary.exists():
+        raise InputError(f"The sweep in {path} is not finished. The same `bdecf tune` resumes it.")
+    summary, trials = read_json(folder.summary), folder.table()
+    rows = {
+        name: {key: search[key] for key in ("trials", "before", "after")}
+        | {"changes": ", ".join(f"{k} {_short(v)}" for k, v in search["changes"].items())}
+        for name, search in summary["searches"].items()
+    }
+    text = (
+        f"{summary['score']} on validation rows, before and after each search. The best of many "
+        "trials is partly luck, so expect less of the gain on test rows."
+    )
+    yield Section("Result", text, tables=[named_rows("search", rows)])
+    if trials.empty or (complete := trials[trials["state"] == "complete"]).empty:
+        return
+
+    scores = complete.pivot_table("score", "trial", "search")
+    best = scores.reindex(pd.RangeIndex(trials["trial"].max() + 1, name="trial")).cummax().ffill()
+    hours = trials.groupby("state")["seconds"].sum().to_dict()
+    drawn = [plots.lines("Best score so far", best), plots.bars("Seconds by a trial's end", hours)]
+    yield Section("Progress", "Trials that lag at a rung are stopped early.", drawn)
+
+    gains = complete["score"] - complete.groupby("search")["score"].transform("first")
+    settings = complete.drop(columns=["search", "trial", "state", "score", "seconds", "error"])
+    drawn = [_against(str(key), x.dropna(), gains) for key, x in settings.items() if x.count()]
+    yield Section("Settings", "Each complete trial's gain over its search's first.", drawn)
+
+
+def _short(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def _against(setting: str, values: pd.Series, gains: pd.Series) -> plots.Plot:
+    def draw(axes: Axes) -> None:
+        numeric = values.dtype.kind in "if"
+        axes.scatter(values if numeric else values.map(str), gains[values.index], 12, plots.ACCENT)
+        axes.axhline(0, color=plots.MUTED, linestyle="--")
+        if numeric and 0 < 8 * values.min() < values.max():
+            axes.set_xscale("log")
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.xaxis.set_minor_formatter("")
+
+    return plots.Plot(setting, draw, 2.4)
