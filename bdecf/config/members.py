@@ -105,6 +105,15 @@ class AlsSettings(Settings):
     epochs: PositiveInt = 5
 
 
+class NeighbourSettings(Settings):
+    """Items that are often rated together."""
+
+    kind: Literal["neighbours"] = "neighbours"
+    power: Annotated[float, Field(ge=1, le=8)] = 1.0
+    neighbours: PositiveInt = 200
+    half_life: PositiveFloat | None = None
+
+
 class FactorSettings(Settings):
     """Factors whose prior mean comes from an item's text. Each λ is a Gaussian's precision."""
 
@@ -154,6 +163,12 @@ class TfidfSettings(Settings):
 
 
 MemberSettings = Annotated[
-    LearnerSettings | EaseSettings | AlsSettings | CdlSettings | LdaSettings | TfidfSettings,
+    LearnerSettings
+    | EaseSettings
+    | AlsSettings
+    | NeighbourSettings
+    | CdlSettings
+    | LdaSettings
+    | TfidfSettings,
     Field(discriminator="kind"),
 ]

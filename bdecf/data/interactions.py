@@ -171,3 +171,10 @@ class Interactions:
         # SciPy widens the column numbers to match 64-bit bounds, which would double them.
         bounds = bounds.astype(np.int32 if bounds[-1] < 2**31 else np.int64)
         return sparse.csr_array((data, columns, bounds), shape=(self.n_users, self.n_items))
+
+    def faded(self, half_life: float | None) -> sparse.csr_array:
+        """`to_csr`, in which a rating counts half once `half_life` others have come after it."""
+        matrix = self.to_csr()
+        if half_life and self.times is not None:
+            matrix.data /= 1 + self.lags() / half_life
+        return matrix

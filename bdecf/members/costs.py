@@ -2,7 +2,13 @@
 
 from typing import NamedTuple
 
-from bdecf.config.members import AlsSettings, EaseSettings, LearnerSettings, MemberSettings
+from bdecf.config.members import (
+    AlsSettings,
+    EaseSettings,
+    LearnerSettings,
+    MemberSettings,
+    NeighbourSettings,
+)
 from bdecf.members.rules import Shape
 
 FLOAT = 4
@@ -24,6 +30,10 @@ def cost(member: MemberSettings, shape: Shape) -> Cost:
         memory = 3 * FLOAT * side**2 + 4 * SPARSE_COPY * shape.ratings
         work = side**3 + 50 * shape.ratings**2 / shape.users
         return Cost(work, memory, FLOAT * side**2, "max_side")
+    if isinstance(member, NeighbourSettings):
+        stored = SPARSE_COPY * shape.items * min(member.neighbours, shape.items)
+        memory = 2 * stored + 3 * SPARSE_COPY * shape.ratings
+        return Cost(50 * shape.ratings**2 / shape.users, memory, stored, "neighbours")
     factors, epochs = getattr(member, "factors", 64), getattr(member, "epochs", 1)
     memory = 4 * FLOAT * factors * (shape.users + shape.items) + 3 * SPARSE_COPY * shape.ratings
     work = 4 * epochs * shape.ratings * factors**2

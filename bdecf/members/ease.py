@@ -104,16 +104,10 @@ class EaseScorer:
             matrix = deviations.matrix
             scores = means + means.new_tensor(deviations.user_offsets)[:, None]
         else:
-            matrix = self._faded(rows)
+            matrix = rows.faded(self.settings.half_life)
             scores = torch.zeros(matrix.shape, device=self.knows.device)
         regressed = self._regress(matrix[:, self.kept] @ self.weights) / self.state["weights"]
         return Opinion(scores.index_add_(1, self.state["items"], regressed))
-
-    def _faded(self, rows: Interactions) -> sparse.csr_array:
-        matrix = rows.to_csr()
-        if self.settings.half_life and rows.times is not None:
-            matrix.data /= 1 + rows.lags() / self.settings.half_life
-        return matrix
 
     def _regress(self, matrix: sparse.csr_array) -> Tensor:
         if "coefficients" in self.state:

@@ -17,6 +17,7 @@ from bdecf.members.content.tfidf import TfidfScorer, TfidfTrainer, tfidf_with_it
 from bdecf.members.ease import EaseScorer, EaseTrainer
 from bdecf.members.learner.scorer import LearnerScorer
 from bdecf.members.learner.trainer import LearnerTrainer
+from bdecf.members.neighbours import NeighbourScorer, NeighbourTrainer
 from bdecf.members.protocol import Scorer, State, Task, Trainer
 
 
@@ -28,12 +29,14 @@ class Kind:
     with_items: Callable[[Any, State, sparse.csr_array], State] | None = None
     # A kind that cannot tell a low rating from a high one is shown none below `min_rating`.
     reads_ratings: bool = False
+    predicts_ratings: bool = False  # the others sit out objective=rating
 
 
 KINDS = {
-    "bayesian": Kind(LearnerTrainer, LearnerScorer, reads_ratings=True),
-    "ease": Kind(EaseTrainer, EaseScorer),
-    "als": Kind(AlsTrainer, AlsScorer),
+    "bayesian": Kind(LearnerTrainer, LearnerScorer, reads_ratings=True, predicts_ratings=True),
+    "ease": Kind(EaseTrainer, EaseScorer, predicts_ratings=True),
+    "als": Kind(AlsTrainer, AlsScorer, predicts_ratings=True),
+    "neighbours": Kind(NeighbourTrainer, NeighbourScorer),
     "cdl": Kind(CdlTrainer, FactorScorer, cdl_with_items),
     "lda": Kind(LdaTrainer, FactorScorer, lda_with_items),
     "tfidf": Kind(TfidfTrainer, TfidfScorer, tfidf_with_items),

@@ -11,11 +11,12 @@ from bdecf.config.members import (
     EaseSettings,
     LearnerSettings,
     MemberSettings,
+    NeighbourSettings,
 )
 from bdecf.config.run import Config
 from bdecf.data.interactions import Interactions
 from bdecf.errors import InputError
-from bdecf.members.kinds import reads_content
+from bdecf.members.kinds import KINDS, reads_content
 
 # Times count as an order if at least this share of ratings comes later than the one before.
 ORDERED_SHARE = 0.05
@@ -55,15 +56,17 @@ class Shape:
 
 def adapt(config: Config, rows: Interactions, has_text: bool) -> tuple[Config, list[str]]:
     """The config with every setting decided, and what the user should know of the decisions."""
-    shape, notes = Shape.of(rows), []
-    use_text = has_text and config.objective == "ranking"
+    shape, notes, rating = Shape.of(rows), [], config.objective == "rating"
     members = {
-        name: member.with_defaults(**_defaults(member, shape, config.objective == "rating"))
+        name: member.with_defaults(**_defaults(member, shape, rating))
         for name, member in config.members.items()
-        if use_text or not reads_content(member)
+        if (
+            KINDS[member.kind].predicts_ratings if rating else has_text or not reads_content(member)
+        )
     }
     if not members:
-        raise InputError("Every member reads text, which needs --items and objective=ranking.")
+        lack = "predicts ratings" if rating else "can do without text, which needs --items"
+        raise InputError(f"None of the members {lack}.")
     if rows.times is not None and not shape.ordered:
         notes.append("Nearly all of a user's ratings share one time, so order is not learned.")
     for name, member in members.items():
@@ -80,6 +83,8 @@ def _defaults(member: MemberSettings, shape: Shape, rating: bool) -> Defaults:
             return {"l2": 600.0}
         l2 = 1000.0 if shape.column_length < THIN_COLUMN else 400.0
         return {"l2": l2, "damping": 0.25, "half_life": 3.0 if shape.ordered else None}
+    if isinstance(member, NeighbourSettings):
+        return {"half_life": 1.0 if shape.ordered else None}
     if isinstance(member, AlsSettings):
         if rating:
             return {"factors": 32, "l2": 15.0}

@@ -35,8 +35,9 @@ class TokenAttention(nn.Module):
         if noise is not None and self.dropout:
             mask = noise.keep_mask(self.dropout, users, TOKENS, TOKENS, HEADS).permute(1, 2, 3, 0)
             attention = (attention.unflatten(3, (users, each)) * mask[..., None]).flatten(3)
-        attended = (attention[:, :, :, None] * values).sum(1).flatten(1, 2)
-        return pairs + self.to_tokens(attended.permute(2, 0, 1)).view(pairs.shape)
+        attended = (attention[:, :, :, None] * values).sum(1).flatten(0, 2)
+        to_pairs = torch.block_diag(*[self.to_tokens.weight] * TOKENS)  # all tokens in one product
+        return pairs + (attended.T @ to_pairs.T).view(pairs.shape)
 
 
 class BatchAttention(nn.Module):
@@ -72,6 +73,11 @@ class MatchingHead(nn.Module):
         self.attention = kinds[attention](width, dropout) if attention in kinds else None
         self.hidden = nn.Linear(width, 32)
         self.output = nn.Linear(32, 1)
+
+    @torch.no_grad()
+    def lean_to_sum(self) -> None:
+        """Start the score rising with Σ p⊙q. An MLP is slow to find a dot product by itself."""
+        self.hidden.weight += 0.15 * self.output.weight.sign().T
 
     def forward(self, users: Tensor, items: Tensor, noise: Noise | None = None) -> Tensor:
         """Two (users, pairs, width) tensors → (users, pairs)."""

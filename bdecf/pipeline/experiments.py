@@ -94,4 +94,5 @@ def _ladder() -> Iterator[Variant]:
             layer["members"] = default["members"]  # whose half-lives only now have a meaning
         yield Variant(name, layer, kinds=("bayesian",))
     yield Variant("linear-members", default, kinds=("bayesian", *LINEAR_KINDS))
+    yield Variant("neighbours", default, kinds=("bayesian", *LINEAR_KINDS, "neighbours"))
     yield Variant("default", default)

@@ -1,4 +1,4 @@
-# Ten unlike Bayesian learners, EASE and ALS, and two content members that join when items have
+# Ten unlike Bayesian learners, five cheap classical members, and two that join when items have
 # text. What is not set here follows the data: see bdecf/members/rules.py.
 members:
   gaussian-1: {prior: gaussian, depth: 1}
@@ -14,5 +14,7 @@ members:
   ease: {kind: ease}
   ease-light: {kind: ease, l2: 100, damping: 0.5}  # weaker in the tail, sharper at the top
   als: {kind: als}
+  neighbours: {kind: neighbours}
+  nearest: {kind: neighbours, power: 4}
   cdl: {kind: cdl}
   tfidf: {kind: tfidf}

@@ -26,6 +26,8 @@ members:
   ease: {kind: ease, max_side: 20000}
   ease-light: {kind: ease, l2: 100, damping: 0.5, max_side: 20000}
   als: {kind: als, factors: 256, epochs: 8}
+  neighbours: {kind: neighbours}
+  nearest: {kind: neighbours, power: 4}
   cdl: {kind: cdl}
   tfidf: {kind: tfidf}
 stack: {hidden: 64, steps: 1000, max_rows: 100000, retrieved: 64, sampled: 192, shortlist: 400}

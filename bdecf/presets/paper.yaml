@@ -15,14 +15,15 @@ learner:
   width: 64
   hidden: 128
   dropout: 0
-  history: 512
+  history: 128
   views: 32
   head_targets: 32
   head_negatives: 4
   negatives: 128
-  epochs: 20
-  learning_rate: 0.005
-  weight_decay: 0.01
+  epochs: 12
+  max_steps: 800
+  learning_rate: 0.006
+  weight_decay: 0.2
 members:
   gaussian-1: {prior: gaussian, depth: 1}
   laplace-1: {prior: laplace, depth: 1}

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from bdecf.evaluation.ranking import METRICS
-from bdecf.pipeline.experiments import ABLATIONS, DATA_SHARES, PRUNED_SHARES, SWITCHES, at_share
+from bdecf.pipeline.experiments import ABLATIONS, DATA_SHARES, PRUNED_SHARES, at_share, variants
 from bdecf.report import plots
 from bdecf.report.page import Section
 from bdecf.report.paper import HEADLINE, PUBLISHED, claims
@@ -59,16 +59,16 @@ def _table(results: Results) -> Section:
 
 
 def _ablations(results: Results) -> Section | None:
-    variants = [name for name in ABLATIONS if results.has(name)]
-    if not variants:
+    done = [name for name in ABLATIONS if results.has(name)]
+    if not done:
         return None
-    rivals = dict.fromkeys(["paper/learner", "paper/mean", *variants], "paper")
+    rivals = dict.fromkeys(["paper/learner", "paper/mean", *done], "paper")
     text = "One change to the paper preset at a time, at seed 0."
     return _comparison(results, f"Ablations, {results.name}", text, rivals)
 
 
 def _switches(results: Results) -> Section | None:
-    ladder = [name for name in (*SWITCHES, "linear-members", "default") if results.has(name)]
+    ladder = [step.name for step in variants("switches")[1:] if results.has(step.name)]
     if not ladder:
         return None
     rivals = dict(zip(ladder, ["paper", *ladder], strict=False))

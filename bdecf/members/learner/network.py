@@ -17,6 +17,8 @@ from bdecf.nn.heads import CosineHead, MatchingHead
 from bdecf.nn.noise import Noise
 from bdecf.nn.towers import TOWERS
 
+PLAIN_GAIN = 6.0
+
 
 class UserVectors(NamedTuple):
     vectors: Tensor  # (B, V, width): p
@@ -51,6 +53,12 @@ class Network(nn.Module):
         self.item_last = BayesianLinear(width, width, gain=1.0 if plain else 0.0)
         if not plain:
             self.item_last.mean.data.diagonal().fill_(0.3)
+        else:
+            # With no norm and no skip, p⊙q would start too faint for the head to learn from.
+            for layer in (self.user_last.mean, self.item_last.mean):
+                layer.data[:, :-1] *= PLAIN_GAIN
+            if isinstance(self.encoder, RowEncoder):
+                self.encoder.project.weight.data[:, :-1] *= width**0.5
 
         self.head: MatchingHead | CosineHead | None = None
         if settings.head == "cosine":
@@ -62,6 +70,8 @@ class Network(nn.Module):
             )
             if settings.skip:
                 nn.init.zeros_(self.head.output.weight)
+            elif not concatenate:
+                self.head.lean_to_sum()
 
     def users(
         self,

@@ -16,6 +16,8 @@ from bdecf.members.protocol import Opinion, Scale, State
 from bdecf.nn.noise import Noise
 
 LONGEST_ROW = 4096  # ratings that the row encoder reads; a longer row is sampled evenly
+ROW_SIZES = (64, 192, 576)
+PROBES = 16
 HEAD_PAIRS = 4096  # at a time, so that the head's intermediates stay in a CPU's cache
 
 
@@ -46,10 +48,17 @@ class LearnerScorer:
         users = self._users(rows, user_weights)
         unit = network.spread if self.objective == "rating" else 1.0
 
+        typical = item_vectors.new_zeros(rows.n_users)
         if self.settings.skip:
             catalogue = torch.addmm(self.items.biases, users.vectors, item_vectors.T)
         else:
-            catalogue = item_vectors.new_zeros(rows.n_users, len(item_vectors))
+            # An unknown item gets the catalogue's mean, which must be on the head's scale.
+            assert network.head is not None
+            known = item_vectors[self.knows]
+            probes = known[:: -(-len(known) // PROBES)]
+            pairs = torch.broadcast_tensors(users.vectors[:, None], probes)
+            typical = network.head(*pairs).mean(1)
+            catalogue = typical[:, None].repeat(1, len(item_vectors))
         if self.objective == "rating":
             catalogue = network.mean + unit * (catalogue + users.offsets[:, None])
 
@@ -57,7 +66,7 @@ class LearnerScorer:
             assert network.head is not None
             parts = zip(user_nums.split(HEAD_PAIRS), item_nums.split(HEAD_PAIRS), strict=True)
             scores = [network.head(users.vectors[u][None], item_vectors[i][None]) for u, i in parts]
-            return unit * torch.cat(scores, 1)[0]
+            return unit * (torch.cat(scores, 1)[0] - typical[user_nums])
 
         user_variances = network.user_last.activation_variance(users.hidden)
 
@@ -69,6 +78,16 @@ class LearnerScorer:
         )
 
     def _users(self, rows: Interactions, weights: Tensor | None) -> UserVectors:
+        """Rows are padded to the longest among them, so those of unlike length are read apart."""
+        if self.settings.encoder != "row":
+            return self._read_rows(rows, weights)
+        sizes = (rows.lengths > np.array(ROW_SIZES)[:, None]).sum(0)
+        groups = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
+        parts = [self._read_rows(rows.select(group), weights) for group in groups]
+        order = torch.from_numpy(np.concatenate(groups).argsort())
+        return UserVectors(*(torch.cat(field)[order] for field in zip(*parts, strict=True)))
+
+    def _read_rows(self, rows: Interactions, weights: Tensor | None) -> UserVectors:
         """One view of each row: all of it."""
         users, places = rows.entries()
         unordered = self.settings.encoder == "row"

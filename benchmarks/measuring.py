@@ -1,0 +1,78 @@
+"""What the benchmarks share: a split on disk, timed commands, and their output.
+
+A split is a folder of two files. train.csv holds ratings. answers.csv holds user, item and label:
+for each tested user, one held-out item with label 1, and 100 others with label 0.
+"""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import psutil
+import pyarrow as pa
+
+from bdecf.ensemble.model import Model
+from bdecf.ensemble.predicting import predict
+from bdecf.evaluation.ranking import ranking_metrics
+
+GIB = 2**30
+
+
+class Cost(NamedTuple):
+    seconds: float
+    memory: list[tuple[float, float]]  # (time since 1970, GiB across all processes)
+
+    @property
+    def peak(self) -> float:
+        return max(size for _, size in self.memory)
+
+
+def emit(what: str, **figures: Any) -> None:
+    print(json.dumps({"what": what} | figures, default=float), flush=True)
+
+
+def read_answers(split: Path) -> pd.DataFrame:
+    return pd.read_csv(split / "answers.csv", dtype={"user": str, "item": str})
+
+
+def sampled_metrics(model: Model, answers: pd.DataFrame) -> dict[str, float]:
+    pairs = pa.table({name: pa.array(answers[name], pa.string()) for name in ("user", "item")})
+    return judge(answers, predict(model, pairs)["score"].to_numpy())
+
+
+def judge(answers: pd.DataFrame, scores: np.ndarray) -> dict[str, float]:
+    held_out = pd.Series(np.where(answers["label"], scores, -np.inf)).groupby(answers["user"])
+    ranks = (held_out.transform("max") <= scores).groupby(answers["user"]).sum()
+    return at_ten(ranking_metrics(ranks.to_numpy()))
+
+
+def at_ten(metrics: dict[str, float]) -> dict[str, float]:
+    return {name: round(metrics[name], 4) for name in ("HR@10", "NDCG@10")}
+
+
+def run_bdecf(*arguments: object) -> Cost:
+    """Run a command to its end. Memory that processes share is counted once."""
+    start, memory = time.perf_counter(), []
+    command = [sys.executable, "-m", "bdecf", *map(str, arguments)]
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.Error, subprocess.TimeoutExpired):
+            family = [process, *process.children(recursive=True)]
+            memory.append((time.time(), sum(p.memory_full_info().pss for p in family) / GIB))
+            process.wait(2)
+    if process.returncode:
+        raise SystemExit(f"{' '.join(command)} failed")
+    return Cost(time.perf_counter() - start, memory)
+
+
+def run_peer(python: Path, name: str, split: Path, *flags: object) -> Iterator[dict[str, Any]]:
+    script = Path(__file__).parent / "peers" / f"{name}.py"
+    output = subprocess.check_output([python, script, split, *map(str, flags)], text=True)
+    return map(json.loads, output.splitlines())
