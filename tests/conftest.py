@@ -1,0 +1,55 @@
+import logging
+from types import SimpleNamespace
+
+import pytest
+import torch
+import yaml
+
+import bdecf
+from bdecf.cli.main import main
+from tests import support
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_thread():
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory):
+    """A finished run, which tests only read."""
+    folder = tmp_path_factory.mktemp("shared") / "run"
+    support.train(out=folder, items=support.items_with_text())
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model(run):
+    return bdecf.load(run)
+
+
+@pytest.fixture(scope="session")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    support.ratings().to_csv(folder / "ratings.csv", index=False)
+    (folder / "tiny.yaml").write_text(yaml.safe_dump(support.TINY, sort_keys=False))
+    return SimpleNamespace(ratings=folder / "ratings.csv", config=folder / "tiny.yaml")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and gives its exit code and what it printed."""
+
+    def call(*arguments):
+        try:
+            main([str(argument) for argument in arguments])
+            code = 0
+        except SystemExit as ending:
+            code = ending.code
+        printed = capsys.readouterr()
+        return SimpleNamespace(code=code, out=printed.out, err=printed.err)
+
+    yield call
+    log = logging.getLogger("bdecf")
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.NOTSET)

@@ -1,0 +1,55 @@
+"""The classical members against slow, obvious versions."""
+
+import numpy as np
+import pytest
+
+from bdecf.config.members import AlsSettings, EaseSettings, NeighbourSettings
+from bdecf.members.kinds import make_scorer, make_trainer
+from bdecf.members.protocol import Task
+from bdecf.members.tensors import CPU
+from tests.support import ratings, rows_of
+
+
+def fitted(settings, rows):
+    trainer = make_trainer(settings, Task("member", rows, 0))
+    for _ in range(trainer.epochs):
+        trainer.train_epoch()
+    scorer = make_scorer(settings, trainer.state(), "ranking", CPU)
+    return trainer.state(), scorer.read(rows).catalogue.numpy()
+
+
+@pytest.mark.parametrize(("users", "form"), [(200, "coefficients"), (40, "kernel")])
+def test_ease_matches_its_closed_form(users, form):
+    rows = rows_of(ratings()).select(slice(users))
+    x = rows.to_csr().toarray().astype(float)
+    precision = np.linalg.inv(x.T @ x + 20 * np.eye(x.shape[1]))
+    state, scores = fitted(EaseSettings(l2=20), rows)
+    assert form in state
+    np.testing.assert_allclose(scores, x - x @ precision / precision.diagonal(), atol=1e-4)
+
+
+def test_ease_keeps_the_most_rated_items_past_its_limit():
+    rows = rows_of(ratings())
+    knows = fitted(EaseSettings(max_side=30), rows)[0]["knows"].numpy()
+    assert knows.sum() == 30
+    assert rows.item_counts[knows].min() >= rows.item_counts[~knows].max()
+
+
+def test_als_solves_the_weighted_regression_for_a_user():
+    rows = rows_of(ratings())
+    state, scores = fitted(AlsSettings(factors=6, l2=3, confidence=4), rows)
+    items, x = state["item_factors"].double().numpy(), rows.to_csr().toarray()[7]
+    weighted = items.T * (1 + 4 * x)
+    user = np.linalg.solve(weighted @ items + 3 * np.eye(6), weighted @ x)
+    np.testing.assert_allclose(scores[7], items @ user, atol=1e-4)
+
+
+@pytest.mark.parametrize("power", [1, 4])
+def test_neighbours_match_their_formula(power):
+    rows = rows_of(ratings())
+    x = rows.to_csr().toarray().astype(float)
+    weights = x.sum(1) ** -0.5 / np.average(x.sum(1) ** -0.5, weights=x.sum(1))
+    ties = (x.T * weights) @ x / np.outer((x.sum(0) + 3) ** 0.75, (x.sum(0) + 3) ** 0.5)
+    np.fill_diagonal(ties, 0)
+    _, scores = fitted(NeighbourSettings(power=power), rows)
+    np.testing.assert_allclose(scores, np.log((x @ ties**power) ** (1 / power) + 0.02), atol=1e-4)

@@ -1,0 +1,87 @@
+import math
+
+import pytest
+import torch
+from scipy import integrate, stats
+from torch.nn import functional as F
+
+from bdecf.nn.bayesian import BayesianLinear, weight_uncertainty
+from bdecf.nn.heads import HEADS, TOKENS, TokenAttention
+from bdecf.nn.noise import Noise, draw_evenly
+from bdecf.nn.priors import PRIORS
+from bdecf.nn.tables import BETAS, RowTable, distinct, distinct_padded
+
+DENSITIES = {
+    "gaussian": stats.norm(0, 0.3).pdf,
+    "laplace": stats.laplace(0, 0.3).pdf,
+    "mixture": lambda w: (stats.norm.pdf(w, 0, 0.3) + stats.norm.pdf(w, 0, 0.03)) / 2,
+}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        yield
+
+
+@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize(("mean", "std"), [(0.4, 0.1), (-0.02, 0.05)])
+def test_kl_matches_numerical_integration(prior, mean, std):
+    def integrand(w):
+        q = stats.norm.pdf(w, mean, std)
+        return q * math.log(q / DENSITIES[prior](w))
+
+    expected, _ = integrate.quad(integrand, mean - 8 * std, mean + 8 * std, points=[0])
+    n = 200_000
+    means, stds = torch.full((n,), mean).double(), torch.full((n,), std).double()
+    found = PRIORS[prior](0.3).kl(means, stds, torch.normal(means, stds)) / n
+    assert float(found) == pytest.approx(expected, abs=1e-2 if prior == "mixture" else 1e-6)
+
+
+@torch.no_grad()
+def test_activation_variance_matches_sampled_weights():
+    layer, hidden = BayesianLinear(5, 40), torch.randn(3, 5)
+    layer.rho.uniform_(-2, 0)[:, -1] = -30  # equation 14 leaves the bias out
+    noise = Noise(torch.Generator().manual_seed(0))
+    draws = torch.stack([layer(hidden, layer.sample(noise)) for _ in range(2000)])
+    expected = draws.var(0).mean(1)
+    torch.testing.assert_close(layer.activation_variance(hidden), expected, rtol=0.03, atol=0)
+
+
+def test_weight_uncertainty_is_equation_15():
+    assert float(weight_uncertainty(torch.tensor(0.05))) == pytest.approx(10 * math.log(5))
+
+
+def test_token_attention_matches_torch():
+    layer, pairs = TokenAttention(16, 0.0), torch.randn(3, 5, 16)
+    projected = layer.to_queries_keys_values(pairs.view(15, TOKENS, -1))
+    queries, keys, values = projected.view(15, TOKENS, 3, HEADS, -1).permute(2, 0, 3, 1, 4)
+    attended = F.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
+    torch.testing.assert_close(layer(pairs, None), pairs + layer.to_tokens(attended).view(3, 5, 16))
+
+
+def test_a_table_takes_adamw_steps_on_its_borrowed_rows_alone():
+    initial, rows = torch.randn(6, 3), torch.tensor([1, 4])
+    table, dense = RowTable(initial), initial[rows].requires_grad_()
+    optimiser = torch.optim.AdamW([dense], 0.1, BETAS, weight_decay=0.2)
+    for _ in range(3):
+        borrowed = table.borrow(rows)
+        optimiser.zero_grad()
+        (borrowed.sin().sum() + dense.sin().sum()).backward()
+        table.update(rows, borrowed, 0.1, 0.2)
+        optimiser.step()
+    torch.testing.assert_close(table.weights[:-1], initial.index_copy(0, rows, dense.detach()))
+
+
+@pytest.mark.parametrize("find", [distinct, distinct_padded])
+def test_distinct_rows_give_the_ids_back(find):
+    ids = torch.randint(20, (4, 9))
+    rows, places = find(ids, 21)
+    assert torch.equal(rows[places], ids)
+    assert rows[rows < 20].tolist() == ids.unique().tolist()
+
+
+def test_even_draws_follow_the_weights():
+    drawn = draw_evenly(torch.tensor([[1.0, 0.0, 3.0]]), 8, 0.5)
+    assert drawn.tolist() == [[0, 0, 2, 2, 2, 2, 2, 2]]

@@ -1,0 +1,62 @@
+import pytest
+import yaml
+
+from bdecf.config.loading import PRESETS, load_config, to_yaml
+from bdecf.config.space import load_space
+from bdecf.errors import InputError
+from bdecf.members.rules import adapt
+from tests.support import ROOT, ratings, rows_of
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_preset_has_ten_learners_of_three_priors_and_survives_its_file(preset, tmp_path):
+    config, _ = adapt(load_config(preset), rows_of(ratings()), has_text=False)
+    assert len(config.learners) == 10
+    assert len({learner.prior for learner in config.learners.values()}) == 3
+    (tmp_path / "config.yaml").write_text(to_yaml(config))
+    assert load_config(file=tmp_path / "config.yaml").model_dump() == config.model_dump()
+
+
+@pytest.mark.parametrize("file", sorted((ROOT / "tune_configs").iterdir()), ids=lambda f: f.name)
+def test_every_shipped_space_searches_every_learner(file):
+    config = load_config()
+    assert set(load_space(file).axes(config)) >= set(config.learners)
+
+
+@pytest.mark.parametrize(
+    ("search", "message"),
+    [
+        ({"learner": {"depth": [1, 2]}}, "cannot be searched"),
+        ({"learner": {"dropout": {"low": 0.0, "high": 2.0}}}, "dropout"),
+        ({"lerner": {"dropout": [0.1]}}, "names 'lerner'"),
+    ],
+)
+def test_a_bad_space_is_refused(tmp_path, search, message):
+    (tmp_path / "space.yaml").write_text(yaml.safe_dump({"search": search}))
+    with pytest.raises(InputError, match=message):
+        load_space(tmp_path / "space.yaml").axes(load_config())
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"learner.epocs": 3}, "did you mean epochs"),
+        ({"epochs": 3}, "did you mean learner.epochs"),
+        ({"members.eas.l2": 3}, "no member 'eas'"),
+        ({"learner.learning_rate": float("nan")}, "finite"),
+        ({"folds": 0}, "folds"),
+    ],
+)
+def test_a_bad_setting_is_named(overrides, message):
+    with pytest.raises(InputError, match=message):
+        load_config(overrides=overrides)
+
+
+def test_rules_follow_the_data_and_leave_what_is_set():
+    config = load_config(overrides={"members.laplace-1.epochs": 77})
+    timed, _ = adapt(config, rows_of(ratings()), has_text=False)
+    untimed, _ = adapt(config, rows_of(ratings().drop(columns="timestamp")), has_text=True)
+    assert {learner.encoder for learner in timed.learners.values()} == {"recency"}
+    assert {learner.encoder for learner in untimed.learners.values()} == {"row"}
+    assert timed.members["laplace-1"].epochs == untimed.members["laplace-1"].epochs == 77
+    assert set(untimed.members) - set(timed.members) == {"cdl", "tfidf"}

@@ -1,0 +1,101 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import bdecf
+from tests.support import ratings, some_pairs
+
+USERS = [f"u{n}" for n in range(30)]
+FIGURES = ["score", "uncertainty", "weight_uncertainty"]
+
+
+def test_a_pairs_score_does_not_depend_on_the_rest_of_the_batch(model):
+    pairs = some_pairs().sample(frac=1, random_state=0, ignore_index=True)
+    together = model.predict(pairs)
+    assert list(together) == ["user", "item", *FIGURES, "known"]
+    assert together[["user", "item"]].to_numpy().tolist() == pairs.to_numpy().tolist()
+    for row in (0, 77, 599):
+        alone = model.predict(pairs.iloc[[row]])
+        np.testing.assert_allclose(alone[FIGURES], together[FIGURES].iloc[[row]], atol=1e-4)
+
+
+def test_strangers_get_popularitys_order_and_unknown_items_rank_last(model):
+    hit, flop = ratings()["item"].value_counts().index[[0, -1]]
+    pairs = pd.DataFrame({"user": ["?", "?", "?", "u0"], "item": [hit, flop, "?", "?"]})
+    found = model.predict(pairs)
+    assert not found["known"].any()
+    assert found["score"][0] > found["score"][1] > found["score"][2] == found["score"][3]
+    assert found["score"][3] < model.predict(some_pairs())["score"].min()
+
+
+def test_lists_are_unseen_ordered_and_agree_with_predict(model):
+    lists = model.recommend(USERS)
+    assert list(lists) == ["user", "rank", "item", *FIGURES, "probability", "title"]
+    assert lists.merge(ratings()).empty
+    assert (lists.groupby("user")["score"].diff().dropna() <= 0).all()
+    np.testing.assert_allclose(model.predict(lists)[FIGURES], lists[FIGURES], atol=1e-4)
+
+
+def test_retrieval_finds_the_exhaustive_top_ten_and_all_the_probability(model):
+    everything = model.recommend(USERS, k=1000)
+    best = everything.query("rank <= 10")[["user", "item"]]
+    assert len(best.merge(model.recommend(USERS))) >= 0.97 * len(best)
+    np.testing.assert_allclose(everything.groupby("user")["probability"].sum(), 1, atol=0.1)
+
+
+def test_filters_leave_probabilities_as_they_are(model):
+    whole = model.recommend(["u0"], k=30).set_index("item")["probability"]
+    chosen = model.recommend(
+        ["u0"], candidates=[*whole.index[20:24], "?"], exclude=whole.index[[21]]
+    )
+    assert chosen["item"].tolist() == whole.index[[20, 22, 23]].tolist()
+    np.testing.assert_allclose(chosen["probability"], whole[chosen["item"]], rtol=1e-4)
+    assert model.recommend(["u0"], candidates=[]).empty
+
+
+def test_a_history_gives_the_list_of_the_user_who_has_it(model):
+    history = ratings().query("user == 'u3'").drop(columns="user")
+    found, known = model.recommend(history=history), model.recommend(["u3"])
+    pd.testing.assert_frame_equal(found.drop(columns="user"), known.drop(columns="user"))
+
+
+def test_caution_trades_score_for_certainty(model):
+    doubt = [model.recommend(USERS, caution=c)["uncertainty"].mean() for c in (2, 0, -2)]
+    assert doubt[0] < doubt[1] < doubt[2]
+
+
+def test_thompson_draws_follow_their_seed_and_not_the_batch(model):
+    first = model.recommend(USERS, thompson=1)
+    assert first["item"].tolist() != model.recommend(USERS, thompson=2)["item"].tolist()
+    assert (
+        first["item"].tail(10).tolist() == model.recommend(USERS[-1], thompson=1)["item"].tolist()
+    )
+
+
+def test_unsure_lists_are_withheld_whole(model):
+    chances = model.recommend(USERS).groupby("user")["probability"].sum()
+    served = model.recommend(USERS, min_confidence=chances.median())
+    assert set(served["user"]) == set(chances.index[chances >= chances.median()])
+    assert len(served) == 150
+
+
+def test_similar_items_share_the_planted_genre(model):
+    found = model.similar_items(ratings()["item"].value_counts().index[:20], k=3)
+    assert (found["item"] != found["similar"]).all()
+    own, other = (found[column].str[1:].astype(int) % 8 for column in ("item", "similar"))
+    assert (own == other).mean() > 0.6
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"users": ["nobody"]}, "knows no user 'nobody'"),
+        ({"k": 0}, "k must be"),
+        ({"k": 10**9}, "k must be"),
+        ({"min_confidence": 2}, "from 0 to 1"),
+        ({"history": pd.DataFrame({"item": ["?"]})}, "none of the items"),
+    ],
+)
+def test_a_bad_request_is_refused(model, arguments, message):
+    with pytest.raises(bdecf.InputError, match=message):
+        model.recommend(**arguments)

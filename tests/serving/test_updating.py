@@ -1,0 +1,61 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import bdecf
+from tests.support import ITEMS, items_with_text, ratings, some_pairs, train
+
+USERS = [f"u{n}" for n in range(200)]
+COLD = [f"i{n}" for n in range(ITEMS, ITEMS + 8)]
+
+
+def test_fresh_ratings_are_inputs_and_seen(model, tmp_path):
+    top = model.recommend(["u0"])["item"][0]
+    again = pd.DataFrame({"user": ["u0"], "item": top, "rating": 5, "timestamp": 1_900_000_000})
+    twin = ratings().query("user == 'u3'").assign(user="twin")
+    model.with_ratings(pd.concat([again, twin])).save(tmp_path / "model")
+    updated = bdecf.load(tmp_path / "model")
+    assert top not in set(updated.recommend(["u0"], k=500)["item"])
+    assert updated.recommend(["twin"])["item"].tolist() == model.recommend(["u3"])["item"].tolist()
+    assert model.recommend(["u0"])["item"][0] == top
+
+
+def test_ratings_of_unknown_items_are_refused(model):
+    with pytest.raises(bdecf.InputError, match="such as 'novel'"):
+        model.with_ratings(ratings().head(1).assign(item="novel"))
+
+
+def test_items_with_no_rating_are_ranked_by_their_text(model):
+    best = model.recommend(USERS, k=1, candidates=COLD).set_index("user")["item"]
+    genres = ratings()["item"].str[1:].astype(int) % 8
+    favourite = genres.groupby(ratings()["user"]).agg(lambda own: own.mode()[0])
+    assert (best.str[1:].astype(int) % 8 == favourite[best.index]).mean() > 0.6
+
+
+def test_a_cold_item_is_more_uncertain_than_a_rated_one(model):
+    cold, warm = (model.recommend(USERS[:20], candidates=some) for some in (COLD, None))
+    for figure in ("uncertainty", "weight_uncertainty"):
+        assert cold[figure].min() > warm.query("item not in @COLD")[figure].median()
+
+
+def test_a_new_item_scores_as_a_cold_one_with_its_text(model, tmp_path):
+    novel = items_with_text().tail(1).assign(item="novel")
+    model.with_items(novel).save(tmp_path / "model")
+    found = bdecf.load(tmp_path / "model").recommend(["u0"], candidates=["novel", COLD[-1]])
+    assert len(found) == 2
+    assert found["title"].nunique() == 1
+    np.testing.assert_allclose(found["score"][0], found["score"][1], atol=1e-4)
+
+
+def test_a_model_without_text_says_why_it_takes_no_items():
+    with pytest.raises(bdecf.InputError, match="trained without text"):
+        train().with_items(items_with_text())
+
+
+def test_pruning_more_moves_scores_more(model):
+    before = model.predict(some_pairs())["score"]
+    moves = [
+        (model.pruned(s).predict(some_pairs())["score"] - before).abs().mean()
+        for s in (0, 0.2, 0.9)
+    ]
+    assert 0 == moves[0] < moves[1] < moves[2]
