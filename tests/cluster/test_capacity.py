@@ -1,0 +1,57 @@
+import pytest
+import yaml
+from ray.autoscaler._private.util import prepare_config, validate_config
+
+from bdecf.distributed.capacity import Capacity, Node, Slots, plan, plan_team, with_growth
+from bdecf.errors import TrainingError
+from tests.support import ROOT
+
+HEAD = Node(cpus=8, gpus=0)
+
+
+def launcher(name):
+    return yaml.safe_load((ROOT / "cluster" / f"{name}.yaml").read_text())
+
+
+@pytest.mark.parametrize("name", [file.stem for file in (ROOT / "cluster").iterdir()])
+def test_a_cluster_file_is_valid_and_replaces_rays_defaults(name, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    config = prepare_config(launcher(name))
+    validate_config(config)
+    commands = str([value for key, value in config.items() if key.endswith("commands")])
+    assert "--dashboard-host=127.0.0.1" in commands
+    assert "latest" not in commands
+    assert "0.0.0.0" not in commands
+
+
+@pytest.mark.parametrize(
+    ("nodes", "jobs", "slots"),
+    [
+        ([HEAD], 12, Slots(8, 1, 0)),
+        ([HEAD], 3, Slots(3, 1, 0)),
+        ([HEAD, Node(32, 8), Node(32, 8)], 12, Slots(12, 1, 1)),
+        ([HEAD, Node(16, 2)], 8, Slots(8, 1, 0.25)),
+        ([HEAD, Node(16, 4)], 5, Slots(8, 1, 0.5)),  # five halves would leave a card idle
+        ([Node(2, 4)], 4, Slots(4, 0.5, 1)),
+    ],
+)
+def test_every_card_is_used_before_any_is_shared(nodes, jobs, slots):
+    assert plan(Capacity(nodes), jobs, threads=1) == slots
+
+
+def test_what_an_autoscaler_can_add_counts():
+    cluster = with_growth([HEAD], launcher("aws"))
+    assert plan(cluster, 10, 1) == Slots(10, 1, 1)
+    with pytest.raises(TrainingError, match=r"needs 16 GPUs.* room for 10"):
+        plan_team(cluster, 16, 1)
+
+
+def test_machines_of_unknown_size_are_waited_for():
+    config = prepare_config(launcher("own-machines"))
+    assert with_growth([HEAD, HEAD], config).open_ended
+    assert not with_growth([HEAD] * 3, config).open_ended
+
+
+def test_more_threads_than_any_node_has_are_refused():
+    with pytest.raises(TrainingError, match=r"needs 9 CPUs.* largest has 8"):
+        plan(Capacity([HEAD, HEAD]), 1, 9)

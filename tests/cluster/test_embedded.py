@@ -1,0 +1,68 @@
+"""The Ray that starts when there is no address."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+
+from bdecf.pipeline.run_folder import RunFolder
+from tests.support import ROOT, items_with_text, some_pairs, start, train, wait_for
+
+
+def alive(processes):
+    return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_two_workers_give_the_scores_of_none_and_leave_no_process(model):
+    before = set(psutil.Process().children(recursive=True))
+    on_ray = train(items=items_with_text(), workers=2)
+    assert on_ray.predict(some_pairs()).equals(model.predict(some_pairs()))
+    wait_for(lambda: not alive(set(psutil.Process().children(recursive=True)) - before), seconds=20)
+
+
+@pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two cores")
+def test_two_data_parallel_workers_match_one_with_the_same_batch(tmp_path):
+    exact = {"members": {"solo": {"precision": "fp32", "batch_users": 24, "dropout": 0.1}}}
+    one = train(settings=exact)
+    two = train(out=tmp_path, settings=exact | {"gpus_per_member": 2}, workers=None)
+    assert two.metrics["fits"][0]["worker"].endswith("and 1 more")
+    np.testing.assert_allclose(*(m.predict(some_pairs())["score"] for m in (two, one)), atol=0.01)
+    assert not list(tmp_path.glob("fits/*.checkpoint"))
+
+
+def test_it_listens_on_loopback_and_ctrl_c_leaves_no_process(files, tmp_path):
+    flags = ("--config", files.config, "--set", "learner.epochs=9999", "--workers", 1)
+    driver = start(
+        *("train", files.ratings, "--out", tmp_path, *flags),
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    try:
+        wait_for((tmp_path / "tensorboard").exists, driver)
+        family = psutil.Process(driver.pid).children(recursive=True)
+        hosts = {
+            end.ip
+            for p in alive(family)
+            for c in p.net_connections()
+            for end in (c.laddr, c.raddr)
+            if end
+        }
+    finally:
+        driver.send_signal(signal.SIGINT)
+    assert "Traceback" not in driver.communicate(timeout=60)[1]
+    assert driver.returncode != 0
+    assert hosts
+    assert hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    wait_for(lambda: not alive(family), seconds=20)
+
+
+def test_the_submitted_script_runs_from_any_folder(files, tmp_path):
+    script = tmp_path / "train_ensemble.py"
+    script.write_text((ROOT / "scripts" / script.name).read_text())
+    flags = ["--data", files.ratings, "--config", files.config, "--out", "out", "--workers", "0"]
+    done = subprocess.run([sys.executable, script, *flags], cwd=tmp_path, capture_output=True)
+    assert b"ray rsync-down" in done.stderr
+    assert RunFolder(tmp_path / "out" / "ratings").is_finished

@@ -1,0 +1,115 @@
+"""Placement and faults on three nodes. Every run must end with an undisturbed run's scores."""
+
+from pathlib import Path
+
+import psutil
+import pytest
+import ray
+
+import bdecf
+from bdecf.distributed.jobs import Job
+from bdecf.distributed.session import ray_session
+from bdecf.distributed.start import open_workers
+from bdecf.ensemble.recommender import Recommender
+from bdecf.pipeline.inputs import Sources
+from bdecf.pipeline.launching import launch
+from bdecf.pipeline.progress import Progress
+from bdecf.pipeline.run_folder import RunFolder
+from tests.support import ratings, some_pairs, start, tiny_config, train, wait_for
+
+LEARNERS = {"members": {f"learner-{n}": {"depth": n % 2, "epochs": 4 + 2 * n} for n in range(4)}}
+
+
+def scores(model):
+    return model.predict(some_pairs())["score"].tolist()
+
+
+@pytest.fixture(scope="module")
+def undisturbed():
+    return scores(train(settings=LEARNERS))
+
+
+class Saboteur(Progress):
+    """Strikes once, as the longest fit reports its first epoch."""
+
+    def __init__(self, strike):
+        super().__init__()
+        self.strike = strike
+
+    def epoch(self, fit, done, epochs, figures):
+        if fit == "learner-3" and self.strike:
+            self.strike = self.strike() and None
+
+
+def disturbed(cluster, folder, strike, workers=None):
+    config, run = tiny_config(LEARNERS), RunFolder(folder)
+    return Recommender(
+        launch(Sources(ratings()), config, run, cluster.address, workers, Saboteur(strike))
+    )
+
+
+def busy_workers():
+    descendants = psutil.Process().children(recursive=True)
+    return [p for p in descendants if p.is_running() and "ray::Worker.run" in "".join(p.cmdline())]
+
+
+def test_each_learner_gets_its_own_gpu_on_a_ray_that_the_user_started(cluster, undisturbed):
+    with ray_session(cluster.address):
+        model = train(settings=LEARNERS, workers=None)
+        assert ray.is_initialized()
+    workers = [fit["worker"].split("/") for fit in model.metrics["fits"]]
+    assert sorted(card for _, card, _ in workers) == ["gpu0", "gpu0", "gpu1", "gpu1"]
+    assert len({process for _, _, process in workers}) == 4
+    assert scores(model) == undisturbed
+
+
+def test_a_killed_worker_costs_only_its_fit(cluster, undisturbed, tmp_path, caplog):
+    model = disturbed(cluster, tmp_path, lambda: busy_workers()[0].kill(), workers=1)
+    assert caplog.text.count("Lost Member learner-3") == 1
+    assert scores(model) == undisturbed
+
+
+def test_a_killed_driver_resumes_and_keeps_its_fits(cluster, undisturbed, files, tmp_path):
+    flags = ("--config", files.config, "--set", f"members={LEARNERS['members']}", "--workers", 1)
+    driver = start("train", files.ratings, "--out", tmp_path, "--address", cluster.address, *flags)
+    wait_for(lambda: list(tmp_path.glob("fits/learner*")), driver)
+    driver.kill()
+    driver.communicate()
+    finished = {file: file.stat().st_mtime_ns for file in tmp_path.glob("fits/learner*")}
+    assert len(finished) < 4
+    model = train(files.ratings, tmp_path, LEARNERS, address=cluster.address, workers=1)
+    assert finished == {file: file.stat().st_mtime_ns for file in finished}
+    assert scores(model) == undisturbed
+
+
+def test_a_job_that_keeps_failing_is_named_once_the_others_finish(cluster, tmp_path):
+    def fail(station, log):
+        with Path(log).open("a") as file:
+            file.write("x")
+        yield 1 / 0
+
+    jobs = [Job("Member bad", fail, (tmp_path / "log",), 9), Job("good", lambda _: iter([7]), ())]
+    reports = []
+    with open_workers(cluster.address, 2) as pool, pytest.raises(bdecf.TrainingError) as raised:
+        for _, report in pool.run(jobs):
+            reports.append(report)
+    assert "Member bad failed 3 times. ZeroDivisionError" in str(raised.value)
+    assert (reports, (tmp_path / "log").read_text()) == ([7], "xxx")
+
+
+def test_a_request_that_can_never_be_met_is_refused_with_the_numbers(cluster):
+    with pytest.raises(bdecf.TrainingError, match=r"needs 8 GPUs.* room for 4"):
+        train(settings={"gpus_per_member": 8}, address=cluster.address, workers=None)
+
+
+def test_a_lost_node_costs_only_its_fits(cluster, undisturbed, tmp_path, caplog):
+    def remove_its_node():
+        raylet = busy_workers()[0].ppid()
+        for node in list(cluster.worker_nodes):
+            if node.all_processes["raylet"][0].process.pid == raylet:
+                cluster.remove_node(node, allow_graceful=False)
+
+    model = disturbed(cluster, tmp_path, remove_its_node, workers=1)
+    assert len(cluster.worker_nodes) == 1
+    assert caplog.text.count("Lost Member learner-3") == 1
+    assert scores(model) == undisturbed
