@@ -21,7 +21,11 @@ from bdecf.pipeline.run_folder import RunFolder
 from bdecf.pipeline.scoring import judge_cases
 from bdecf.pipeline.training import run_training
 
-PARTS = {"learners": ("bayesian",), "ease-and-als": ("ease", "als")}
+PARTS = {
+    "learners": ("bayesian",),
+    "ease-and-als": ("ease", "als"),
+    "classical": ("ease", "als", "neighbours"),
+}
 
 
 def held_out(model: Model, answers: pd.DataFrame) -> Cases:
@@ -33,7 +37,7 @@ def held_out(model: Model, answers: pd.DataFrame) -> Cases:
 
 
 def main(split: Path, out: Path, preset: str = "default", parts: bool = False) -> None:
-    """With --parts, also stack the learners alone, and EASE and ALS alone, from the same fits."""
+    """With --parts, also stack some kinds of member alone, from the same fits."""
     run, answers, ratings = RunFolder(out / preset), read_answers(split), split / "train.csv"
     if not run.is_finished:
         cost = run_bdecf("train", ratings, "--no-test", "--preset", preset, "--out", run.path)

@@ -42,10 +42,9 @@ def test_a_sweep_survives_a_kill_and_writes_a_config_for_train(cli, files, tmp_p
 
     best = load_config(file=out / "best.yaml")
     assert [(m.prior, m.depth) for m in best.learners.values()] == [("gaussian", 1), ("laplace", 0)]
+    complete = trials[trials["state"] == "complete"].fillna({"learning_rate": 0.02})
     for name, learner in best.learners.items():
-        own = trials.query("search == @name and state == 'complete'").fillna(
-            {"learning_rate": 0.02}
-        )
+        own = complete[complete["search"] == name]
         assert abs(learner.learning_rate - own["learning_rate"][own["score"].idxmax()]) < 1e-9
     flags = ("--config", out / "best.yaml", "--workers", 0, "--out", tmp_path / "run")
     assert cli("train", files.ratings, *flags).code == 0
