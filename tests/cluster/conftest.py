@@ -18,8 +18,9 @@ def cluster():
     from ray.cluster_utils import Cluster
 
     with private_environment() as home, patch.dict(os.environ, QUICK_TO_NOTICE_A_DEAD_NODE):
+        os.environ["RAY_TMPDIR"] = str(home)
         small = {"object_store_memory": 100 << 20}
-        head = {"num_cpus": 0, "num_gpus": 0, "include_dashboard": False, "temp_dir": str(home)}
+        head = {"num_cpus": 0, "num_gpus": 0, "include_dashboard": False}
         cluster = Cluster(initialize_head=True, head_node_args=head | small)
         try:
             for _ in range(2):

@@ -88,7 +88,10 @@ def test_a_job_that_keeps_failing_is_named_once_the_others_finish(cluster, tmp_p
             file.write("x")
         yield 1 / 0
 
-    jobs = [Job("Member bad", fail, (tmp_path / "log",), 9), Job("good", lambda _: iter([7]), ())]
+    def succeed(station):
+        yield 7
+
+    jobs = [Job("Member bad", fail, (tmp_path / "log",), 9), Job("good", succeed, ())]
     reports = []
     with open_workers(cluster.address, 2) as pool, pytest.raises(bdecf.TrainingError) as raised:
         for _, report in pool.run(jobs):
