@@ -1,0 +1,177 @@
+"""Content members on citeulike-t: items hidden whole, warm items, and the published splits."""
+
+import io
+import zipfile
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+import typer
+from measuring import at_ten, emit
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from bdecf.config.loading import from_layers, read_preset
+from bdecf.data.dataset import read_dataset
+from bdecf.data.interactions import Interactions
+from bdecf.data.public import public_items
+from bdecf.data.splits import Cases, hide_latest
+from bdecf.distributed.start import open_workers
+from bdecf.ensemble.candidates import Candidates, retrieve
+from bdecf.ensemble.ensemble import Ensemble
+from bdecf.ensemble.model import Model
+from bdecf.ensemble.panel import Panel, Reading
+from bdecf.evaluation.ranking import rank_among, ranking_metrics
+from bdecf.pipeline.fitting import fit_all
+from bdecf.pipeline.folds import Fold
+from bdecf.pipeline.inputs import Sources, prepare
+from bdecf.pipeline.progress import Progress
+from bdecf.pipeline.run_folder import RunFolder
+from bdecf.pipeline.training import run_training
+
+app = typer.Typer(help=__doc__, add_completion=False)
+NAME = "citeulike-t"
+CUTOFFS = (50, 100, 150, 200, 250, 300)
+# Two of the default's ten learners, which keeps a run to minutes on two cores.
+MEMBERS = ("gaussian-1", "laplace-2", "ease", "als", "neighbours", "nearest", "cdl", "tfidf")
+ALONE = {
+    "als": {"kind": "als", "factors": 64, "l2": 10, "confidence": 40},
+    "lda": {"kind": "lda"},
+    "cdl": {"kind": "cdl"},
+    "tfidf": {"kind": "tfidf"},
+}
+CONTENT = ("cdl", "tfidf")
+
+
+def catalogue() -> pd.DataFrame:
+    items = public_items(NAME)
+    assert items is not None and items.texts is not None
+    return pd.DataFrame({"item": items.ids.to_pandas(), "text": items.texts.to_pandas()})
+
+
+def libraries() -> pd.DataFrame:
+    dataset = read_dataset(NAME)
+    users, items = dataset.users.take(dataset.user_nums), dataset.items.take(dataset.item_nums)
+    return pd.DataFrame({"user": users.to_pandas(), "item": items.to_pandas()})
+
+
+def train(ratings: pd.DataFrame, run: Path, without: tuple[str, ...] = (), **more: Any) -> Model:
+    default = read_preset("default")["members"]
+    members = {name: default[name] for name in MEMBERS if name not in without}
+    layer = {"members": members, "test": False, "evaluation": {"catalogue_rows": 1000}}
+    inputs = prepare(Sources(ratings, catalogue()), from_layers([layer], more))
+    with open_workers(None, None) as workers:
+        return run_training(inputs, RunFolder(run), lambda: nullcontext(workers), Progress())
+
+
+@torch.no_grad()
+def scores(model: Model, users: np.ndarray, items: np.ndarray) -> dict[str, np.ndarray]:
+    """Each model's scores for a row of items for each user."""
+    ensemble, parts = model.ensemble, []
+    for batch in ensemble.panel.batches(len(users)):
+        reading, own = (
+            ensemble.panel.read(model.rows.select(users[batch])),
+            torch.tensor(items[batch]),
+        )
+        verdict = ensemble.judge_lists(reading, Candidates(own.long(), own))
+        parts.append(torch.cat([verdict.score[..., None], verdict.members], 2))
+    tables = torch.cat(parts).permute(2, 0, 1).numpy()
+    return dict(zip(["ensemble", *model.config.members], tables, strict=True))
+
+
+@app.command()
+def cold(out: Path, seed: int = 0) -> None:
+    """A tenth of the items are hidden. One of a user's is ranked against 100 others of them."""
+    rng, ratings, texts = np.random.default_rng(seed), libraries(), catalogue()
+    hidden = texts["item"].sample(frac=0.1, random_state=rng)
+    kept, held = ratings[~ratings["item"].isin(hidden)], ratings[ratings["item"].isin(hidden)]
+    model = train(kept, out / "cold")
+    pool = model.items.nums(hidden)
+    own = held[held["user"].isin(kept["user"])].groupby("user")["item"].agg(list)
+    users, rows = model.users.nums(own.index), [model.items.nums(ids) for ids in own]
+    items = np.array(
+        [[rng.choice(x), *rng.choice(np.setdiff1d(pool, x), 100, False)] for x in rows]
+    )
+
+    by_item = texts.set_index("item")["text"][model.items.ids.to_pylist()]
+    vectors = sparse.csr_array(TfidfVectorizer().fit_transform(by_item))
+    profiles = model.rows.select(users).to_csr() @ vectors
+    cosines = [(profiles * vectors[column]).sum(axis=1) for column in items.T]
+    found = scores(model, users, items) | {"TF-IDF cosine": np.transpose(cosines)}
+    for name in ("ensemble", *CONTENT, "TF-IDF cosine"):
+        table = torch.tensor(found[name])
+        ranks = rank_among(table[:, 0], table[:, 1:], torch.ones(100)).numpy()
+        emit("cold", model=name, users=len(users), **at_ten(ranking_metrics(ranks)))
+
+
+@app.command()
+def warm(out: Path) -> None:
+    """Leave one out, with the content members and without."""
+    for name, without in {"with-content": (), "without-content": CONTENT}.items():
+        train(libraries(), out / name, without, test=True)
+        test = RunFolder(out / name).read_metrics()["test"]
+        emit("warm", model=name, **at_ten(test["sampled"]["ensemble"]))
+
+
+@torch.no_grad()
+def longest_lists(
+    panel: Panel, rows: Interactions, keys: Callable[[Reading], torch.Tensor]
+) -> np.ndarray:
+    readings = (panel.read(rows.select(batch)) for batch in panel.batches(rows.n_users))
+    tables = (keys(one).masked_fill(~one.unseen, -torch.inf) for one in readings)
+    return torch.cat([table.topk(CUTOFFS[-1]).indices for table in tables]).numpy()
+
+
+def stacked(ensemble: Ensemble, reading: Reading) -> torch.Tensor:
+    top = retrieve(reading.retrieval_keys, reading.unseen, 4 * CUTOFFS[-1])
+    keys = torch.full_like(reading.retrieval_keys, -torch.inf)
+    return keys.scatter_(1, top.items, ensemble.judge_lists(reading, top).score)
+
+
+@app.command()
+def recall(archive: Path, out: Path, p: int, users: int = 1000) -> None:
+    """On the split with up to P training items for each user, from citeulike-t.zip."""
+
+    def read(part: str) -> pd.DataFrame:
+        with zipfile.ZipFile(archive) as files:
+            lines = io.TextIOWrapper(files.open(f"{NAME}/splits/cf-{part}-{p}-users.dat"))
+            pairs = [(str(n), item) for n, line in enumerate(lines) for item in line.split()[1:]]
+        return pd.DataFrame(pairs, columns=["user", "item"])
+
+    ratings, wanted = read("train"), read("test").groupby("user")["item"].agg(list)
+    wanted = wanted.sample(min(users, len(wanted)), random_state=0)
+    inputs = prepare(
+        Sources(ratings, catalogue()), from_layers([{"members": ALONE, "test": False}])
+    )
+    rows = inputs.train.select(inputs.users.nums(wanted.index))
+
+    def report(name: str, lists: np.ndarray) -> None:
+        shares = [
+            np.isin(listed, inputs.items.nums(ids)).cumsum() / len(ids)
+            for listed, ids in zip(lists, wanted, strict=True)
+        ]
+        curve = np.mean(shares, axis=0)
+        emit("recall", p=p, model=name, **{f"@{k}": round(curve[k - 1], 3) for k in CUTOFFS})
+
+    # Each member alone is fitted to every training row, as the published protocol has it.
+    nobody = Cases.of(hide_latest(inputs.train, np.arange(0)))
+    whole = Fold("whole", inputs.train, nobody, inputs.train.item_counts > 0, 0)
+    with open_workers(None, None) as workers:
+        fits = fit_all(inputs, [whole], out / "fits", out / "events", workers, Progress())
+    weights = {name: [fit.weights] for (name, _), fit in fits.items()}
+    panel = Panel(inputs.config, weights, inputs.train.item_counts)
+    for member, name in enumerate(ALONE):
+        report(name, longest_lists(panel, rows, partial(Reading.catalogue, member=member)))
+    report("their mean", longest_lists(panel, rows, lambda reading: reading.retrieval_keys))
+    if p > 1:  # a stack learns from users who have a rating to spare
+        ensemble = train(ratings, out / f"p{p}").ensemble
+        report("ensemble", longest_lists(ensemble.panel, rows, partial(stacked, ensemble)))
+
+
+if __name__ == "__main__":
+    app()
