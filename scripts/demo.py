@@ -8,12 +8,12 @@ from bdecf.cli.main import main
 from bdecf.data.dataset import read_dataset
 from bdecf.data.synthetic import synthetic_items, synthetic_ratings
 
-FOLDER = Path("runs/demo")
+FOLDER = Path("runs")
 
 if __name__ == "__main__":
-    shutil.rmtree(FOLDER, ignore_errors=True)
-    FOLDER.mkdir(parents=True)
-    source, run = sys.argv[1:2], str(FOLDER / "run")
+    source, run = sys.argv[1:2], str(FOLDER / "demo")
+    shutil.rmtree(run, ignore_errors=True)
+    FOLDER.mkdir(parents=True, exist_ok=True)
     if not source:
         print("The data is synthetic: seeded ratings with planted tastes. Try DATA=ml-100k too.")
         synthetic_ratings().to_csv(FOLDER / "ratings.csv", index=False)

@@ -11,8 +11,14 @@ from typer import Argument, Option
 if TYPE_CHECKING:
     from bdecf.config.run import Config
 
+
+def expanded(value: Path) -> Path:
+    """A shell leaves the ~ in --out=~/run as it is."""
+    return Path(value).expanduser()
+
+
 Data = Annotated[str, Argument(help="A ratings file, a folder of Parquet files, or a public set.")]
-Run = Annotated[Path, Argument(help="A run's folder, or a model's.")]
+Run = Annotated[Path, Argument(help="A run's folder, or a model's.", callback=expanded)]
 Preset = Annotated[str | None, Option(help="quick, default, large or paper.")]
 ConfigFile = Annotated[Path | None, Option("--config", help="A YAML file of settings.")]
 Assignments = Annotated[
@@ -30,7 +36,7 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 OutFile = Annotated[Path | None, Option(help="A .csv, .parquet or .jsonl file to write.")]
 
 READING = {
-    "user_column": "The user column's name, or its position from 1.",
+    "user_column": "The user column's name or, with no header, its position from 1.",
     "item_column": "The item column's name or position.",
     "rating_column": "The rating column's name or position, or 'none'.",
     "time_column": "The time column's name or position, or 'none'.",

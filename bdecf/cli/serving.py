@@ -57,17 +57,18 @@ def recommend(
     if sum([bool(user), history is not None, everyone]) != 1 or (more_users and not user):
         raise InputError("Choose one of --user, --history and --all.")
     on_ray = address is not None or workers is not None
-    if on_ray and not everyone:
-        raise InputError("--address and --workers are for --all.")
-    from bdecf.data.reading import ReadOptions, read_item_ids
+    if on_ray and (not everyone or device != "cpu"):
+        raise InputError("--address and --workers are for --all, and choose their own device.")
+    from bdecf.data.reading import read_item_ids
+    from bdecf.data.reading.options import for_item_files
     from bdecf.ensemble.listing import Request
     from bdecf.ensemble.recommender import choices, lists_for
     from bdecf.ensemble.storage import load_model
 
     _check(out)
-    model, encoding = load_model(run, device), ReadOptions(encoding=options.encoding)
+    model, reading = load_model(run, device), for_item_files(options)
     files = (candidates, exclude)
-    wanted, unwanted = (None if file is None else read_item_ids(file, encoding) for file in files)
+    wanted, unwanted = (None if file is None else read_item_ids(file, reading) for file in files)
     request = Request(k, choices(model, wanted, unwanted), caution, thompson, min_confidence)
     if not on_ray:
         users = user and user + (more_users or [])
@@ -99,7 +100,7 @@ def similar(
 @shared.reads_files
 def update(
     run: shared.Run,
-    out: Annotated[Path, Option(help="The folder for the new model.")],
+    out: Annotated[Path, Option(help="The folder for the new model.", callback=shared.expanded)],
     items: Annotated[Path | None, Option(help="New items, with text.")] = None,
     ratings: Annotated[Path | None, Option(help="Fresh ratings, to read as inputs.")] = None,
     prune: Annotated[float | None, Option(help="The share of Bayesian weights to zero.")] = None,
@@ -108,11 +109,12 @@ def update(
     """Save a changed copy of a model, without training again."""
     if items is None and ratings is None and prune is None:
         raise InputError("Give at least one of --items, --ratings and --prune.")
-    from bdecf.api import ReadOptions, load
+    from bdecf.api import load
+    from bdecf.data.reading.options import for_item_files
 
     model = load(run)
     if items is not None:
-        model = model.with_items(items, options=ReadOptions(encoding=options.encoding))
+        model = model.with_items(items, options=for_item_files(options))
     if ratings is not None:
         model = model.with_ratings(ratings, options=options)
     if prune is not None:

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 def tune(
     data: shared.Data,
     space: Annotated[Path, Option(help="A YAML file of ranges and choices; see tune_configs/.")],
-    out: Annotated[Path, Option(help="The sweep's folder. The same command resumes it.")],
+    out: Annotated[
+        Path,
+        Option(help="The sweep's folder. The same command resumes it.", callback=shared.expanded),
+    ],
     trials: Annotated[int | None, Option(help="For each member, in all.")] = None,
     minutes: Annotated[float | None, Option(help="Stop searching after this long.")] = None,
     preset: shared.Preset = None,
@@ -70,7 +73,9 @@ def tune_and_show(
 
 
 def reproduce(
-    out: Annotated[Path, Option(help="The same command resumes it.")] = Path("runs/paper"),
+    out: Annotated[
+        Path, Option(help="The same command resumes it.", callback=shared.expanded)
+    ] = Path("runs/paper"),
     data: Annotated[
         list[str] | None, Option(help="Only this data. The first gets every experiment.")
     ] = None,

@@ -20,7 +20,9 @@ app = make_app()
 def train_ensemble(
     more_data: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
     data: Annotated[list[str] | None, Option(help="Public sets, or files on the head.")] = None,
-    out: Annotated[Path, Option(help="Each run goes to OUT/NAME.")] = Path("bdecf-runs"),
+    out: Annotated[
+        Path, Option(help="Each run goes to OUT/NAME.", callback=shared.expanded)
+    ] = Path("bdecf-runs"),
     tune: Annotated[Path | None, Option(metavar="SPACE", help="Search this space first.")] = None,
     preset: shared.Preset = None,
     config: shared.ConfigFile = None,

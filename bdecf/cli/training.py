@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 @shared.reads_files
 def inspect(data: shared.Data, as_json: shared.AsJson = False, options: Any = None) -> None:
     """Show what is read from DATA."""
-    from bdecf.data.dataset import read_dataset
+    from bdecf.data.dataset import columns_taken, read_dataset
 
     summary = read_dataset(data, options).summary()
     if as_json:
         print(json.dumps(summary, indent=1))
         return
     notes = summary.pop("notes")
-    summary["columns"] = ", ".join(f"{r} from {name!r}" for r, name in summary["columns"].items())
+    summary["columns"] = columns_taken(summary)
     for name, value in summary.items():
         shown = " to ".join(map(str, value)) if isinstance(value, list) else value
         output.print(f"{name:<13}{plain('none' if shown is None else shown)}")
@@ -36,7 +36,10 @@ def inspect(data: shared.Data, as_json: shared.AsJson = False, options: Any = No
 @shared.reads_files
 def train(
     data: shared.Data,
-    out: Annotated[Path, Option(help="The run's folder. The same command resumes it.")],
+    out: Annotated[
+        Path,
+        Option(help="The run's folder. The same command resumes it.", callback=shared.expanded),
+    ],
     preset: shared.Preset = None,
     config: shared.ConfigFile = None,
     assignments: shared.Assignments = None,

@@ -81,6 +81,10 @@ class Dataset:
         }
 
 
+def columns_taken(summary: dict[str, Any]) -> str:
+    return ", ".join(f"{role} from {name!r}" for role, name in summary["columns"].items())
+
+
 def read_dataset(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset:
     """Read ratings from a file, a folder of Parquet files, a frame, or a public set's name."""
     if is_public(source):

@@ -12,25 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bdecf.errors import InputError
+from bdecf.errors import BadValue, InputError
 
 Ids = str | int | np.integer | Iterable[Any]
 
 # Spreadsheets keep 15 digits, so a longer number may have been rounded before it got here.
 _EXACT_IN_DOUBLE = 10**15
 _EXACT_IN_SINGLE = 2**24
-
-
-class BadId(InputError):
-    """The value at `index` cannot be an id."""
-
-    def __init__(self, index: int, problem: str) -> None:
-        super().__init__(index, problem)
-        self.index = index
-        self.problem = problem
-
-    def __str__(self) -> str:
-        return self.problem
 
 
 def as_ids(values: Ids) -> pa.Array:
@@ -41,7 +29,7 @@ def as_ids(values: Ids) -> pa.Array:
     """
     ids = id_text(values)
     if ids.null_count:
-        raise BadId(pc.index(ids.is_null(), True).as_py(), "An id is missing.")
+        raise BadValue(pc.index(ids.is_null(), True).as_py(), "An id is missing.")
     return ids
 
 
@@ -85,7 +73,7 @@ def _from_objects(values: Sequence[Any]) -> pa.Array:
 def _text(index: int, value: Any) -> str | None:
     if isinstance(value, str):
         if value.encode(errors="replace").decode() != value:
-            raise BadId(index, f"{value!r} is not valid Unicode, so it cannot be an id.")
+            raise BadValue(index, f"{value!r} is not valid Unicode, so it cannot be an id.")
         return value
     if value is None or pd.isna(value) is True:
         return None
@@ -100,11 +88,11 @@ def _text(index: int, value: Any) -> str | None:
         raise _inexact(index, value)
     if isinstance(value, UUID):
         return str(value)
-    raise BadId(index, f"{value!r:.60} cannot be an id. Give text or a whole number.")
+    raise BadValue(index, f"{value!r:.60} cannot be an id. Give text or a whole number.")
 
 
-def _inexact(index: int, value: object) -> BadId:
-    return BadId(
+def _inexact(index: int, value: object) -> BadValue:
+    return BadValue(
         index,
         f"The id {value} is a floating-point number and may have lost digits. "
         "Store ids as text or integers.",

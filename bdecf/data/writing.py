@@ -5,7 +5,6 @@ import io
 import json
 import math
 import os
-import uuid
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -16,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import csv as arrow_csv
 
+from bdecf.data.files import replacing
 from bdecf.errors import InputError
 
 _JSON_BATCH_ROWS = 65_536
@@ -31,16 +31,8 @@ def write_table(batches: pa.Table | Iterable[pa.Table], path: str | Path) -> Non
     tables = iter([batches] if isinstance(batches, pa.Table) else batches)
     first = next(tables, pa.table({}))
     # Renaming onto a link would replace the link, and not the file that it names.
-    target = target.resolve()
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            write(chain([first], tables), first.schema, file)
-        partial.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(target.resolve()) as partial, partial.open("wb") as file:
+        write(chain([first], tables), first.schema, file)
 
 
 def check_output_path(path: str | Path) -> Path:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import ray
 import yaml
+from ray._private import ray_constants
 
 from bdecf.errors import TrainingError
 
@@ -43,7 +44,9 @@ def capacity() -> Capacity:
     """The live nodes, or what the launcher's config lets them grow to if that is more."""
     live = [_node(node["Resources"]) for node in ray.nodes() if node["Alive"]]
     path = Path(LAUNCHER_CONFIG).expanduser()
-    return with_growth(live, (yaml.safe_load(path.read_bytes()) if path.is_file() else None) or {})
+    if not (path.is_file() and ray_constants.ENABLE_RAY_CLUSTER):  # a private Ray cannot grow
+        return Capacity(live)
+    return with_growth(live, yaml.safe_load(path.read_bytes()) or {})
 
 
 def settled_capacity() -> Capacity:

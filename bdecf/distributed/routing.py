@@ -37,7 +37,9 @@ class Lane:
         seed = derive_seed(search.seed, self.begun) % 2**32
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
         self.study = optuna.create_study(direction="maximize", sampler=sampler)
-        self.asha = ASHAScheduler("rung", "score", "max", max_t=search.rungs[-1])
+        self.asha = ASHAScheduler(
+            "rung", "score", "max", max_t=search.rungs[-1], reduction_factor=3
+        )
         self.asked: dict[int, optuna.Trial] = {}
         self.taken = {trial.number for trial in search.finished}
         for trial in search.finished:

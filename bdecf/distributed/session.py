@@ -63,6 +63,7 @@ def private_environment() -> Iterator[Path]:
         token.touch(mode=0o600)
         token.write_text(TOKEN)
         own_home = {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}
+        own_home["RAY_AUTH_TOKEN_PATH"] = str(token)
         plain_workers = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
         with (
             patch.dict(os.environ, ALLOCATOR | LOOPBACK_ONLY | own_home | plain_workers),
@@ -74,6 +75,7 @@ def private_environment() -> Iterator[Path]:
 
 @contextmanager
 def _embedded() -> Iterator[None]:
+    home = str(Path.home())
     with private_environment() as folder:
         try:
             ray.init(
@@ -84,6 +86,7 @@ def _embedded() -> Iterator[None]:
                 logging_level=logging.ERROR,
                 _temp_dir=str(folder),
             )
+            os.environ["HOME"] = home  # Ray's processes have theirs, and ~ is the user's again
             yield
         finally:
             ray.shutdown(wait_for_processes=True)

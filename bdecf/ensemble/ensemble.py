@@ -47,7 +47,7 @@ class Ensemble:
             score = score.clamp(*self.stack.rating_range)
         members = described[:, : len(self.panel.fits)]
         # Learners that never met an item agree on it only because they are silent.
-        met = self.panel.counts[items] > 0
+        met = self.panel.met[items]
         uncertainty = torch.where(met, reading.spread(members), self.stack.ceilings[0])
         return Verdict(score, uncertainty, scale, members)
 
@@ -59,7 +59,7 @@ class Ensemble:
         panel = self.panel
         unmet = self.stack.ceilings[1] + reading.variance(panel.readers, users, items)
         met = reading.variance(panel.learners, users, items)
-        return weight_uncertainty(torch.where(panel.counts[items] > 0, met, unmet))
+        return weight_uncertainty(torch.where(panel.met[items], met, unmet))
 
     def interval(self, score: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
         reach, bounds = self.stack.reach * scale, self.stack.rating_range

@@ -85,7 +85,7 @@ def _over_catalogue(
     popularity: Tensor,
 ) -> Columns:
     """Ranks as each model would serve them: infinite for a target that it did not retrieve."""
-    allowed = reading.unseen & (ensemble.panel.counts > 0)
+    allowed = reading.unseen
 
     def rank(name: str, top: Candidates, scores: Tensor) -> Tensor:
         is_target = top.items[users] == targets[:, None]

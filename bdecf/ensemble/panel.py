@@ -74,6 +74,12 @@ class Panel:
         return [[seat(name, weights) for weights in fits] for name, fits in self.fits.items()]
 
     @cached_property
+    def met(self) -> Tensor:
+        """(I,) the items that some learner has seen a rating of."""
+        seats = [seat for member in self.learners for seat in self.seats[member]]
+        return torch.stack([seat.knows for seat in seats]).any(0) if seats else self.counts > 0
+
+    @cached_property
     def cold(self) -> Tensor:
         """(I,) the items that are known by their text alone."""
         has_text = torch.zeros(self.n_items, dtype=torch.bool, device=self.device)

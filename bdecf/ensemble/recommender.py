@@ -1,5 +1,6 @@
 """The trained model as users meet it: ids in, data frames out."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ from bdecf.ensemble.predicting import predict
 from bdecf.ensemble.similarity import similar_items
 from bdecf.ensemble.storage import save_model
 from bdecf.errors import InputError
+
+log = logging.getLogger("bdecf")
 
 
 class Recommender:
@@ -107,12 +110,18 @@ def lists_for(
     if history is not None:
         if users is not None:
             raise InputError("Give known users or a history, not both.")
-        dataset = read_history(history, options)
-        dataset = renumbered(dataset, dataset.users, model.items)
+        given = read_history(history, options)
+        dataset = renumbered(given, given.users, model.items)
         rows = Interactions.from_dataset(dataset, model.config.seed)
         if not rows.lengths.all():
             user = dataset.users.ids[int(rows.lengths.argmin())].as_py()
             raise InputError(f"The model knows none of the items in the history of {user!r}.")
+        if unknown := len(given) - len(dataset):
+            log.warning("Passed over %d of the history's rows, whose items are unknown.", unknown)
+        if dataset.times is None and any(
+            m.encoder != "row" for m in model.config.learners.values()
+        ):
+            log.warning("This model reads order, so a history with times would get better lists.")
         return make_lists(model, dataset.users.ids, rows, request)
     if users is None:
         return make_lists(model, model.users.ids, model.rows, request)

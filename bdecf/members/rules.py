@@ -69,6 +69,8 @@ def adapt(config: Config, rows: Interactions, has_text: bool) -> tuple[Config, l
         raise InputError(f"None of the members {lack}.")
     if rows.times is not None and not shape.ordered:
         notes.append("Nearly all of a user's ratings share one time, so order is not learned.")
+    if config.stack.rows == "in-sample":
+        notes.append("With stack.rows=in-sample, validation figures are on training rows.")
     for name, member in members.items():
         if isinstance(member, EaseSettings) and min(shape.users, shape.items) > member.max_side:
             notes.append(f"{name} keeps the {member.max_side:,} most rated items (max_side).")

@@ -22,10 +22,17 @@ def shared_tensor(array: np.ndarray, device: torch.device) -> Tensor:
 
 def sparse_product(matrix: sparse.csr_array, dense: Tensor) -> Tensor:
     """matrix @ dense, on the dense one's device, with a gradient if it needs one."""
-    columns, bounds, values = (
-        shared_tensor(array, dense.device)
-        for array in (matrix.indices, matrix.indptr.astype(matrix.indices.dtype), matrix.data)
-    )
+    return parts_product(csr_parts(matrix, dense.device), dense)
+
+
+def csr_parts(matrix: sparse.csr_array, device: torch.device) -> list[Tensor]:
+    arrays = (matrix.indices, matrix.indptr.astype(matrix.indices.dtype), matrix.data)
+    return [shared_tensor(array, device) for array in arrays]
+
+
+def parts_product(parts: list[Tensor], dense: Tensor) -> Tensor:
+    """`sparse_product`, for a matrix that stays on the device."""
+    columns, bounds, values = parts
     return torch.nn.functional.embedding_bag(
         columns,
         dense.contiguous(),

@@ -73,9 +73,7 @@ def fit_all(
     for key, report in _run(config, missing, bookmarks, workers):
         if isinstance(report, Epoch):
             progress.epoch(_label(config, key), *report)
-            with writing_to(events), SummaryWriter(str(events / "-".join(key))) as writer:
-                for name, value in report.figures.items():
-                    writer.add_scalar(name, value, report.done)
+            _log_curves(events / "-".join(key), report)
         elif isinstance(report, Checkpoint):
             report.write(checkpoints[key])
             bookmarks[key].checkpoint = report
@@ -108,6 +106,13 @@ def _run(
         with closing(teams_of(workers, config.gpus_per_member)) as teams:
             yield from ((together[job], report) for job, report in teams.run(list(together)))
     yield from ((alone[job], report) for job, report in workers.run(list(alone)))
+
+
+def _log_curves(folder: Path, epoch: Epoch) -> None:
+    # A file is named by the second, so without the suffix quick epochs would overwrite each other.
+    with writing_to(folder), SummaryWriter(str(folder), filename_suffix=f".{epoch.done}") as writer:
+        for name, value in epoch.figures.items():
+            writer.add_scalar(name, value, epoch.done)
 
 
 def _label(config: Config, key: FitKey) -> str:

@@ -18,7 +18,7 @@ from bdecf.data.items import ItemInfo, read_items
 from bdecf.data.merging import merged, pair_keys, renumbered
 from bdecf.data.public import public_items
 from bdecf.data.reading import ReadOptions, Source, parse_time
-from bdecf.data.reading.options import DEFAULT_OPTIONS
+from bdecf.data.reading.options import DEFAULT_OPTIONS, for_item_files
 from bdecf.data.seeds import generator
 from bdecf.data.splits import (
     Cases,
@@ -50,11 +50,11 @@ class Inputs:
     config: Config
     users: Vocabulary
     items: Vocabulary
-    rows: Interactions  # every rating, for the saved model to read
+    rows: Interactions  # for the saved model to read: all but a test file's
     train: Interactions  # no test row is in its arrays
     test: Cases | None
     summary: dict[str, Any]
-    fingerprint: str  # of the ratings, the texts and the user's own test split
+    fingerprint: str  # of the ratings, titles, texts and the user's own test split
     titles: pa.Array | None = None
     lexicon: Lexicon | None = None
     content: sparse.csr_array | None = None
@@ -88,9 +88,7 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         dataset, test_keys = _with_test_rows(dataset, test, summary["notes"])
     cutoff = None
     if sources.test_after is not None:
-        if dataset.times is None:
-            raise InputError("--test-after needs a time column, and the ratings have none.")
-        cutoff = parse_time(str(sources.test_after))
+        cutoff = _cutoff(str(sources.test_after), sources.options.date_format, dataset)
         identity.append(str(cutoff))
 
     info = _item_info(sources)
@@ -107,19 +105,25 @@ def prepare(sources: Sources, config: Config) -> Inputs:
     users, items = dataset.users, dataset.items
     rows = Interactions.from_dataset(dataset, config.seed)
     del dataset  # as large as the rows themselves
-    train, cases = _split(rows, config, test_keys, cutoff) if config.test else (rows, None)
+    train, cases = rows, None
+    if config.test:
+        train, cases = _split(rows, config, test_keys, cutoff, summary["notes"])
+    titles = None
+    if info is not None and info.titles is not None:
+        titles = _aligned(info, info.titles, items)
+        identity += titles.to_pylist()
     config, notes = adapt(config, train, has_text=content is not None)
     summary["notes"] += notes
     return Inputs(
         config,
         users,
         items,
-        rows,
+        rows if test_keys is None else train,
         train,
         cases,
         summary,
         hashlib.sha256(repr(identity).encode()).hexdigest()[:16],
-        None if info is None or info.titles is None else _aligned(info, info.titles, items),
+        titles,
         None if content is None else lexicon,
         content,
     )
@@ -132,10 +136,25 @@ def _check_ratings(dataset: Dataset, config: Config) -> None:
         raise InputError(f"{wanting} needs ratings, and this data has none.")
 
 
+def _cutoff(text: str, date_format: str | None, dataset: Dataset) -> int:
+    """Spelled as the file's times are, or in any way that needs no format."""
+    if dataset.times is None:
+        raise InputError("--test-after needs a time column, and the ratings have none.")
+    try:
+        cutoff = parse_time(text, date_format)
+    except InputError:
+        cutoff = parse_time(text)
+    if not dataset.times.min() < cutoff <= dataset.times.max():
+        first, last = dataset.summary()["time_range"]
+        raise InputError(
+            f"--test-after {text} is not within the ratings' times, {first} to {last}."
+        )
+    return cutoff
+
+
 def _item_info(sources: Sources) -> ItemInfo | None:
     if sources.items is not None:
-        # Column flags describe the ratings, and need not hold for this file.
-        return read_items(sources.items, ReadOptions(encoding=sources.options.encoding))
+        return read_items(sources.items, for_item_files(sources.options))
     return public_items(sources.ratings) if isinstance(sources.ratings, str) else None
 
 
@@ -155,7 +174,11 @@ def _with_test_rows(train: Dataset, test: Dataset, notes: list[str]) -> tuple[Da
 
 
 def _split(
-    rows: Interactions, config: Config, test_keys: np.ndarray | None, cutoff: int | None
+    rows: Interactions,
+    config: Config,
+    test_keys: np.ndarray | None,
+    cutoff: int | None,
+    notes: list[str],
 ) -> tuple[Interactions, Cases]:
     rng = generator(config.seed, "test")
     if test_keys is not None:
@@ -169,10 +192,16 @@ def _split(
         holdout = hide_latest(rows, tested, config.min_rating).detached()
     train = holdout.visible
     lowest = -np.inf if config.objective == "rating" else config.min_rating
-    fair = answerable(Holdout(train, holdout.hidden.successes(lowest)), train.item_counts > 0)
+    asked = holdout.hidden.successes(lowest)
+    fair = answerable(Holdout(train, asked), train.item_counts > 0)
     if not len(fair.hidden):
         raise InputError(
             "No rating can be tested: that takes a user with other ratings (two for the default "
             "split), and an item that is also in training. Pass --no-test, or bring more data."
+        )
+    if dropped := len(asked) - len(fair.hidden):
+        notes.append(
+            f"Left {dropped:,} of {len(asked):,} test rows unjudged, since their user or item has "
+            "no training row."
         )
     return train, Cases.of(fair).sample(config.evaluation.max_rows, rng)

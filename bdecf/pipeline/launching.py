@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from bdecf.config.run import Config
+from bdecf.data.dataset import columns_taken
 from bdecf.distributed.start import open_workers, runs_here
 from bdecf.ensemble.model import Model
 from bdecf.ensemble.storage import load_model
@@ -45,8 +46,7 @@ def evaluate_run(run: RunFolder, address: str | None, workers: int | None) -> di
 
 
 def describe(summary: dict[str, Any]) -> None:
-    columns = ", ".join(f"{role} from {name!r}" for role, name in summary["columns"].items())
     sizes = f"{summary['rows']:,} rows, {summary['users']:,} users and {summary['items']:,} items"
-    log.info("Took %s: %s.", sizes, columns)
+    log.info("Took %s: %s.", sizes, columns_taken(summary))
     for note in summary["notes"]:
         log.info("%s", note)

@@ -16,6 +16,7 @@ from bdecf.ensemble.panel import Panel
 from bdecf.ensemble.stack import Stack
 from bdecf.ensemble.stacking import fit_stack
 from bdecf.ensemble.storage import load_model, save_model
+from bdecf.errors import InputError
 from bdecf.evaluation.summary import summarise
 from bdecf.members.baseline import item_means
 from bdecf.members.tensors import CPU
@@ -47,7 +48,10 @@ def run_training(
     with run.claim(config, inputs.fingerprint), ExitStack() as open_until_done:
         if run.is_finished:
             log.info("This run is already finished.")
-            return load_model(run.model)
+            try:
+                return load_model(run.model)
+            except InputError as error:
+                raise InputError(f"{error} Delete that folder, and this rebuilds it.") from None
         with progress.stage("start"):
             workers = open_until_done.enter_context(start_workers())
         with progress.stage("fit"):

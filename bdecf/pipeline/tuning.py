@@ -46,7 +46,9 @@ def tune(
     inputs = prepare(sources, config)
     describe(inputs.summary)
     room = check_memory(inputs, runs_here(address), machine_memory())
-    config, folds, most = inputs.config, make_folds(inputs.train, inputs.config), most or room
+    config, most = inputs.config, most or room
+    # Even for a stack that learns in-sample, a trial is judged on rows that it has not seen.
+    folds = make_folds(inputs.train, changed(config, STACK, {"rows": "out-of-fold"}))
     # Members that read text have left if there is none.
     members = {name: own for name, own in axes.items() if name in config.members}
     # Half of the users stay unread, so that the stack also meets members where they were not tuned.

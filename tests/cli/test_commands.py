@@ -59,7 +59,8 @@ def test_recommend_for_some_users_a_history_and_everyone(cli, run, model, tmp_pa
     cli("recommend", run, "--user", "u1", "u2", "-k", 3, "--out", out)
     pd.testing.assert_frame_equal(pd.read_parquet(out), model.recommend(["u1", "u2"], 3))
     for more in ((), ("--workers", 0)):
-        cli("recommend", run, "--all", "--out", out, *more)
+        out.unlink()
+        assert cli("recommend", run, "--all", "--out", out, *more).code == 0
         pd.testing.assert_frame_equal(pd.read_parquet(out), model.recommend())
     (tmp_path / "history.csv").write_text("item\ni1\ni9\n")
     (tmp_path / "choose.csv").write_text("item\ni1\ni17\n")

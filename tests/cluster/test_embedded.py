@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 
@@ -22,6 +23,14 @@ def test_two_workers_give_the_scores_of_none_and_leave_no_process(model):
     on_ray = train(items=items_with_text(), workers=2)
     assert on_ray.predict(some_pairs()).equals(model.predict(some_pairs()))
     wait_for(lambda: not alive(set(psutil.Process().children(recursive=True)) - before), seconds=20)
+
+
+def test_lists_for_everyone_spread_over_ray_and_land_in_the_users_home(
+    cli, run, model, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert cli("recommend", run, "--all", "--workers", 1, "--out=~/lists.parquet").code == 0
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "lists.parquet"), model.recommend())
 
 
 @pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two cores")

@@ -55,6 +55,7 @@ def test_each_search_has_its_own_rungs_which_a_resumed_sweep_remembers():
         done = [Trial("a", n, {"x": 0.5}, "complete", [level] * 3) for n in (1, 2, 3)]
         return Lane(Search("a", {"x": Range(low=0.0, high=1.0)}, 0, 9, done))
 
-    middling = Trial("a", 4, {"x": 0.1}, scores=[0.5])
-    assert lane(0.2).passes(middling, 0)
-    assert not lane(0.8).passes(middling, 0)
+    middling = Trial("a", 4, {"x": 0.1}, scores=[0.5, 0.5])
+    for rung in (0, 1):
+        assert lane(0.2).passes(middling, rung)
+        assert not lane(0.8).passes(middling, rung)

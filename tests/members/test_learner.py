@@ -10,7 +10,7 @@ from bdecf.members.learner.columns import FullColumns, LeftOut
 from bdecf.members.learner.losses import EXCLUDED
 from bdecf.members.learner.trainer import LearnerTrainer
 from bdecf.members.protocol import Task
-from bdecf.members.tensors import to_weights
+from bdecf.members.tensors import CPU, to_weights
 from bdecf.nn.noise import Noise
 from bdecf.nn.tables import distinct_padded
 from tests.support import ratings, rows_of
@@ -42,7 +42,7 @@ def test_no_view_reads_its_own_target():
 
 def test_a_column_does_not_give_away_the_batchs_users():
     matrix, users, items = rows_of(ratings()).to_csr(), torch.tensor([2, 5]), torch.arange(50)
-    columns, dense = FullColumns(matrix, 4), torch.tensor(matrix.toarray())
+    columns, dense = FullColumns(matrix, 4, CPU), torch.tensor(matrix.toarray())
     expected = dense.index_fill(0, users, 0).T[items] @ columns.weights
     torch.testing.assert_close(columns(items, LeftOut(users, dense[users][:, items])), expected)
 

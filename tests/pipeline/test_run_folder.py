@@ -19,7 +19,7 @@ def test_a_run_holds_what_it_promises_and_no_pickle(run):
     assert {"config.yaml", "metrics.json", "out_of_fold.parquet", "report.html"} <= {
         path.name for path in run.iterdir()
     }
-    assert list(run.glob("tensorboard/gaussian-fold0/events.*"))
+    assert sum(f.read_bytes().count(b"loss") for f in run.glob("tensorboard/gaussian*/*")) == 3
     assert {path.suffix for path in run.glob("model/*")} == {".json", ".parquet", ".safetensors"}
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bdecf.errors import InputError
+from bdecf import InputError, ReadOptions
 from bdecf.pipeline.inputs import Sources, prepare
-from tests.support import ratings, rows_of, tiny_config, train
+from tests.support import items_with_text, ratings, rows_of, tiny_config, train
 
 
 def pairs(inputs, rows, user_nums=None):
@@ -74,3 +74,31 @@ def test_a_matrix_of_more_than_two_to_the_31_cells_overflows_nothing():
     trained, tested = split(frame, test_file=frame.tail(3).head(1))
     assert tested == {("59999", "59999")}
     assert len(trained) == len(frame) - 1
+
+
+def test_a_saved_model_has_not_read_the_test_file():
+    own = ratings().groupby("user").head(1)
+    assert as_pairs(train(test_file=own).recommend(k=1000)) >= as_pairs(own)
+
+
+def test_a_cut_off_may_be_spelled_as_the_file_is_and_must_lie_within_it():
+    days = pd.to_datetime(ratings()["timestamp"], unit="s").dt.strftime("%d/%m/%Y")
+    frame, options = ratings().assign(timestamp=days), ReadOptions(date_format="%d/%m/%Y")
+    spelled, iso = (
+        split(frame, test_after=x, options=options) for x in ("01/02/2024", "2024-02-01")
+    )
+    assert spelled == iso
+    with pytest.raises(InputError, match="not within the ratings' times, 2023-11"):
+        split(ratings(), test_after="2024")
+
+
+def test_rows_that_cannot_be_judged_are_counted():
+    own = pd.concat([ratings().head(3), ratings().head(2).assign(user="stranger")])
+    notes = prepare(Sources(ratings(), test_file=own), tiny_config()).summary["notes"]
+    assert "Left 2 of 5 test rows unjudged" in " ".join(notes)
+
+
+def test_the_item_columns_name_holds_for_the_items_file_too():
+    frame, items = (x.rename(columns={"item": "ref"}) for x in (ratings(), items_with_text()))
+    inputs = prepare(Sources(frame, items, options=ReadOptions(item_column="ref")), tiny_config())
+    assert inputs.titles[int(inputs.items.nums(["i0"])[0])].as_py() == "Action 1"

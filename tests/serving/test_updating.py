@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import bdecf
 from tests.support import ITEMS, items_with_text, ratings, some_pairs, train
@@ -59,3 +60,25 @@ def test_pruning_more_moves_scores_more(model):
         for s in (0, 0.2, 0.9)
     ]
     assert 0 == moves[0] < moves[1] < moves[2]
+
+
+def test_an_item_whose_only_rating_a_fold_hid_gets_the_most_doubt():
+    latest = {"user": "u0", "item": ["rare"], "rating": 5, "timestamp": 1_900_000_000}
+    model = train(pd.concat([ratings(), pd.DataFrame(latest)]), test=False)
+    doubt = model.predict(pd.DataFrame({"user": "u1", "item": ["rare", "unheard of"]}))
+    assert doubt["uncertainty"].nunique() == 1
+
+
+def test_cdl_finds_a_cold_items_like():
+    cdl = {"members.cdl": {"kind": "cdl", "factors": 8, "hidden": [16], "epochs": 3}}
+    found = train(items=items_with_text(), settings=cdl).similar_items([COLD[0]], k=3)
+    assert found["title"].str.startswith("Action").all()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_a_model_trained_on_cuda_scores_alike_on_either_device(tmp_path):
+    train(out=tmp_path, items=items_with_text(), settings={"members.cdl.kind": "cdl"})
+    on_cpu, on_gpu = (bdecf.load(tmp_path, device) for device in ("cpu", "cuda"))
+    scores = [model.predict(some_pairs())["score"] for model in (on_cpu, on_gpu)]
+    np.testing.assert_allclose(*scores, atol=0.01)
+    assert len(on_gpu.recommend(USERS, thompson=0)) == 10 * len(USERS)

@@ -81,7 +81,7 @@ def _candidates(role: str, names: Sequence[str], shape: Shape, options: ReadOpti
         if exact := [position for position, name in enumerate(names) if name == chosen]:
             return exact
         # The flag is there for the ratings, and the items file may use a usual name instead.
-        ranks = ({_plain(chosen)} - {""}, *(ranks if shape is ITEMS else ()))
+        ranks = ({_plain(chosen)} - {""}, *(ranks if "user" not in shape.roles else ()))
     claimed = {_plain(options.column(other) or "") for other in shape.roles if other != role}
     for rank in ranks:
         free = rank if chosen else rank - claimed

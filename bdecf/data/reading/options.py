@@ -40,3 +40,9 @@ class ReadOptions(BaseModel):
 
 
 DEFAULT_OPTIONS = ReadOptions()
+
+
+def for_item_files(options: ReadOptions) -> ReadOptions:
+    """The flags describe the ratings. Of them, only a name and an encoding can hold elsewhere."""
+    named = None if (options.item_column or "").isdigit() else options.item_column
+    return ReadOptions(item_column=named, encoding=options.encoding)

@@ -25,15 +25,6 @@ class RawTable:
     notes: list[str] = field(default_factory=list)
 
 
-class BadValue(Exception):
-    """A column's value at `index` is unusable. The caller knows the file, line and column."""
-
-    def __init__(self, index: int, problem: str) -> None:
-        super().__init__(index, problem)
-        self.index = index
-        self.problem = problem
-
-
 def positions(width: int) -> list[str]:
     """The names of columns that have no header."""
     return [str(position + 1) for position in range(width)]

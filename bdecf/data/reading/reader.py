@@ -14,10 +14,10 @@ from python_calamine import CalamineError
 from bdecf.data.reading.columns import Shape, choose_columns, listed
 from bdecf.data.reading.formats import open_table
 from bdecf.data.reading.options import MAX_ROWS, ReadOptions, Source
-from bdecf.data.reading.raw import BadValue, Chunk, counted, shown
+from bdecf.data.reading.raw import Chunk, counted, shown
 from bdecf.data.reading.times import to_times
 from bdecf.data.reading.values import MissingValue, encode_ids, to_ratings, to_text
-from bdecf.errors import InputError
+from bdecf.errors import BadValue, InputError
 
 _UNREADABLE = (
     OSError,

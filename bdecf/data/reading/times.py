@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bdecf.data.reading.raw import BadValue, Chunk, shown
+from bdecf.data.reading.raw import Chunk, shown
 from bdecf.data.reading.values import NUMBER, MissingValue, first_true, matches, whole_column
-from bdecf.errors import InputError
+from bdecf.errors import BadValue, InputError
 
 Times = NDArray[np.int64]
 

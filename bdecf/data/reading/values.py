@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bdecf.data.reading.options import MAX_ID_LENGTH
-from bdecf.data.reading.raw import BadValue, Chunk, shown
-from bdecf.data.vocabulary import BadId, id_text
+from bdecf.data.reading.raw import Chunk, shown
+from bdecf.data.vocabulary import id_text
+from bdecf.errors import BadValue
 
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _COMMA_GROUPS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
@@ -55,7 +56,7 @@ def encode_ids(chunks: Iterable[Chunk], row_count: int) -> tuple[pa.Array, NDArr
 def _checked_ids(chunk: Chunk, start: int) -> pa.Array:
     try:
         ids = id_text(chunk)
-    except BadId as error:
+    except BadValue as error:
         raise BadValue(start + error.index, error.problem) from None
     lengths = pc.utf8_length(ids).fill_null(0).to_numpy()
     if (index := first_true(lengths == 0)) is not None:

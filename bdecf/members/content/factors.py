@@ -140,9 +140,11 @@ class FactorScorer:
     def __init__(self, settings: FactorSettings, state: State, objective: Objective) -> None:
         self.scale: Scale = "z-score"
         self.knows = state["knows"]
-        self.items, self.item_variances = state["item_factors"], state["item_variances"]
+        self.item_vectors, self.item_variances = state["item_factors"], state["item_variances"]
         unrated = float(state["unrated_confidence"])
-        self.given_items = Conditional(self.items, state["item_gram"], unrated, settings.lambda_u)
+        self.given_items = Conditional(
+            self.item_vectors, state["item_gram"], unrated, settings.lambda_u
+        )
 
     def read(self, rows: Interactions, noise: Noise | None = None) -> Opinion:
         rated = rows.to_csr()
@@ -155,7 +157,7 @@ class FactorScorer:
                 row_nums.split(PAIRS_AT_ONCE), item_nums.split(PAIRS_AT_ONCE), strict=True
             ):
                 from_item = (users[row] ** 2 + of_users[row]) * self.item_variances[item]
-                parts.append((from_item + of_users[row] * self.items[item] ** 2).sum(1))
+                parts.append((from_item + of_users[row] * self.item_vectors[item] ** 2).sum(1))
             return torch.cat(parts)
 
-        return Opinion(users @ self.items.T, variance=variance)
+        return Opinion(users @ self.item_vectors.T, variance=variance)

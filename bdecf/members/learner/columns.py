@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from bdecf.data.interactions import Interactions
 from bdecf.members.spectral import damp, item_directions
-from bdecf.members.tensors import sparse_product
+from bdecf.members.tensors import csr_parts, parts_product, sparse_product
 
 # The basis is found from at most about this many ratings, and then applied to all of them.
 BASIS_RATINGS = 5_000_000
@@ -71,9 +71,9 @@ class SpectralColumns(nn.Module):
 class FullColumns(nn.Module):
     """A learned weight for every user, as in the paper. Each step reads the whole matrix."""
 
-    def __init__(self, matrix: sparse.csr_array, width: int) -> None:
+    def __init__(self, matrix: sparse.csr_array, width: int, device: torch.device) -> None:
         super().__init__()
-        self.by_user, self.by_item = matrix, matrix.T.tocsr()
+        self.by_user, self.by_item = csr_parts(matrix, device), csr_parts(matrix.T.tocsr(), device)
         self.weights = nn.Parameter(0.1 * torch.randn(matrix.shape[0], width))
 
     def forward(self, items: Tensor, left_out: LeftOut | None) -> Tensor:
@@ -89,8 +89,8 @@ class _ColumnProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, weights: Tensor, columns: FullColumns) -> Tensor:
         ctx.by_user = columns.by_user
-        return sparse_product(columns.by_item, weights)
+        return parts_product(columns.by_item, weights)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return sparse_product(ctx.by_user, gradient), None
+        return parts_product(ctx.by_user, gradient), None

@@ -57,7 +57,7 @@ class ItemTower(nn.Module):
             sums = SpectralColumns(rows, cells, width, settings.damping, task.seed).sums
             embeddings = 0.2 * embeddings + WARM_START_NORM * F.normalize(sums, dim=1)
         if settings.column == "full":
-            self.columns = FullColumns(_strength_matrix(rows, scale), width)
+            self.columns = FullColumns(_strength_matrix(rows, scale), width, task.device)
 
         self.table = RowTable(torch.cat([embeddings, 0 * embeddings, biases[:, None]], 1))
         self.gates = nn.Parameter(torch.tensor([[0.1], [0.3]]).repeat(1, width))
