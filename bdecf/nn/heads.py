@@ -34,6 +34,8 @@ class TokenAttention(nn.Module):
         attention = affinity.softmax(1)  # (query, key, head, pair)
         if noise is not None and self.dropout:
             mask = noise.keep_mask(self.dropout, users, TOKENS, TOKENS, HEADS).permute(1, 2, 3, 0)
+            # Another layout or type would pass to all that follows, and slow it severalfold.
+            mask = mask.to(attention.dtype).contiguous()
             attention = (attention.unflatten(3, (users, each)) * mask[..., None]).flatten(3)
         attended = (attention[:, :, :, None] * values).sum(1).flatten(0, 2)
         to_pairs = torch.block_diag(*[self.to_tokens.weight] * TOKENS)  # all tokens in one product
