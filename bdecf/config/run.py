@@ -28,9 +28,9 @@ class StackSettings(Settings):
     loss: Literal["listwise", "mse"] = "listwise"
     counts: bool = True
     skip: bool = True
-    depth: NonNegativeInt = 1
+    depth: NonNegativeInt = 2
     hidden: PositiveInt = 32
-    steps: PositiveInt = 300
+    steps: PositiveInt = 600
     learning_rate: PositiveFloat = 0.01
     penalty: NonNegativeFloat = 1.0
     cross_fits: Annotated[int, Field(ge=2)] = 3

@@ -22,6 +22,9 @@ ip address add $net.1/24 dev bridge0
 ip link set bridge0 up
 ssh-keygen -q -t ed25519 -N '' -f "$work/key"
 printf '127.0.0.1 localhost\n%s head\n%s worker\n' $net.10 $net.11 >"$work/hosts"
+# Each host mounts its own home here. Mounting over /root could hide the Python interpreter.
+mkdir "$work/home"
+sed "s|:/root:|:$work/home:|" /etc/passwd >"$work/passwd"
 
 mkdir "$work/bin"
 printf '#!/bin/sh\nexec %s/bin/python "$@"\n' "$venv" >"$work/bin/python"
@@ -47,7 +50,8 @@ start_host() {
     echo "$quiet" >"$own/home/.bashrc"
     unshare --net --mount --uts --pid --fork --kill-child --mount-proc bash -ec "
         hostname $name
-        mount --bind $own/home /root
+        mount --bind $own/home $work/home
+        mount --bind $work/passwd /etc/passwd
         mount --bind $own/tmp /tmp
         mount --bind $work/hosts /etc/hosts
         mount -t tmpfs none /dev/shm
@@ -80,7 +84,7 @@ sed -e "s/192.0.2.10/$net.10/; s/\[192.0.2.*\]/[$net.11]/; s/ssh_user: ubuntu/ss
 
 ray up --yes cluster.yaml
 ray submit cluster.yaml scripts/train_ensemble.py -- --preset quick
-ray rsync-down cluster.yaml /root/bdecf-runs/ bdecf-runs/
+ray rsync-down cluster.yaml '~/bdecf-runs/' bdecf-runs/
 
 python - <<'END'
 import json
