@@ -97,8 +97,8 @@ def ensemble(split: Path, peers: Path, out: Path, cores: int = 2, device: str = 
         stages = run.read_metrics()["seconds"]
         emit("ensemble", workers=workers, seconds=cost.seconds, peak_gib=cost.peak, stages=stages)
     emit("ensemble", **sampled_metrics(load_model(run.model), answers))
-    flags = ("--recipe", "best", "--threads", cores, "--device", device)
-    for figures in run_peer(peers, "sasrec", split, *flags, "--every", 4):
+    recipe = ("--recipe", "best", "--threads", cores, "--device", device)
+    for figures in run_peer(peers, "sasrec", split, *recipe, "--every", 4):
         emit("SASRec", **figures)
 
 

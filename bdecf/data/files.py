@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors import SafetensorError
+from safetensors.numpy import save_file
 
 from bdecf.errors import InputError
 
@@ -39,6 +41,16 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, "utf-8")
+
+
+def save_arrays(
+    arrays: dict[str, np.ndarray], path: Path, metadata: dict[str, str] | None = None
+) -> None:
+    """Save with a new file's usual permissions. safetensors would let only the owner read it."""
+    path.touch()
+    usual = path.stat().st_mode
+    save_file(arrays, path, metadata)
+    path.chmod(usual)
 
 
 def read_json(path: Path) -> dict[str, Any]:

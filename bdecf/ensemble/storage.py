@@ -15,11 +15,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 from pydantic import BaseModel, ValidationError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 from bdecf.config.run import Config
 from bdecf.data.content import Lexicon
-from bdecf.data.files import flush, write_text, writing_to
+from bdecf.data.files import flush, save_arrays, write_text, writing_to
 from bdecf.data.interactions import Interactions
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.ensemble.ensemble import Ensemble
@@ -131,7 +131,7 @@ def _write_parts(model: Model, folder: Path) -> Manifest:
         if isinstance(content, pa.Table):
             pq.write_table(content, folder / part)
         else:
-            save_file(content, folder / part)
+            save_arrays(content, folder / part)
         flush(folder / part)
         manifest.checksums[part] = _checksum(folder / part)
         (folder / part).rename(folder / manifest.file_name(part))

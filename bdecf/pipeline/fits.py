@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 from bdecf.config.members import LearnerSettings, MemberSettings
-from bdecf.data.files import replacing
+from bdecf.data.files import replacing, save_arrays
 from bdecf.distributed.jobs import Station
 from bdecf.members.kinds import make_trainer
 from bdecf.members.learner.trainer import LearnerTrainer
@@ -43,7 +43,7 @@ class Fit:
 
     def write(self, path: Path) -> None:
         with replacing(path) as partial:
-            save_file(self.weights, partial, {"record": json.dumps(asdict(self.record))})
+            save_arrays(self.weights, partial, {"record": json.dumps(asdict(self.record))})
 
     @classmethod
     def read(cls, path: Path) -> "Fit | None":

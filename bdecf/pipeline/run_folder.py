@@ -8,10 +8,10 @@ from typing import Any
 
 import pandas as pd
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 from bdecf.config.run import Config
-from bdecf.data.files import read_json, replacing, write_text
+from bdecf.data.files import read_json, replacing, save_arrays, write_text
 from bdecf.data.interactions import Interactions
 from bdecf.data.splits import Cases, Holdout
 from bdecf.ensemble.storage import MODEL_FOLDER
@@ -69,7 +69,7 @@ class RunFolder:
             rows = getattr(cases.holdout, part)
             arrays |= {f"{part}.{name}": array for name, array in rows.to_arrays().items()}
         with replacing(self.path / "test.safetensors") as partial:
-            save_file(arrays, partial)
+            save_arrays(arrays, partial)
 
     def read_test(self, n_items: int) -> Cases:
         try:

@@ -65,8 +65,8 @@ def lines(title: str, table: pd.DataFrame, dashed: str | None = None, log_x: boo
 
     def draw(axes: Axes) -> None:
         for name, column in table.astype(float).items():
-            style = {"color": MUTED, "linestyle": "--"} if name == dashed else {"marker": "."}
-            axes.plot(column.dropna(), label=name, **style)
+            style, colour = ("--", MUTED) if name == dashed else (".-", None)
+            axes.plot(column.dropna(), style, color=colour, label=name)
         axes.set_xlabel(str(table.index.name))
         if log_x:
             axes.set_xscale("log")

@@ -45,12 +45,17 @@ def test_the_model_folder_alone_serves_without_ray(folder, model):
     assert printed.split() == model.recommend(["u0"])["item"].tolist()
 
 
+def test_whoever_may_read_the_manifest_may_read_the_whole_run(run):
+    files = [*run.glob("model/*"), *run.rglob("*.safetensors")]
+    assert {file.stat().st_mode for file in files} == {(run / "model/manifest.json").stat().st_mode}
+
+
 def test_a_full_disk_leaves_the_last_model_whole(folder, model, monkeypatch):
     def full(content, path):
         Path(path).write_bytes(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(storage, "save_file", full)
+    monkeypatch.setattr(storage, "save_arrays", full)
     with pytest.raises(bdecf.InputError, match="No space left"):
         model.pruned(0.5).save(folder)
     assert scores(bdecf.load(folder)) == scores(model)

@@ -49,11 +49,9 @@ class LearnerTrainer:
         widths = [self.network.user_last.rho, self.network.item_last.rho]
         others = [p for p in self.modules.parameters() if not any(p is rho for rho in widths)]
         self.optimiser = torch.optim.AdamW(
-            [{"params": others}, {"params": widths, "weight_decay": 0.0}],
-            betas=BETAS,
-            weight_decay=settings.weight_decay,
-            fused=True,
+            others, betas=BETAS, weight_decay=settings.weight_decay, fused=True
         )
+        self.optimiser.add_param_group({"params": widths, "weight_decay": 0.0})
 
     def train_epoch(self) -> dict[str, float]:
         seed = derive_seed(self.task.seed, "noise", self.epoch)
