@@ -76,7 +76,9 @@ def _train(stack: Stack, copy: int, config: Config, lesson: Lesson, cases: Tenso
     if not len(cases):
         return
     settings, mlp = config.stack, stack.copies[copy]
-    loss = _LOSSES["rating" if config.objective == "rating" else settings.loss]
+    kind = "rating" if config.objective == "rating" else settings.loss
+    # A softmax is blind to a shift, so Adam would move the bias by rounding error alone.
+    mlp.get_parameter("output.bias").requires_grad_(kind != "listwise")
     optimiser = torch.optim.Adam(mlp.parameters(), settings.learning_rate, fused=True)
     size = min(len(cases), max(1, BATCH_PAIRS // lesson.weights.shape[1]), 2048)
     for step in range(settings.steps):
@@ -86,7 +88,7 @@ def _train(stack: Stack, copy: int, config: Config, lesson: Lesson, cases: Tenso
         prior = settings.penalty * mlp.squared_norm() / len(cases)  # type: ignore[operator]
         optimiser.zero_grad()
         scores, scales = stack(batch.features, copy)
-        (loss(scores, scales, batch, stack.unit) + prior).backward()
+        (_LOSSES[kind](scores, scales, batch, stack.unit) + prior).backward()
         optimiser.step()
 
 

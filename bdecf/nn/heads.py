@@ -76,6 +76,10 @@ class MatchingHead(nn.Module):
         self.hidden = nn.Linear(width, 32)
         self.output = nn.Linear(32, 1)
 
+    @property
+    def shift(self) -> Tensor:
+        return self.output.bias
+
     @torch.no_grad()
     def lean_to_sum(self) -> None:
         """Start the score rising with Σ p⊙q. An MLP is slow to find a dot product by itself."""

@@ -72,6 +72,9 @@ class Network(nn.Module):
                 nn.init.zeros_(self.head.output.weight)
             elif not concatenate:
                 self.head.lean_to_sum()
+        if self.head is not None and objective == "ranking" and settings.loss != "pointwise":
+            # These losses are blind to a shift, so Adam would move it by rounding error alone.
+            self.head.shift.requires_grad_(False)
 
     def users(
         self,
