@@ -101,6 +101,8 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         texts = _aligned(info, info.texts, dataset.items).to_pylist()
         content = lexicon.count(texts)
         identity += [*dataset.items.ids.to_pylist(), *texts]
+    elif wants_text and sources.items is not None:
+        summary["notes"].append("The items have no text, so content members are left out.")
 
     users, items = dataset.users, dataset.items
     rows = Interactions.from_dataset(dataset, config.seed)

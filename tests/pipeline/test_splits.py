@@ -102,3 +102,9 @@ def test_the_item_columns_name_holds_for_the_items_file_too():
     frame, items = (x.rename(columns={"item": "ref"}) for x in (ratings(), items_with_text()))
     inputs = prepare(Sources(frame, items, options=ReadOptions(item_column="ref")), tiny_config())
     assert inputs.titles[int(inputs.items.nums(["i0"])[0])].as_py() == "Action 1"
+
+
+def test_items_with_titles_alone_bring_no_content_member_and_say_so():
+    inputs = prepare(Sources(ratings(), items_with_text().drop(columns="text")), tiny_config())
+    assert "tfidf" not in inputs.config.members
+    assert "content members are left out" in " ".join(inputs.summary["notes"])
