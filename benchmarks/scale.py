@@ -1,9 +1,11 @@
 """Time and memory by stage, on synthetic long-tailed ratings in a folder of Parquet files."""
 
+import shutil
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import typer
@@ -37,7 +39,7 @@ def write_ratings(folder: Path, rows: int) -> None:
         user = np.repeat(np.arange(first, first + count), draws)
         taste = np.where(rng.random(len(user)) < 0.5, user, rng.integers(TASTES, size=len(user)))
         place = (items // TASTES * rng.random(len(user)) ** 3).astype(int)
-        distinct = np.unique(user * items + place * TASTES + taste % TASTES)
+        distinct = np.sort(pd.unique(user * items + place * TASTES + taste % TASTES))
         user, item = np.divmod(rng.permutation(distinct)[: count * ROWS_FOR_A_USER], items)
         columns = {
             "user": user,
@@ -49,11 +51,13 @@ def write_ratings(folder: Path, rows: int) -> None:
 
 
 def main(out: Path, millions: Annotated[list[int], typer.Argument(help="Of rows.")]) -> None:
-    out.mkdir(parents=True)
+    out.mkdir(parents=True, exist_ok=True)
     (out / "config.yaml").write_text(yaml.safe_dump(SETTINGS))
     for size in millions:
         data, run = out / f"synthetic-{size}m", RunFolder(out / f"run-{size}m")
-        write_ratings(data, size * 10**6)
+        shutil.rmtree(run.path, ignore_errors=True)  # a resumed run would seem fast
+        if not data.exists():
+            write_ratings(data, size * 10**6)
         cost = run_bdecf("train", data, "--config", out / "config.yaml", "--out", run.path)
         metrics = run.read_metrics()
         emit("size", **{key: metrics["data"][key] for key in ("rows", "users", "items")})

@@ -13,6 +13,7 @@ from bdecf.data.seeds import derive_seed, hash_ids, mix
 
 # Whole-matrix passes work on this many ratings at a time, which bounds their scratch memory.
 BLOCK_RATINGS = 1 << 21
+SORTED_AT_ONCE = 1 << 14  # few enough to stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class Interactions:
         user_keys = hash_ids(dataset.users, derive_seed(seed, "users"))
         item_keys = hash_ids(dataset.items, derive_seed(seed, "items"))
         order = np.empty(len(by_item), np.int64)
-        for block in by_item.blocks():
+        for block in by_item.blocks(SORTED_AT_ONCE):
             users, places = by_item.select(block).entries()
             lots = mix(user_keys[block][users] ^ item_keys[by_item.items[places]])
             order[places] = places[by_item.chronological(users, places, lots)]
@@ -88,9 +89,9 @@ class Interactions:
         """These users' rows, numbered from 0 in the order given."""
         return replace(self, starts=self.starts[users], stops=self.stops[users])
 
-    def blocks(self) -> Iterator[slice]:
-        """Runs of users that hold about BLOCK_RATINGS ratings each."""
-        block_of_user = (np.cumsum(self.lengths) - self.lengths) // BLOCK_RATINGS
+    def blocks(self, ratings: int = BLOCK_RATINGS) -> Iterator[slice]:
+        """Runs of users that hold about this many ratings each."""
+        block_of_user = (np.cumsum(self.lengths) - self.lengths) // ratings
         edges = [0, *(np.flatnonzero(np.diff(block_of_user)) + 1), self.n_users]
         return (slice(first, last) for first, last in pairwise(edges))
 
