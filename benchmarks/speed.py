@@ -87,8 +87,8 @@ def learner(split: Path, peers: Path, plot: Path, device: str = "cpu") -> None:
 @app.command()
 def ensemble(split: Path, peers: Path, out: Path, cores: int = 2, device: str = "cpu") -> None:
     """The whole default run, and SASRec's most accurate recipe on as many threads."""
-    answers = read_answers(split)
-    for workers in (cores, 1):
+
+    def train(workers: int) -> RunFolder:
         run = RunFolder(out / f"workers-{workers}")
         if run.path.exists():
             raise SystemExit(f"{run.path} exists, and a resumed run would seem fast.")
@@ -96,10 +96,13 @@ def ensemble(split: Path, peers: Path, out: Path, cores: int = 2, device: str = 
         cost = run_bdecf("train", split / "train.csv", *flags)
         stages = run.read_metrics()["seconds"]
         emit("ensemble", workers=workers, seconds=cost.seconds, peak_gib=cost.peak, stages=stages)
-    emit("ensemble", **sampled_metrics(load_model(run.model), answers))
+        return run
+
+    emit("ensemble", **sampled_metrics(load_model(train(cores).model), read_answers(split)))
     recipe = ("--recipe", "best", "--threads", cores, "--device", device)
     for figures in run_peer(peers, "sasrec", split, *recipe, "--every", 4):
         emit("SASRec", **figures)
+    train(workers=1)
 
 
 @app.command()
