@@ -43,25 +43,39 @@ class TokenAttention(nn.Module):
 
 
 class BatchAttention(nn.Module):
-    """Attention across the pairs of a batch, as the paper's text suggests. For ablation only:
-    it makes a score depend on which other pairs are scored with it."""
+    """Attention across a batch of shuffled pairs, as the paper's text suggests. For ablation.
+
+    In scoring, a pair meets the last batch of training. The pairs that are scored with it would
+    give the answer away whenever held-out items are scored together.
+    """
 
     BATCH = 256
+    company: Tensor
 
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
-        self.attention = nn.MultiheadAttention(width, HEADS, batch_first=True)
+        self.attention = nn.MultiheadAttention(width, HEADS)
         self.dropout = dropout
+        self.register_buffer("company", torch.zeros(self.BATCH, width))
 
     def forward(self, pairs: Tensor, noise: Noise | None) -> Tensor:
-        # Pair-major order puts different users in a batch, as shuffled pairs would.
-        flat = pairs.transpose(0, 1).flatten(0, 1)
-        batches = [part[None] for part in flat.split(self.BATCH)]
-        attended = torch.cat([self.attention(x, x, x, need_weights=False)[0][0] for x in batches])
-        attended = attended.view(pairs.shape[1], len(pairs), -1).transpose(0, 1)
-        if noise is not None:
-            attended = attended * noise.keep_mask(self.dropout, len(pairs), 1, pairs.shape[2])
-        return pairs + attended
+        users, each, width = pairs.shape
+        flat = pairs.flatten(0, 1)
+        if noise is None:
+            attended = torch.cat([self._in_company(part) for part in flat.split(self.BATCH)])
+            return pairs + attended.view(pairs.shape)
+        order = noise.uniform(users, each).flatten().argsort()
+        self.company.copy_(flat.detach()[order.tile(-(-self.BATCH // len(order)))[: self.BATCH]])
+        batches = flat[order].split(self.BATCH)
+        attended = torch.cat([self.attention(x, x, x, need_weights=False)[0] for x in batches])
+        attended = attended[order.argsort()].view(pairs.shape)
+        return pairs + attended * noise.keep_mask(self.dropout, users, 1, width)
+
+    def _in_company(self, pairs: Tensor) -> Tensor:
+        keys = torch.cat([self.company, pairs])
+        others = ~torch.eye(len(pairs), dtype=torch.bool, device=pairs.device)
+        mask = F.pad(others, (self.BATCH, 0))
+        return self.attention(pairs, keys, keys, need_weights=False, attn_mask=mask)[0]
 
 
 class MatchingHead(nn.Module):

@@ -6,7 +6,7 @@ from scipy import integrate, stats
 from torch.nn import functional as F
 
 from bdecf.nn.bayesian import BayesianLinear, weight_uncertainty
-from bdecf.nn.heads import HEADS, TOKENS, TokenAttention
+from bdecf.nn.heads import HEADS, TOKENS, BatchAttention, TokenAttention
 from bdecf.nn.noise import Noise, draw_evenly
 from bdecf.nn.priors import PRIORS
 from bdecf.nn.tables import BETAS, RowTable, distinct, distinct_padded
@@ -59,6 +59,20 @@ def test_token_attention_matches_torch():
     queries, keys, values = projected.view(15, TOKENS, 3, HEADS, -1).permute(2, 0, 3, 1, 4)
     attended = F.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
     torch.testing.assert_close(layer(pairs, None), pairs + layer.to_tokens(attended).view(3, 5, 16))
+
+
+def test_batch_attention_mixes_pairs_in_training_but_never_in_scoring():
+    layer, pairs = BatchAttention(16, 0.0), torch.randn(3, 100, 16)
+
+    def trained(batch):
+        return layer(batch, Noise(torch.Generator().manual_seed(0)))[0]
+
+    assert not torch.allclose(trained(pairs[:1]), trained(pairs), atol=1e-3)
+    torch.testing.assert_close(layer(pairs[:1, :1], None), layer(pairs, None)[:1, :1])
+    # Scored in the company of one whole batch, a pair fares as it would in that batch.
+    batch = torch.cat([layer.company, pairs[0, :1]])
+    expected = batch + layer.attention(batch, batch, batch)[0]
+    torch.testing.assert_close(layer(pairs[:1, :1], None)[0, 0], expected[-1])
 
 
 def test_a_table_takes_adamw_steps_on_its_borrowed_rows_alone():
