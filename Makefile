@@ -5,7 +5,7 @@ TORCH_INDEX ?=
 DATA ?=
 
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 
 .PHONY: setup demo test lint
 
@@ -15,6 +15,8 @@ setup: .venv/.ready
 	$(PYTHON) -m venv .venv
 	$(INSTALL) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) $$(grep '^torch==' constraints.txt)
 	$(INSTALL) --constraint constraints.txt --editable '.[dev]'
+	@# pip compiles on one core. A few of the libraries' files are for other Pythons, and fail.
+	$(BIN)/python -W ignore -m compileall -qq -j 0 .venv || true
 	touch $@
 
 demo: setup
