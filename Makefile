@@ -7,7 +7,7 @@ DATA ?=
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 
-.PHONY: setup demo test lint
+.PHONY: setup demo lint pytest test
 
 setup: .venv/.ready
 
@@ -28,5 +28,9 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+# In the files' own order, the slow cluster tests start early and the workers end together.
+pytest: setup
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test: setup
+	$(MAKE) --no-print-directory --jobs 2 lint pytest
