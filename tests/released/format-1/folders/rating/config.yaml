@@ -1,0 +1,166 @@
+objective: rating
+seed: 0
+test: true
+folds: 1
+min_rating: null
+threads: 1
+gpus_per_member: 1
+members:
+  recency:
+    kind: bayesian
+    encoder: row
+    half_lives:
+    - 1.0
+    - 4.0
+    - 16.0
+    - 1000.0
+    history: 12
+    rating_input: learned
+    tower: residual
+    depth: 1
+    width: 8
+    hidden: 8
+    dropout: 0.0
+    column: none
+    item_ids: true
+    item_depth: 0
+    warm_start: true
+    damping: 0.5
+    prior: gaussian
+    prior_scale: 0.3
+    kl_weight: 0.1
+    head: product
+    attention: tokens
+    attention_dropout: 0.1
+    skip: true
+    loss: softmax
+    views: 4
+    hidden_share: 0.5
+    horizon: 0.0
+    negatives: 16
+    negative_power: 0.5
+    head_targets: 8
+    head_negatives: 4
+    resample: weights
+    epochs: 2
+    max_steps: null
+    batch_users: 32
+    learning_rate: 0.005
+    weight_decay: 0.05
+    precision: fp32
+  recurrent:
+    kind: bayesian
+    encoder: recurrent
+    half_lives:
+    - 1.0
+    - 4.0
+    - 16.0
+    - 1000.0
+    history: 12
+    rating_input: learned
+    tower: residual
+    depth: 0
+    width: 8
+    hidden: 8
+    dropout: 0.0
+    column: none
+    item_ids: true
+    item_depth: 0
+    warm_start: true
+    damping: 0.5
+    prior: laplace
+    prior_scale: 0.3
+    kl_weight: 0.1
+    head: product
+    attention: batch
+    attention_dropout: 0.1
+    skip: true
+    loss: softmax
+    views: 4
+    hidden_share: 0.5
+    horizon: 0.0
+    negatives: 16
+    negative_power: 0.5
+    head_targets: 8
+    head_negatives: 4
+    resample: weights
+    epochs: 2
+    max_steps: null
+    batch_users: 32
+    learning_rate: 0.005
+    weight_decay: 0.05
+    precision: fp32
+  row:
+    kind: bayesian
+    encoder: row
+    half_lives:
+    - 1.0
+    - 4.0
+    - 16.0
+    - 1000.0
+    history: 12
+    rating_input: learned
+    tower: residual
+    depth: 1
+    width: 8
+    hidden: 8
+    dropout: 0.0
+    column: none
+    item_ids: true
+    item_depth: 0
+    warm_start: true
+    damping: 0.5
+    prior: mixture
+    prior_scale: 0.3
+    kl_weight: 0.1
+    head: product
+    attention: tokens
+    attention_dropout: 0.1
+    skip: true
+    loss: softmax
+    views: 2
+    hidden_share: 0.5
+    horizon: 0.0
+    negatives: 16
+    negative_power: 0.5
+    head_targets: 8
+    head_negatives: 4
+    resample: weights
+    epochs: 2
+    max_steps: null
+    batch_users: 32
+    learning_rate: 0.005
+    weight_decay: 0.05
+    precision: fp32
+  ease:
+    kind: ease
+    l2: 600.0
+    damping: 0.0
+    half_life: null
+    max_side: 10000
+  als:
+    kind: als
+    factors: 4
+    l2: 15.0
+    confidence: 4.0
+    epochs: 2
+stack:
+  rows: out-of-fold
+  loss: listwise
+  counts: true
+  skip: true
+  depth: 2
+  hidden: 8
+  steps: 20
+  learning_rate: 0.01
+  penalty: 1.0
+  cross_fits: 3
+  max_rows: 20000
+  retrieved: 2
+  sampled: 4
+  shortlist: 12
+  cold_share: 0.2
+evaluation:
+  negatives: 100
+  max_rows: 20000
+  catalogue_rows: 20000
