@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from bdecf.config.loading import load_config
-from bdecf.data.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
-from bdecf.ensemble.recommender import Recommender
-from bdecf.ensemble.storage import load_model
+from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
+from bdecf.model.recommender import Recommender
+from bdecf.model.storage import load_model
 
 
 def train(
@@ -38,11 +38,11 @@ def train(
     files are not kept. With `workers=0`, all runs in this process and Ray is not started.
     """
     # Imported here, so that a program that only loads a model is spared them.
-    from bdecf.pipeline.inputs import Sources
-    from bdecf.pipeline.launching import launch
-    from bdecf.pipeline.progress import Progress
-    from bdecf.pipeline.run_folder import RunFolder
     from bdecf.report import write_report
+    from bdecf.training.progress import Progress
+    from bdecf.training.read import Sources
+    from bdecf.training.run import launch
+    from bdecf.training.run_folder import RunFolder
 
     chosen = {
         key: value for key, value in {"seed": seed, "test": test}.items() if value is not None

@@ -12,14 +12,14 @@ from measuring import at_ten, emit, read_answers, run_bdecf, sampled_metrics
 from bdecf.data.interactions import Interactions
 from bdecf.data.splits import Cases, Holdout
 from bdecf.distributed.start import open_workers
-from bdecf.ensemble.model import Model
-from bdecf.ensemble.storage import load_model
 from bdecf.evaluation.summary import summarise
-from bdecf.pipeline.inputs import Sources, prepare
-from bdecf.pipeline.progress import Progress
-from bdecf.pipeline.run_folder import RunFolder
-from bdecf.pipeline.scoring import judge_cases
-from bdecf.pipeline.training import run_training
+from bdecf.model.model import Model
+from bdecf.model.storage import load_model
+from bdecf.training.progress import Progress
+from bdecf.training.read import Sources, prepare
+from bdecf.training.run import run_training
+from bdecf.training.run_folder import RunFolder
+from bdecf.training.score import evaluate_cases
 
 PARTS = {
     "learners": ("bayesian",),
@@ -46,7 +46,7 @@ def main(split: Path, out: Path, preset: str = "default", parts: bool = False) -
     emit("sampled", model="ensemble", **sampled_metrics(model, answers))
 
     with open_workers(None, None) as workers:
-        summary = summarise(judge_cases(model, held_out(model, answers), workers))
+        summary = summarise(evaluate_cases(model, held_out(model, answers), workers))
         for name, metrics in summary["catalogue"].items():
             emit("catalogue", model=name, **at_ten(metrics))
         for name, figures in summary["confidence"].items():

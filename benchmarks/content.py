@@ -24,15 +24,15 @@ from bdecf.data.splits import Cases, hide_latest
 from bdecf.distributed.start import open_workers
 from bdecf.ensemble.candidates import Candidates, retrieve
 from bdecf.ensemble.ensemble import Ensemble
-from bdecf.ensemble.model import Model
-from bdecf.ensemble.panel import Panel, Reading
+from bdecf.ensemble.members import FittedMembers, Reading
 from bdecf.evaluation.ranking import rank_among, ranking_metrics
-from bdecf.pipeline.fitting import fit_all
-from bdecf.pipeline.folds import Fold
-from bdecf.pipeline.inputs import Sources, prepare
-from bdecf.pipeline.progress import Progress
-from bdecf.pipeline.run_folder import RunFolder
-from bdecf.pipeline.training import run_training
+from bdecf.model.model import Model
+from bdecf.training.fit import fit_all
+from bdecf.training.folds import Fold
+from bdecf.training.progress import Progress
+from bdecf.training.read import Sources, prepare
+from bdecf.training.run import run_training
+from bdecf.training.run_folder import RunFolder
 
 app = typer.Typer(help=__doc__, add_completion=False)
 NAME = "citeulike-t"
@@ -73,9 +73,9 @@ def train(ratings: pd.DataFrame, run: Path, without: tuple[str, ...] = (), **mor
 def scores(model: Model, users: np.ndarray, items: np.ndarray) -> dict[str, np.ndarray]:
     """Each model's scores for a row of items for each user."""
     ensemble, parts = model.ensemble, []
-    for batch in ensemble.panel.batches(len(users)):
+    for batch in ensemble.fitted.batches(len(users)):
         reading, own = (
-            ensemble.panel.read(model.rows.select(users[batch])),
+            ensemble.fitted.read(model.rows.select(users[batch])),
             torch.tensor(items[batch]),
         )
         verdict = ensemble.judge_lists(reading, Candidates(own.long(), own))
@@ -120,9 +120,9 @@ def warm(out: Path) -> None:
 
 @torch.no_grad()
 def longest_lists(
-    panel: Panel, rows: Interactions, keys: Callable[[Reading], torch.Tensor]
+    fitted: FittedMembers, rows: Interactions, keys: Callable[[Reading], torch.Tensor]
 ) -> np.ndarray:
-    readings = (panel.read(rows.select(batch)) for batch in panel.batches(rows.n_users))
+    readings = (fitted.read(rows.select(batch)) for batch in fitted.batches(rows.n_users))
     tables = (keys(one).masked_fill(~one.unseen, -torch.inf) for one in readings)
     return torch.cat([table.topk(CUTOFFS[-1]).indices for table in tables]).numpy()
 
@@ -164,13 +164,13 @@ def recall(archive: Path, out: Path, p: int, users: int = 1000) -> None:
     with open_workers(None, None) as workers:
         fits = fit_all(inputs, [whole], out / "fits", out / "events", workers, Progress())
     weights = {name: [fit.weights] for (name, _), fit in fits.items()}
-    panel = Panel(inputs.config, weights, inputs.train.item_counts)
+    fitted = FittedMembers(inputs.config, weights, inputs.train.item_counts)
     for member, name in enumerate(ALONE):
-        report(name, longest_lists(panel, rows, partial(Reading.catalogue, member=member)))
-    report("their mean", longest_lists(panel, rows, lambda reading: reading.retrieval_keys))
+        report(name, longest_lists(fitted, rows, partial(Reading.catalogue, member=member)))
+    report("their mean", longest_lists(fitted, rows, lambda reading: reading.retrieval_keys))
     if p > 1:  # a stack learns from users who have a rating to spare
         ensemble = train(ratings, out / f"p{p}").ensemble
-        report("ensemble", longest_lists(ensemble.panel, rows, partial(stacked, ensemble)))
+        report("ensemble", longest_lists(ensemble.fitted, rows, partial(stacked, ensemble)))
 
 
 if __name__ == "__main__":

@@ -11,10 +11,10 @@ import typer
 from measuring import emit, read_answers, run_peer
 
 from bdecf.ensemble.ensemble import Ensemble
-from bdecf.ensemble.model import Model
-from bdecf.ensemble.panel import Panel
-from bdecf.ensemble.recommender import Recommender
-from bdecf.ensemble.storage import load_model
+from bdecf.ensemble.members import FittedMembers
+from bdecf.model.model import Model
+from bdecf.model.recommender import Recommender
+from bdecf.model.storage import load_model
 
 POLICIES: dict[str, dict] = {
     "plain": {},
@@ -28,12 +28,12 @@ EXHAUSTIVE_USERS, SINGLE_USERS = 200, 100
 
 def exhaustive(model: Model) -> Model:
     """The same model, which reranks every item."""
-    config, panel = model.config, model.ensemble.panel
+    config, fitted = model.config, model.ensemble.fitted
     config = config.model_copy(
         update={"stack": config.stack.model_copy(update={"shortlist": None})}
     )
-    panel = Panel(config, panel.fits, panel.item_counts)
-    return replace(model, ensemble=Ensemble(panel, model.ensemble.stack))
+    fitted = FittedMembers(config, fitted.fits, fitted.item_counts)
+    return replace(model, ensemble=Ensemble(fitted, model.ensemble.stack))
 
 
 def main(split: Path, run: Path, peers: Path | None = None, users: int = 2000) -> None:

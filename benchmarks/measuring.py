@@ -18,9 +18,9 @@ import pandas as pd
 import psutil
 import pyarrow as pa
 
-from bdecf.ensemble.model import Model
-from bdecf.ensemble.predicting import predict
 from bdecf.evaluation.ranking import ranking_metrics
+from bdecf.model.model import Model
+from bdecf.model.pairs import predict
 
 GIB = 2**30
 

@@ -12,7 +12,7 @@ import typer
 import yaml
 from measuring import at_ten, emit, run_bdecf
 
-from bdecf.pipeline.run_folder import RunFolder
+from bdecf.training.run_folder import RunFolder
 
 ROWS_FOR_A_USER, ROWS_FOR_AN_ITEM = 100, 500
 USERS_IN_A_FILE = 50_000

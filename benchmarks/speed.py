@@ -11,14 +11,14 @@ from matplotlib.axes import Axes
 from measuring import emit, judge, read_answers, run_bdecf, run_peer, sampled_metrics
 
 from bdecf.config.loading import load_config
-from bdecf.ensemble.panel import Panel
-from bdecf.ensemble.storage import load_model
+from bdecf.ensemble.members import FittedMembers
 from bdecf.members.learner.trainer import LearnerTrainer
 from bdecf.members.protocol import Task
 from bdecf.members.tensors import CPU, to_weights
-from bdecf.pipeline.inputs import Inputs, Sources, prepare
-from bdecf.pipeline.run_folder import RunFolder
+from bdecf.model.storage import load_model
 from bdecf.report.plots import Plot
+from bdecf.training.read import Inputs, Sources, prepare
+from bdecf.training.run_folder import RunFolder
 
 app = typer.Typer(help=__doc__, add_completion=False)
 LEARNER = "gaussian-1"
@@ -42,15 +42,17 @@ def trained(inputs: Inputs, device: str) -> LearnerTrainer:
 
 
 def learner_metrics(inputs: Inputs, trainer: LearnerTrainer, answers: pd.DataFrame) -> dict:
-    panel = Panel(inputs.config, {LEARNER: [to_weights(trainer.state())]}, inputs.train.item_counts)
+    fitted = FittedMembers(
+        inputs.config, {LEARNER: [to_weights(trainer.state())]}, inputs.train.item_counts
+    )
     users, items = (
         torch.tensor(nums).long()
         for nums in (inputs.users.nums(answers["user"]), inputs.items.nums(answers["item"]))
     )
     scores = torch.empty(len(users))
-    for batch in panel.to(CPU).batches(len(inputs.users)):
+    for batch in fitted.to(CPU).batches(len(inputs.users)):
         own = (users >= batch.start) & (users < batch.stop)
-        reading = panel.read(inputs.train.select(batch))
+        reading = fitted.read(inputs.train.select(batch))
         scores[own] = reading.member_scores(0, users[own] - batch.start, items[own])
     return judge(answers, scores.numpy())
 

@@ -9,7 +9,7 @@ import typer
 from bdecf.config.loading import load_config
 from bdecf.data.merging import SECOND
 from bdecf.evaluation.ranking import fixed_negatives
-from bdecf.pipeline.inputs import Sources, prepare
+from bdecf.training.read import Sources, prepare
 
 
 def main(data: str, folder: Path, seed: int = 0) -> None:

@@ -66,7 +66,7 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
-        from bdecf.data.reading import ReadOptions
+        from bdecf.io.reading import ReadOptions
 
         options = ReadOptions(**{name: arguments.pop(name) for name in READING})
         command(**arguments, options=options)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rich import progress as bars
 
 from bdecf.cli.console import errors
-from bdecf.pipeline.progress import Progress, headline
+from bdecf.training.progress import Progress, headline
 
 
 class LiveProgress(Progress):

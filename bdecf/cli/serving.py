@@ -26,12 +26,12 @@ def predict(
     options: Any = None,
 ) -> None:
     """Score each row of PAIRS, with both uncertainties."""
-    from bdecf.data.reading import read_pairs
-    from bdecf.ensemble import predicting
-    from bdecf.ensemble.storage import load_model
+    from bdecf.io.reading import read_pairs
+    from bdecf.model.pairs import predict_pairs
+    from bdecf.model.storage import load_model
 
     _check(out)
-    _deliver([predicting.predict(load_model(run, device), read_pairs(pairs, options))], out)
+    _deliver([predict_pairs(load_model(run, device), read_pairs(pairs, options))], out)
 
 
 @shared.reads_files
@@ -59,11 +59,11 @@ def recommend(
     on_ray = address is not None or workers is not None
     if on_ray and (not everyone or device != "cpu"):
         raise InputError("--address and --workers are for --all, and choose their own device.")
-    from bdecf.data.reading import read_item_ids
-    from bdecf.data.reading.options import for_item_files
-    from bdecf.ensemble.listing import Request
-    from bdecf.ensemble.recommender import choices, lists_for
-    from bdecf.ensemble.storage import load_model
+    from bdecf.io.reading import read_item_ids
+    from bdecf.io.reading.options import for_item_files
+    from bdecf.model.lists import Request
+    from bdecf.model.recommender import choices, lists_for
+    from bdecf.model.storage import load_model
 
     _check(out)
     model, reading = load_model(run, device), for_item_files(options)
@@ -75,7 +75,7 @@ def recommend(
         _deliver(lists_for(model, request, users or None, history, options), out)
         return
     from bdecf.distributed.start import open_workers
-    from bdecf.pipeline.scoring import all_lists
+    from bdecf.training.score import all_lists
 
     with open_workers(address, workers) as pool:
         _deliver(all_lists(model, request, pool), out)
@@ -88,9 +88,9 @@ def similar(
     out: shared.OutFile = None,
 ) -> None:
     """List the items that the members place closest to each of ITEMS."""
-    from bdecf.ensemble.recommender import known_nums
-    from bdecf.ensemble.similarity import similar_items
-    from bdecf.ensemble.storage import load_model
+    from bdecf.model.recommender import known_nums
+    from bdecf.model.similarity import similar_items
+    from bdecf.model.storage import load_model
 
     _check(out)
     model = load_model(run)
@@ -110,7 +110,7 @@ def update(
     if items is None and ratings is None and prune is None:
         raise InputError("Give at least one of --items, --ratings and --prune.")
     from bdecf.api import load
-    from bdecf.data.reading.options import for_item_files
+    from bdecf.io.reading.options import for_item_files
 
     model = load(run)
     if items is not None:
@@ -124,14 +124,14 @@ def update(
 
 
 def _check(out: Path | None) -> None:
-    from bdecf.data.writing import check_output_path
+    from bdecf.io.writing import check_output_path
 
     if out is not None:
         check_output_path(out)
 
 
 def _deliver(tables: Iterable["pa.Table"], out: Path | None) -> None:
-    from bdecf.data.writing import write_table
+    from bdecf.io.writing import write_table
 
     if out is not None:
         write_table(tables, out)

@@ -12,7 +12,7 @@ from bdecf.cli.tables import print_table
 if TYPE_CHECKING:
     from bdecf.config.run import Config
     from bdecf.config.space import Space
-    from bdecf.pipeline.inputs import Sources
+    from bdecf.training.read import Sources
 
 
 @shared.reads_files
@@ -42,7 +42,7 @@ def tune(
 
     settings = shared.settings(preset, config, assignments, seed, no_test)
     searched = load_space(space, trials, minutes)
-    from bdecf.pipeline.inputs import Sources
+    from bdecf.training.read import Sources
 
     sources = Sources(data, items, test_file, test_after, options)
     tune_and_show(sources, settings, searched, out, address, workers)
@@ -57,12 +57,12 @@ def tune_and_show(
     workers: int | None,
 ) -> Path:
     """Returns the file of tuned settings."""
-    from bdecf.pipeline import tuning
-    from bdecf.pipeline.sweep_folder import SweepFolder
     from bdecf.report import write_report
+    from bdecf.tuning import sweep
+    from bdecf.tuning.sweep_folder import SweepFolder
 
     folder = SweepFolder(out)
-    summary = tuning.tune(sources, settings, space, folder, address, workers)
+    summary = sweep.tune(sources, settings, space, folder, address, workers)
     print_table(
         f"Validation {summary['score']}",
         ["search", "trials", "before", "after"],
@@ -92,9 +92,9 @@ def reproduce(
     from bdecf.config.loading import parse_overrides
 
     overrides = parse_overrides(assignments or [])
-    from bdecf.pipeline import reproduction
+    from bdecf.paper import reproduction
     from bdecf.report import write_report
-    from bdecf.report.findings import findings
+    from bdecf.report.reproduction import findings
 
     reproduction.reproduce(out, data, experiment, seeds, overrides, address, workers)
     for section in findings(out):

@@ -38,7 +38,7 @@ def train_ensemble(
     space = tune and load_space(tune)
     sources = [*(data or []), *(more_data or [])] or DEFAULT_DATA
     from bdecf.distributed.session import cluster_is_running
-    from bdecf.pipeline.inputs import Sources, run_names
+    from bdecf.training.read import Sources, run_names
 
     address = "auto" if workers != 0 and cluster_is_running() else None
     for name, source in zip(run_names(sources), map(Sources, sources), strict=True):

@@ -12,7 +12,7 @@ from bdecf.cli.tables import print_metrics
 
 if TYPE_CHECKING:
     from bdecf.config.run import Config
-    from bdecf.pipeline.inputs import Sources
+    from bdecf.training.read import Sources
 
 
 @shared.reads_files
@@ -54,7 +54,7 @@ def train(
 ) -> None:
     """Train an ensemble on DATA, stack it, and report on a test split."""
     settings = shared.settings(preset, config, assignments, seed, no_test)
-    from bdecf.pipeline.inputs import Sources
+    from bdecf.training.read import Sources
 
     sources = Sources(data, items, test_file, test_after, options)
     train_and_show(sources, settings, out, address, workers)
@@ -64,9 +64,9 @@ def train_and_show(
     sources: "Sources", settings: "Config", out: Path, address: str | None, workers: int | None
 ) -> None:
     from bdecf.cli.progress import make_progress
-    from bdecf.pipeline.launching import launch
-    from bdecf.pipeline.run_folder import RunFolder
     from bdecf.report import write_report
+    from bdecf.training.run import launch
+    from bdecf.training.run_folder import RunFolder
 
     run = RunFolder(out)
     launch(sources, settings, run, address, workers, make_progress())
@@ -81,8 +81,8 @@ def evaluate(
     workers: shared.Workers = None,
 ) -> None:
     """Judge a run's saved model on its test rows: accuracy, and how well it knows its misses."""
-    from bdecf.pipeline.launching import evaluate_run
-    from bdecf.pipeline.run_folder import RunFolder
+    from bdecf.training.run import evaluate_run
+    from bdecf.training.run_folder import RunFolder
 
     metrics = evaluate_run(RunFolder(run), address, workers)
     if as_json:

@@ -1,1 +1,1 @@
-"""Reading, ids, the sparse matrix, splits and public data sets."""
+"""Ids, the sparse matrix, splits, item text and the public sets."""

@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bdecf.data.public import PUBLIC_SETS, is_public, public_ratings
-from bdecf.data.reading.columns import HISTORY, RATINGS
-from bdecf.data.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
-from bdecf.data.reading.raw import counted
-from bdecf.data.reading.reader import Reader
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
+from bdecf.io.reading.columns import HISTORY, RATINGS
+from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
+from bdecf.io.reading.raw import counted
+from bdecf.io.reading.reader import Reader
 
 NEW_USER = "new"
 

@@ -106,9 +106,9 @@ class Interactions:
         users, places = self.entries()
         times = np.zeros_like(places) if self.times is None else self.times[places]
         changes = (np.diff(key, prepend=key[:1]) != 0 for key in (users, times))
-        sittings = np.cumsum(np.logical_or(*changes))
+        sessions = np.cumsum(np.logical_or(*changes))
         later = self.stops[users] - 1 - places
-        return (np.bincount(sittings, later) / np.bincount(sittings))[sittings]
+        return (np.bincount(sessions, later) / np.bincount(sessions))[sessions]
 
     def rating_deviations(self) -> np.ndarray:
         """The standard deviation of each user's ratings; 0 where there are none."""

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bdecf.data.reading.columns import ITEMS
-from bdecf.data.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
-from bdecf.data.reading.raw import shown
-from bdecf.data.reading.reader import Reader
 from bdecf.data.vocabulary import first_repeated
 from bdecf.errors import InputError
+from bdecf.io.reading.columns import ITEMS
+from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
+from bdecf.io.reading.raw import shown
+from bdecf.io.reading.reader import Reader
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ def plan(cluster: Capacity, jobs: int, threads: int) -> Slots:
     return Slots(number, int(cpus) or _floored(cpus), _floored(1 / sharing))
 
 
-def plan_team(cluster: Capacity, size: int, threads: int) -> Slots:
+def plan_group(cluster: Capacity, size: int, threads: int) -> Slots:
     """Workers for one data-parallel fit. They take whole cards, since NCCL cannot share one."""
     slots = plan(cluster, size, threads)
     have = cluster.cards or slots.number

@@ -8,30 +8,30 @@ from typing import Any, Protocol, TypeVar
 import torch
 
 from bdecf.errors import TrainingError
-from bdecf.members.protocol import ALONE, Team
+from bdecf.members.protocol import ALONE, WorkerGroup
 from bdecf.members.tensors import torch_threads
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Station:
+class Placement:
     """Where a job runs."""
 
     device: torch.device
     host: str
     card: str | None = None  # the GPU that was assigned, as the host numbers them
     process: int = 0
-    team: Team = ALONE
+    group: WorkerGroup = ALONE
 
     def __str__(self) -> str:
         place = f"{self.host}/{'cpu' if self.card is None else f'gpu{self.card}'}/{self.process}"
-        return place if self.team.size == 1 else f"{place} and {self.team.size - 1} more"
+        return place if self.group.size == 1 else f"{place} and {self.group.size - 1} more"
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """`function(station, *args)` yields reports. It may be run again after a fault."""
+    """`function(placement, *args)` yields reports. It may be run again after a fault."""
 
     name: str
     function: Callable[..., Iterator[Any]]
@@ -50,10 +50,10 @@ class Workers(Protocol):
         """Free the workers' CPUs and GPUs. A later `run` takes them again."""
 
 
-def perform(job: Job, station: Station, threads: int) -> Iterator[Any]:
+def perform(job: Job, placement: Placement, threads: int) -> Iterator[Any]:
     try:
         with torch_threads(threads):
-            yield from job.function(station, *job.args)
+            yield from job.function(placement, *job.args)
     except torch.OutOfMemoryError:
         raise TrainingError(
             f"{job.name} ran out of GPU memory. Lower --workers, so that fewer jobs share a card, "
@@ -79,9 +79,9 @@ class InProcess:
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Any]]:
         cuda = torch.cuda.is_available()
         device = torch.device("cuda" if cuda else "cpu")
-        station = Station(device, socket.gethostname(), "0" if cuda else None)
+        placement = Placement(device, socket.gethostname(), "0" if cuda else None)
         for job in jobs:
-            for report in perform(job, station, self.threads):
+            for report in perform(job, placement, self.threads):
                 yield job, report
 
     def close(self) -> None:

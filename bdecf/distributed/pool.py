@@ -12,7 +12,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from bdecf.distributed.capacity import capacity, plan
-from bdecf.distributed.jobs import Job, Station
+from bdecf.distributed.jobs import Job, Placement
 from bdecf.distributed.worker import Shared, Worker
 from bdecf.errors import BdecfError, TrainingError
 
@@ -29,16 +29,16 @@ class Slot:
     gpus: float
     awaited: Any  # the reply that it is up; then its job's stream of reports, or None when idle
     node: str | None = None
-    station: Station | None = None
+    placement: Placement | None = None
     job: Job | None = None
 
     @property
     def card(self) -> tuple[str | None, str | None]:
-        return self.node, None if self.station is None else self.station.card
+        return self.node, None if self.placement is None else self.placement.card
 
 
 @dataclass
-class Ledger:
+class Schedule:
     """The state of one call to `run`."""
 
     waiting: deque[Job]
@@ -61,25 +61,25 @@ class Pool:
 
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Any]]:
         """A job that keeps failing is named at the end, once the others have finished."""
-        ledger = Ledger(deque(sorted(jobs, key=lambda job: -job.cost)))
+        schedule = Schedule(deque(sorted(jobs, key=lambda job: -job.cost)))
         looked, tell_at = -LOOK_EVERY, time.monotonic() + PATIENCE
         try:
-            while ledger.waiting or self._busy():
-                if ledger.waiting and time.monotonic() > looked + LOOK_EVERY:
+            while schedule.waiting or self._busy():
+                if schedule.waiting and time.monotonic() > looked + LOOK_EVERY:
                     looked = time.monotonic()
                     self._resize(min(len(jobs), self.most))
-                self._dispatch(ledger)
+                self._dispatch(schedule)
                 if self._busy():
                     tell_at = time.monotonic() + PATIENCE
                 elif time.monotonic() > tell_at:
                     tell_at += 10 * PATIENCE
                     log.warning("Waiting for the cluster to start or free a worker.")
-                yield from self._listen(ledger)
+                yield from self._listen(schedule)
         finally:
             for slot in self._busy():
                 self._drop(slot)
-        if ledger.given_up:
-            raise TrainingError("\n".join(ledger.given_up))
+        if schedule.given_up:
+            raise TrainingError("\n".join(schedule.given_up))
 
     def close(self) -> None:
         for slot in list(self.slots):
@@ -106,26 +106,26 @@ class Pool:
             self.slots.append(Slot(actor, wanted.gpus, actor.locate.remote()))
             self._asked = time.monotonic()
 
-    def _dispatch(self, ledger: Ledger) -> None:
-        while ledger.waiting and len(self._busy()) < self.most:
+    def _dispatch(self, schedule: Schedule) -> None:
+        while schedule.waiting and len(self._busy()) < self.most:
             idle = [slot for slot in self.slots if slot.awaited is None]
             if not idle:
                 return
             load = Counter(slot.card for slot in self._busy())
-            slot = min(idle, key=lambda slot: (load[slot.card], ledger.starts[slot.card]))
-            if slot.gpus and ledger.starts[slot.card] and self._card_is_coming(ledger):
+            slot = min(idle, key=lambda slot: (load[slot.card], schedule.starts[slot.card]))
+            if slot.gpus and schedule.starts[slot.card] and self._card_is_coming(schedule):
                 return
-            ledger.starts[slot.card] += 1
-            slot.job = ledger.waiting.popleft()
+            schedule.starts[slot.card] += 1
+            slot.job = schedule.waiting.popleft()
             slot.awaited = slot.actor.run.remote(slot.job)
 
-    def _card_is_coming(self, ledger: Ledger) -> bool:
+    def _card_is_coming(self, schedule: Schedule) -> bool:
         """Whether an unused card's workers are starting, which beats sharing a used one."""
-        starting = any(slot.station is None for slot in self.slots)
-        unused = len(ledger.starts) < ray.cluster_resources().get("GPU", 0)
+        starting = any(slot.placement is None for slot in self.slots)
+        unused = len(schedule.starts) < ray.cluster_resources().get("GPU", 0)
         return starting and unused and time.monotonic() < self._asked + PATIENCE
 
-    def _listen(self, ledger: Ledger) -> Iterator[tuple[Job, Any]]:
+    def _listen(self, schedule: Schedule) -> Iterator[tuple[Job, Any]]:
         awaited = {slot.awaited: slot for slot in self.slots if slot.awaited is not None}
         if not awaited:
             time.sleep(LOOK_EVERY)
@@ -134,32 +134,32 @@ class Pool:
             slot = awaited[ready]
             try:
                 if slot.job is None:
-                    slot.node, slot.station = ray.get(slot.awaited)
+                    slot.node, slot.placement = ray.get(slot.awaited)
                     slot.awaited = None
                 elif (report := next(slot.awaited, None)) is None:
                     slot.job = slot.awaited = None
                 else:
                     yield slot.job, ray.get(report)
             except RayError as error:
-                self._recover(slot, error, ledger)
+                self._recover(slot, error, schedule)
 
-    def _recover(self, slot: Slot, error: RayError, ledger: Ledger) -> None:
+    def _recover(self, slot: Slot, error: RayError, schedule: Schedule) -> None:
         cause = error.cause if isinstance(error, RayTaskError) else error
         if isinstance(cause, BdecfError):  # it would only happen again
             raise cause from None
         self._drop(slot)
         reason = f"{type(cause).__name__}: {textwrap.shorten(str(cause), 500)}"
         if slot.job is None:
-            ledger.failed_starts += 1
-            if ledger.failed_starts > ATTEMPTS * (len(self.slots) + 1):
+            schedule.failed_starts += 1
+            if schedule.failed_starts > ATTEMPTS * (len(self.slots) + 1):
                 raise TrainingError(f"Workers keep failing to start: {error}") from None
             return
         # A machine that vanishes is no fault of the job's.
-        ledger.attempts[slot.job] += any(
+        schedule.attempts[slot.job] += any(
             n["NodeID"] == slot.node and n["Alive"] for n in ray.nodes()
         )
-        if ledger.attempts[slot.job] < ATTEMPTS:
-            log.warning("Lost %s on %s, and will run it again.", slot.job.name, slot.station)
-            ledger.waiting.appendleft(slot.job)
+        if schedule.attempts[slot.job] < ATTEMPTS:
+            log.warning("Lost %s on %s, and will run it again.", slot.job.name, slot.placement)
+            schedule.waiting.appendleft(slot.job)
         else:
-            ledger.given_up.append(f"{slot.job.name} failed {ATTEMPTS} times. {reason}")
+            schedule.given_up.append(f"{slot.job.name} failed {ATTEMPTS} times. {reason}")

@@ -27,7 +27,7 @@ STATES = {
 }
 
 
-class Lane:
+class Study:
     """One search. Its finished trials are replayed, so it goes on as if it had never stopped."""
 
     def __init__(self, search: Search) -> None:
@@ -93,18 +93,18 @@ class RoutingSearcher(Searcher):
 
     def __init__(self, searches: list[Search]) -> None:
         super().__init__("score", "max")
-        self.lanes = {search.name: Lane(search) for search in searches}
+        self.studies = {search.name: Study(search) for search in searches}
         self.trials: dict[str, Trial] = {}
 
     def suggest(self, trial_id: str) -> Any:
-        unfinished = [lane for lane in self.lanes.values() if lane.begun < lane.search.trials]
+        unfinished = [study for study in self.studies.values() if study.begun < study.search.trials]
         if not unfinished:
             return Searcher.FINISHED
-        self.trials[trial_id] = trial = min(unfinished, key=lambda lane: lane.begun).begin()
+        self.trials[trial_id] = trial = min(unfinished, key=lambda study: study.begun).begin()
         return {"search": trial.search, "changes": json.dumps(trial.changes)}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """The scheduler has told the lane already."""
+        """The scheduler has told the study already."""
 
     def save(self, checkpoint_path: str) -> None:
         """The finished trials are all the state that there is, and the caller keeps them."""
@@ -117,19 +117,19 @@ class RoutingScheduler(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         own = self.searcher.trials[trial.trial_id]
-        lane = self.searcher.lanes[own.search]
+        study = self.searcher.studies[own.search]
         own.seconds = result["seconds"]
         if "failure" in result:
             own.state, own.error = "failed", result["failure"]
         else:
             own.scores[result["rung"] :] = [result["score"]]  # a rerun starts from the first rung
-            passes = lane.passes(own, result["rung"])
-            if len(own.scores) == len(lane.search.rungs):
+            passes = study.passes(own, result["rung"])
+            if len(own.scores) == len(study.search.rungs):
                 own.state = "complete"
             elif passes:
                 return self.CONTINUE
             else:
                 own.state = "stopped"
-        lane.learn(own)
+        study.learn(own)
         self.record(own)
         return self.STOP

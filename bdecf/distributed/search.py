@@ -16,7 +16,7 @@ from bdecf.distributed.capacity import plan, settled_capacity
 from bdecf.distributed.jobs import Job, perform
 from bdecf.distributed.routing import RoutingScheduler, RoutingSearcher
 from bdecf.distributed.trials import Search, Trial
-from bdecf.distributed.worker import this_station
+from bdecf.distributed.worker import this_placement
 from bdecf.errors import BdecfError, TrainingError
 
 RERUNS = 3  # of a trial whose worker is lost
@@ -34,15 +34,15 @@ class _Attempt(tune.Trainable):
     """One step is one rung. The process is kept for the next trial, which saves seconds each."""
 
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
-        self.shared, self.station = shared, this_station()
+        self.shared, self.placement = shared, this_placement()
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         if hasattr(self, "scores"):
             self.cleanup()
         name, changes = new_config["search"], json.loads(new_config["changes"])
-        job = Job(name, self.shared["attempt"], (self.shared["material"], name, changes))
-        self.scores: Any = perform(job, self.station, self.shared["threads"])
+        job = Job(name, self.shared["attempt"], (self.shared["trial_data"], name, changes))
+        self.scores: Any = perform(job, self.placement, self.shared["threads"])
         self.rung, self.seconds = -1, 0.0
         return True
 
@@ -62,13 +62,13 @@ class _Attempt(tune.Trainable):
 def run_searches(
     searches: list[Search],
     attempt: Callable[..., Iterator[float]],
-    material: Any,
+    trial_data: Any,
     record: Callable[[Trial], None],
     threads: int,
     most: int | None,
     seconds: float | None,
 ) -> int:
-    """`attempt(station, material, search's name, changes)` yields a trial's score at each rung.
+    """`attempt(placement, trial_data, search's name, changes)` yields a trial's score at each rung.
 
     `record` is given each trial as it ends. Returns how many ran at once.
     """
@@ -79,7 +79,9 @@ def run_searches(
     at_once = max(1, min(slots.number, most or left))
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     searcher = RoutingSearcher(searches)
-    trainable = tune.with_parameters(_Attempt, attempt=attempt, material=material, threads=threads)
+    trainable = tune.with_parameters(
+        _Attempt, attempt=attempt, trial_data=trial_data, threads=threads
+    )
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         patch.dict(os.environ, QUIET_TUNE | {"TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}),

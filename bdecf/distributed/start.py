@@ -30,13 +30,13 @@ def open_workers(address: str | None, most: int | None, threads: int = 1) -> Ite
         yield pool
 
 
-def teams_of(workers: Workers, size: int) -> Workers:
+def groups_of(workers: Workers, size: int) -> Workers:
     """The same machines, regrouped so that `size` workers share each job."""
     if isinstance(workers, InProcess):
         raise InputError(f"gpus_per_member={size} needs Ray, so it cannot go with workers=0.")
+    from bdecf.distributed.groups import GroupPool
     from bdecf.distributed.pool import Pool
-    from bdecf.distributed.teams import TeamPool
 
     assert isinstance(workers, Pool)
     workers.close()
-    return TeamPool(size, workers.threads, workers.most)
+    return GroupPool(size, workers.threads, workers.most)

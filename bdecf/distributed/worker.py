@@ -9,7 +9,7 @@ from typing import Any
 import ray
 import torch
 
-from bdecf.distributed.jobs import Job, Station, perform
+from bdecf.distributed.jobs import Job, Placement, perform
 
 
 @dataclass(frozen=True)
@@ -19,20 +19,20 @@ class Shared:
     reference: Any
 
 
-def this_station() -> Station:
+def this_placement() -> Placement:
     cards = ray.get_gpu_ids()
     # Ray's GPUs may be pretend ones, or ones that this build of torch cannot drive.
     device = torch.device("cuda" if cards and torch.cuda.is_available() else "cpu")
-    return Station(device, socket.gethostname(), str(cards[0]) if cards else None, os.getpid())
+    return Placement(device, socket.gethostname(), str(cards[0]) if cards else None, os.getpid())
 
 
 class Worker:
-    def __init__(self, threads: int, station: Station | None = None) -> None:
-        self.threads, self.station = threads, station or this_station()
+    def __init__(self, threads: int, placement: Placement | None = None) -> None:
+        self.threads, self.placement = threads, placement or this_placement()
         self.fetched: dict[Shared, Any] = {}
 
-    def locate(self) -> tuple[str, Station]:
-        return ray.get_runtime_context().get_node_id(), self.station
+    def locate(self) -> tuple[str, Placement]:
+        return ray.get_runtime_context().get_node_id(), self.placement
 
     def run(self, job: Job) -> Iterator[Any]:
         # The last job's values are kept, so a run of shards builds its scorers only once.
@@ -40,4 +40,4 @@ class Worker:
         self.fetched = {key: self.fetched[key] for key in wanted if key in self.fetched}
         self.fetched |= {key: ray.get(key.reference) for key in wanted if key not in self.fetched}
         args = tuple(self.fetched[arg] if isinstance(arg, Shared) else arg for arg in job.args)
-        yield from perform(replace(job, args=args), self.station, self.threads)
+        yield from perform(replace(job, args=args), self.placement, self.threads)

@@ -1,1 +1,1 @@
-"""Stacking, uncertainty, retrieval, the Recommender, saving and loading."""
+"""The members side by side, and the stack that combines their scores."""

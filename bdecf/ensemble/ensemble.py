@@ -1,4 +1,4 @@
-"""The panel and the stack together: scores, uncertainties and lists, by row and item number."""
+"""The fitted and the stack together: scores, uncertainties and lists, by row and item number."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -8,12 +8,12 @@ from torch import Tensor
 
 from bdecf.ensemble.candidates import Candidates, retrieve, sample_rest
 from bdecf.ensemble.features import features
-from bdecf.ensemble.panel import Panel, Reading
+from bdecf.ensemble.members import FittedMembers, MemberScores
 from bdecf.ensemble.stack import Stack
 from bdecf.nn.bayesian import weight_uncertainty
 
 
-class Verdict(NamedTuple):
+class Prediction(NamedTuple):
     """All that the ensemble says of some pairs. Every field starts with the pairs' shape."""
 
     score: Tensor
@@ -24,67 +24,67 @@ class Verdict(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    panel: Panel
+    fitted: FittedMembers
     stack: Stack
 
     def to(self, device: torch.device) -> Self:
-        self.panel.to(device)
+        self.fitted.to(device)
         self.stack.to(device)
         return self
 
     @property
     def shortlist(self) -> int | None:
         """How many items are reranked; None for all, as is cheap on a small catalogue."""
-        settings = self.panel.config.stack
-        if settings.shortlist and self.panel.n_items > 2 * (settings.shortlist + settings.sampled):
+        settings = self.fitted.config.stack
+        if settings.shortlist and self.fitted.n_items > 2 * (settings.shortlist + settings.sampled):
             return settings.shortlist
         return None
 
-    def judge(self, reading: Reading, users: Tensor, items: Tensor) -> Verdict:
+    def judge(self, reading: MemberScores, users: Tensor, items: Tensor) -> Prediction:
         described = features(reading, users, items)
         score, scale = self.stack(described)
-        if self.panel.config.objective == "rating":
+        if self.fitted.config.objective == "rating":
             score = score.clamp(*self.stack.rating_range)
-        members = described[:, : len(self.panel.fits)]
+        members = described[:, : len(self.fitted.fits)]
         # Learners that never met an item agree on it only because they are silent.
-        met = self.panel.met[items]
+        met = self.fitted.met[items]
         uncertainty = torch.where(met, reading.spread(members), self.stack.ceilings[0])
-        return Verdict(score, uncertainty, scale, members)
+        return Prediction(score, uncertainty, scale, members)
 
-    def judge_lists(self, reading: Reading, candidates: Candidates) -> Verdict:
+    def judge_lists(self, reading: MemberScores, candidates: Candidates) -> Prediction:
         verdict = self.judge(reading, *candidates.pairs())
-        return Verdict(*(field.unflatten(0, candidates.items.shape) for field in verdict))
+        return Prediction(*(field.unflatten(0, candidates.items.shape) for field in verdict))
 
-    def weight_uncertainty(self, reading: Reading, users: Tensor, items: Tensor) -> Tensor:
-        panel = self.panel
-        unmet = self.stack.ceilings[1] + reading.variance(panel.readers, users, items)
-        met = reading.variance(panel.learners, users, items)
-        return weight_uncertainty(torch.where(panel.met[items], met, unmet))
+    def weight_uncertainty(self, reading: MemberScores, users: Tensor, items: Tensor) -> Tensor:
+        fitted = self.fitted
+        unmet = self.stack.ceilings[1] + reading.variance(fitted.readers, users, items)
+        met = reading.variance(fitted.learners, users, items)
+        return weight_uncertainty(torch.where(fitted.met[items], met, unmet))
 
     def interval(self, score: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
         reach, bounds = self.stack.reach * scale, self.stack.rating_range
         return (score - reach).clamp(*bounds), (score + reach).clamp(*bounds)
 
-    def survey(self, reading: Reading, allowed: Tensor) -> "Survey":
+    def survey(self, reading: MemberScores, allowed: Tensor) -> "Shortlist":
         """Rerank each user's shortlist, and estimate the weight of all items beyond it."""
         keys, temperature = reading.retrieval_keys, self.stack.temperature
         top = retrieve(keys, allowed, self.shortlist)
         everything = top
-        if self.shortlist and self.panel.config.objective == "ranking":
-            everything += sample_rest(keys, allowed, top, self.panel.config.stack.sampled, 0.5)
+        if self.shortlist and self.fitted.config.objective == "ranking":
+            everything += sample_rest(keys, allowed, top, self.fitted.config.stack.sampled, 0.5)
         verdict = self.judge_lists(reading, everything)
         log_total = (verdict.score / temperature + everything.weights.log()).logsumexp(1)
-        return Survey(
-            top, Verdict(*(field[:, : top.items.shape[1]] for field in verdict)), log_total
+        return Shortlist(
+            top, Prediction(*(field[:, : top.items.shape[1]] for field in verdict)), log_total
         )
 
-    def probability(self, scores: Tensor, survey: "Survey") -> Tensor:
+    def probability(self, scores: Tensor, survey: "Shortlist") -> Tensor:
         """(B, K) scores → the chance that each item is its user's next."""
         log_chances = scores / self.stack.temperature - survey.log_total[:, None]
         return self.stack.mass * log_chances.clamp(max=0).exp()
 
 
-class Survey(NamedTuple):
+class Shortlist(NamedTuple):
     top: Candidates
-    verdict: Verdict  # of `top`
+    verdict: Prediction  # of `top`
     log_total: Tensor  # (B,): the softmax's normaliser over all allowed items

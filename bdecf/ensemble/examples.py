@@ -10,7 +10,7 @@ from bdecf.data.seeds import mix
 from bdecf.data.splits import Cases
 from bdecf.ensemble.candidates import Candidates, retrieve, sample_rest
 from bdecf.ensemble.features import features
-from bdecf.ensemble.panel import Panel, Reading
+from bdecf.ensemble.members import FittedMembers, MemberScores
 
 
 @dataclass(frozen=True)
@@ -36,21 +36,21 @@ class Examples:
 
 
 @torch.no_grad()
-def make_examples(panel: Panel, cases: Cases, rankable: np.ndarray) -> Examples:
+def make_examples(fitted: FittedMembers, cases: Cases, rankable: np.ndarray) -> Examples:
     """Score each hidden rating, and for ranking its rivals among the `rankable` items."""
     user_nums, holdout, parts = cases.user_nums, cases.holdout, []
-    for batch in panel.batches(len(user_nums)):
-        reading = panel.read(holdout.visible.select(batch))
+    for batch in fitted.batches(len(user_nums)):
+        reading = fitted.read(holdout.visible.select(batch))
         hidden = holdout.hidden.select(batch).compact()
         owners = hidden.entries()[0]
-        users = torch.tensor(owners, device=panel.device)
-        targets = torch.tensor(hidden.items, dtype=torch.long, device=panel.device)
-        candidates = Candidates(targets[:, None], torch.ones(len(targets), 1, device=panel.device))
-        if panel.config.objective == "ranking":
+        users = torch.tensor(owners, device=fitted.device)
+        targets = torch.tensor(hidden.items, dtype=torch.long, device=fitted.device)
+        candidates = Candidates(targets[:, None], torch.ones(len(targets), 1, device=fitted.device))
+        if fitted.config.objective == "ranking":
             candidates += _rivals(reading, user_nums[batch], targets, rankable)
         lines, items = candidates.pairs()
         described = features(reading, users[lines], items).unflatten(0, candidates.items.shape)
-        variances = reading.variance(panel.learners, users, targets)
+        variances = reading.variance(fitted.learners, users, targets)
         ratings = np.full(len(owners), np.nan, "f4") if hidden.ratings is None else hidden.ratings
         arrays = (x.cpu().numpy() for x in (variances, *candidates, described))
         parts.append(Examples(user_nums[batch][owners], ratings, *arrays))
@@ -58,10 +58,10 @@ def make_examples(panel: Panel, cases: Cases, rankable: np.ndarray) -> Examples:
 
 
 def _rivals(
-    reading: Reading, user_nums: np.ndarray, targets: Tensor, rankable: np.ndarray
+    reading: MemberScores, user_nums: np.ndarray, targets: Tensor, rankable: np.ndarray
 ) -> Candidates:
     """For ranking, each user has exactly one target."""
-    settings, keys = reading.panel.config.stack, reading.retrieval_keys
+    settings, keys = reading.fitted.config.stack, reading.retrieval_keys
     allowed = reading.unseen & torch.tensor(rankable, device=keys.device)
     allowed.scatter_(1, targets[:, None], False)
     top = retrieve(keys, allowed, settings.retrieved)

@@ -1,1 +1,1 @@
-"""Metrics and protocols, over anything that scores."""
+"""Test protocols, and the figures and intervals that they give."""

@@ -14,7 +14,7 @@ from bdecf.config.run import Objective
 from bdecf.data.interactions import Interactions
 from bdecf.members.baseline import Deviations, item_means
 from bdecf.members.least_squares import solve_rows
-from bdecf.members.protocol import Opinion, Scale, State, Task
+from bdecf.members.protocol import Scale, Scores, State, Task
 from bdecf.members.spectral import item_directions
 from bdecf.nn.noise import Noise
 
@@ -61,12 +61,12 @@ class AlsScorer:
         self.scale: Scale = "raw" if objective == "rating" else "z-score"
         self.knows, self.item_vectors = state["knows"], state["item_factors"]
 
-    def read(self, rows: Interactions, noise: Noise | None = None) -> Opinion:
+    def read(self, rows: Interactions, noise: Noise | None = None) -> Scores:
         items = self.item_vectors
         if self.objective == "ranking":
             users = _half_step(self.settings, "ranking", rows.to_csr(), items)
-            return Opinion(users @ items.T)
+            return Scores(users @ items.T)
         means = self.state["item_means"]
         deviations = Deviations.of(rows, means.cpu().numpy())
         users = _half_step(self.settings, "rating", deviations.matrix, items)
-        return Opinion(users @ items.T + means + means.new_tensor(deviations.user_offsets)[:, None])
+        return Scores(users @ items.T + means + means.new_tensor(deviations.user_offsets)[:, None])

@@ -9,7 +9,7 @@ from bdecf.config.members import (
     MemberSettings,
     NeighbourSettings,
 )
-from bdecf.members.rules import Shape
+from bdecf.members.rules import DataShape
 
 FLOAT = 4
 SPARSE_COPY = 8  # bytes for each rating
@@ -22,7 +22,7 @@ class Cost(NamedTuple):
     setting: str  # the one that most lowers the memory
 
 
-def cost(member: MemberSettings, shape: Shape) -> Cost:
+def cost(member: MemberSettings, shape: DataShape) -> Cost:
     if isinstance(member, LearnerSettings):
         return _learner(member, shape)
     if isinstance(member, EaseSettings):
@@ -42,7 +42,7 @@ def cost(member: MemberSettings, shape: Shape) -> Cost:
     return Cost(work, memory, FLOAT * factors * shape.items, "factors")
 
 
-def _learner(learner: LearnerSettings, shape: Shape) -> Cost:
+def _learner(learner: LearnerSettings, shape: DataShape) -> Cost:
     width, hidden, users = learner.width, learner.hidden, min(learner.batch_users, shape.users)
     steps = min(learner.epochs * shape.users / users, learner.max_steps or float("inf"))
     channels = 1 if learner.encoder == "row" else len(learner.half_lives) + 1

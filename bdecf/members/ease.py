@@ -13,7 +13,7 @@ from bdecf.config.members import EaseSettings
 from bdecf.config.run import Objective
 from bdecf.data.interactions import Interactions
 from bdecf.members.baseline import Deviations, item_means
-from bdecf.members.protocol import Opinion, Scale, State, Task
+from bdecf.members.protocol import Scale, Scores, State, Task
 from bdecf.members.tensors import sparse_product
 from bdecf.nn.noise import Noise
 
@@ -97,7 +97,7 @@ class EaseScorer:
             self.columns = sparse.csr_array(tuple(parts), (len(self.kept), len(state["kernel"])))
             self.rows = self.columns.T.tocsr()
 
-    def read(self, rows: Interactions, noise: Noise | None = None) -> Opinion:
+    def read(self, rows: Interactions, noise: Noise | None = None) -> Scores:
         if "item_means" in self.state:
             means = self.state["item_means"]
             deviations = Deviations.of(rows, means.cpu().numpy())
@@ -107,7 +107,7 @@ class EaseScorer:
             matrix = rows.faded(self.settings.half_life)
             scores = torch.zeros(matrix.shape, device=self.knows.device)
         regressed = self._regress(matrix[:, self.kept] @ self.weights) / self.state["weights"]
-        return Opinion(scores.index_add_(1, self.state["items"], regressed))
+        return Scores(scores.index_add_(1, self.state["items"], regressed))
 
     def _regress(self, matrix: sparse.csr_array) -> Tensor:
         if "coefficients" in self.state:

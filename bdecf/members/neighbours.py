@@ -14,7 +14,7 @@ from scipy import sparse
 from bdecf.config.members import NeighbourSettings
 from bdecf.config.run import Objective
 from bdecf.data.interactions import Interactions
-from bdecf.members.protocol import Opinion, Scale, State, Task
+from bdecf.members.protocol import Scale, Scores, State, Task
 from bdecf.nn.noise import Noise
 
 SHRINKAGE = 3.0
@@ -70,10 +70,10 @@ class NeighbourScorer:
         values, items, bounds = (state[k].cpu().numpy() for k in ("strengths", "items", "bounds"))
         self.ties = sparse.csr_array((values**settings.power, items, bounds), [len(self.knows)] * 2)
 
-    def read(self, rows: Interactions, noise: Noise | None = None) -> Opinion:
+    def read(self, rows: Interactions, noise: Noise | None = None) -> Scores:
         sums = (rows.faded(self.settings.half_life) @ self.ties).toarray()
         scores = np.log(sums ** (1 / self.settings.power) + FLOOR)
-        return Opinion(torch.from_numpy(scores).to(self.knows.device))
+        return Scores(torch.from_numpy(scores).to(self.knows.device))
 
 
 def _scaled(

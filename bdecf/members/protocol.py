@@ -38,7 +38,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Team:
+class WorkerGroup:
     """The workers that train one learner together, each on a slice of every batch."""
 
     rank: int = 0
@@ -46,7 +46,7 @@ class Team:
     average: Callable[[list[Tensor]], None] | None = None  # across the workers, in place
 
 
-ALONE = Team()
+ALONE = WorkerGroup()
 
 
 class Trainer(Protocol):
@@ -60,7 +60,7 @@ class Trainer(Protocol):
 
 
 @dataclass(frozen=True)
-class Opinion:
+class Scores:
     """A member's view of a batch of users. A pair's score is `catalogue` plus `residual`."""
 
     catalogue: Tensor  # (users, items): cheap enough for every item
@@ -73,5 +73,5 @@ class Scorer(Protocol):
     # (items,) bool: the items that this member has an opinion on.
     knows: Tensor
 
-    def read(self, rows: Interactions, noise: Noise | None = None) -> Opinion:
+    def read(self, rows: Interactions, noise: Noise | None = None) -> Scores:
         """Judge users by their rows alone. With `noise`, draw from the posterior, if any."""

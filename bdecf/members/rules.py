@@ -28,14 +28,14 @@ Defaults = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Shape:
+class DataShape:
     users: int
     items: int
     ratings: int
     ordered: bool
 
     @classmethod
-    def of(cls, rows: Interactions) -> "Shape":
+    def of(cls, rows: Interactions) -> "DataShape":
         sample = rows.select(slice(None, None, 1 + len(rows) // 1_000_000))
         users, places = sample.entries()
         ordered = False
@@ -56,7 +56,7 @@ class Shape:
 
 def adapt(config: Config, rows: Interactions, has_text: bool) -> tuple[Config, list[str]]:
     """The config with every setting decided, and what the user should know of the decisions."""
-    shape, notes, rating = Shape.of(rows), [], config.objective == "rating"
+    shape, notes, rating = DataShape.of(rows), [], config.objective == "rating"
     members = {
         name: member.with_defaults(**_defaults(member, shape, rating))
         for name, member in config.members.items()
@@ -77,7 +77,7 @@ def adapt(config: Config, rows: Interactions, has_text: bool) -> tuple[Config, l
     return config.model_copy(update={"members": members}), notes
 
 
-def _defaults(member: MemberSettings, shape: Shape, rating: bool) -> Defaults:
+def _defaults(member: MemberSettings, shape: DataShape, rating: bool) -> Defaults:
     if isinstance(member, LearnerSettings):
         return _for_ratings(shape) if rating else _for_ranking(member, shape)
     if isinstance(member, EaseSettings):
@@ -98,7 +98,7 @@ def _defaults(member: MemberSettings, shape: Shape, rating: bool) -> Defaults:
     return {}
 
 
-def _for_ranking(learner: LearnerSettings, shape: Shape) -> Defaults:
+def _for_ranking(learner: LearnerSettings, shape: DataShape) -> Defaults:
     ordered = learner.encoder != "row" if "encoder" in learner.model_fields_set else shape.ordered
     if ordered:
         return {"epochs": _epochs(shape, 750, 3, 10)}
@@ -118,10 +118,10 @@ def _for_ranking(learner: LearnerSettings, shape: Shape) -> Defaults:
     return defaults
 
 
-def _for_ratings(shape: Shape) -> Defaults:
+def _for_ratings(shape: DataShape) -> Defaults:
     return {"encoder": "row", "views": 4, "history": 256, "epochs": _epochs(shape, 750, 3, 8)}
 
 
-def _epochs(shape: Shape, steps: int, fewest: int, most: int) -> int:
+def _epochs(shape: DataShape, steps: int, fewest: int, most: int) -> int:
     """Enough passes for about this many steps of 32 users."""
     return int(np.clip(round(steps * 32 / shape.users), fewest, most))

@@ -46,7 +46,7 @@ class RowEncoder(nn.Module):
 
 
 class RecencyEncoder(nn.Module):
-    """Sums of the embeddings so far, faded at several half-lives, and of the latest sitting.
+    """Sums of the embeddings so far, faded at several half-lives, and of the latest session.
 
     View v ends at position L − V + v. Each sum's weights are scaled to unit norm.
     """
@@ -72,12 +72,12 @@ class RecencyEncoder(nn.Module):
         dtype = faded.dtype
         faded = faded * norms[..., None].to(dtype)
 
-        sittings = window.gaps.ne(0).cumsum(1)
-        together = included * (sittings[:, -views:, None] == sittings[:, None])
-        sitting = together @ embedded * together.sum(2, keepdim=True).clamp(min=1).rsqrt().to(dtype)
+        sessions = window.gaps.ne(0).cumsum(1)
+        together = included * (sessions[:, -views:, None] == sessions[:, None])
+        session = together @ embedded * together.sum(2, keepdim=True).clamp(min=1).rsqrt().to(dtype)
 
         counts = torch.cat([_log_count(included), _log_count(together)], -1).to(dtype)
-        projected = self.project(torch.cat([faded.view(users, views, -1), sitting, counts], -1))
+        projected = self.project(torch.cat([faded.view(users, views, -1), session, counts], -1))
         return projected + self.pause(window.gaps[:, -views:]).to(dtype)
 
 

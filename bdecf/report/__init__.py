@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from bdecf.data.files import write_text
 from bdecf.errors import InputError
-from bdecf.pipeline.claims import kind_of
-from bdecf.report.findings import findings
+from bdecf.io.files import write_text
 from bdecf.report.page import render
+from bdecf.report.reproduction import findings
 from bdecf.report.run import run_sections
 from bdecf.report.sweep import sweep_sections
+from bdecf.training.output_folder import kind_of
 
 SECTIONS = {"run": run_sections, "sweep": sweep_sections, "reproduction": findings}
 

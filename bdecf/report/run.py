@@ -10,16 +10,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bdecf.config.run import Config
-from bdecf.ensemble.listing import Request, make_lists
-from bdecf.ensemble.model import Model
-from bdecf.ensemble.storage import load_model
 from bdecf.errors import InputError
 from bdecf.evaluation.ranking import gains
 from bdecf.evaluation.summary import by_model
-from bdecf.pipeline.run_folder import RunFolder
+from bdecf.model.lists import Request, make_lists
+from bdecf.model.model import Model
+from bdecf.model.storage import load_model
 from bdecf.report import plots
 from bdecf.report.page import Section
 from bdecf.report.verdict import named_rows, untested, verdict
+from bdecf.training.run_folder import RunFolder
 
 Metrics = dict[str, Any]
 SAMPLE_USERS, SAMPLE_ITEMS = 3, 5

@@ -6,12 +6,12 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.axes import Axes
 
-from bdecf.data.files import read_json
 from bdecf.errors import InputError
-from bdecf.pipeline.sweep_folder import SweepFolder
+from bdecf.io.files import read_json
 from bdecf.report import plots
 from bdecf.report.page import Section
 from bdecf.report.verdict import named_rows
+from bdecf.tuning.sweep_folder import SweepFolder
 
 
 def sweep_sections(path: Path) -> Iterator[Section]:

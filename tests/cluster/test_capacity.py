@@ -2,7 +2,7 @@ import pytest
 import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from bdecf.distributed.capacity import Capacity, Node, Slots, plan, plan_team, with_growth
+from bdecf.distributed.capacity import Capacity, Node, Slots, plan, plan_group, with_growth
 from bdecf.errors import TrainingError
 from tests.support import ROOT
 
@@ -43,7 +43,7 @@ def test_what_an_autoscaler_can_add_counts():
     cluster = with_growth([HEAD], launcher("aws"))
     assert plan(cluster, 10, 1) == Slots(10, 1, 1)
     with pytest.raises(TrainingError, match=r"needs 16 GPUs.* room for 10"):
-        plan_team(cluster, 16, 1)
+        plan_group(cluster, 16, 1)
 
 
 def test_machines_of_unknown_size_are_waited_for():

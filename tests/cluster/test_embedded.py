@@ -10,7 +10,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from bdecf.pipeline.run_folder import RunFolder
+from bdecf.training.run_folder import RunFolder
 from tests.support import ROOT, items_with_text, some_pairs, start, train, wait_for
 
 

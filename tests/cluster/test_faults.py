@@ -10,11 +10,11 @@ import bdecf
 from bdecf.distributed.jobs import Job
 from bdecf.distributed.session import ray_session
 from bdecf.distributed.start import open_workers
-from bdecf.ensemble.recommender import Recommender
-from bdecf.pipeline.inputs import Sources
-from bdecf.pipeline.launching import launch
-from bdecf.pipeline.progress import Progress
-from bdecf.pipeline.run_folder import RunFolder
+from bdecf.model.recommender import Recommender
+from bdecf.training.progress import Progress
+from bdecf.training.read import Sources
+from bdecf.training.run import launch
+from bdecf.training.run_folder import RunFolder
 from tests.support import ratings, some_pairs, start, tiny_config, train, wait_for
 
 LEARNERS = {"members": {f"learner-{n}": {"depth": n % 2, "epochs": 4 + 2 * n} for n in range(4)}}
@@ -83,12 +83,12 @@ def test_a_killed_driver_resumes_and_keeps_its_fits(cluster, undisturbed, files,
 
 
 def test_a_job_that_keeps_failing_is_named_once_the_others_finish(cluster, tmp_path):
-    def fail(station, log):
+    def fail(placement, log):
         with Path(log).open("a") as file:
             file.write("x")
         yield 1 / 0
 
-    def succeed(station):
+    def succeed(placement):
         yield 7
 
     jobs = [Job("Member bad", fail, (tmp_path / "log",), 9), Job("good", succeed, ())]

@@ -4,7 +4,7 @@ import yaml
 
 from bdecf.config.loading import load_config
 from bdecf.config.space import Range
-from bdecf.distributed.routing import Lane
+from bdecf.distributed.routing import Study
 from bdecf.distributed.trials import Search, Trial
 from tests.support import start, wait_for
 
@@ -51,11 +51,11 @@ def test_a_sweep_survives_a_kill_and_writes_a_config_for_train(cli, files, tmp_p
 
 
 def test_each_search_has_its_own_rungs_which_a_resumed_sweep_remembers():
-    def lane(level):
+    def study(level):
         done = [Trial("a", n, {"x": 0.5}, "complete", [level] * 3) for n in (1, 2, 3)]
-        return Lane(Search("a", {"x": Range(low=0.0, high=1.0)}, 0, 9, done))
+        return Study(Search("a", {"x": Range(low=0.0, high=1.0)}, 0, 9, done))
 
     middling = Trial("a", 4, {"x": 0.1}, scores=[0.5, 0.5])
     for rung in (0, 1):
-        assert lane(0.2).passes(middling, rung)
-        assert not lane(0.8).passes(middling, rung)
+        assert study(0.2).passes(middling, rung)
+        assert not study(0.8).passes(middling, rung)

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bdecf.data.dataset import read_dataset, read_history
-from bdecf.data.reading import ReadOptions
 from bdecf.errors import InputError
+from bdecf.io.reading import ReadOptions
 
 NAMES = ["user", "item", "rating", "time"]
 FRAME = pd.DataFrame([("a", "10", 0.1, 1700000000), ("b", "9", 4.0, 1700000060)], columns=NAMES)

@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 from bdecf.data.items import read_items
-from bdecf.data.reading import ReadOptions
 from bdecf.errors import InputError
+from bdecf.io.reading import ReadOptions
 
 
 def test_items_are_sorted_with_their_titles_and_texts(tmp_path):

@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bdecf.data.vocabulary import Vocabulary, as_ids
+from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
+from bdecf.io.ids import as_ids
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from bdecf.config.loading import read_preset
 from bdecf.config.members import AlsSettings, EaseSettings, LearnerSettings, NeighbourSettings
 from bdecf.config.run import Config
 from bdecf.data.splits import hide_latest
-from bdecf.ensemble.panel import Panel
+from bdecf.ensemble.members import FittedMembers
 from bdecf.members.kinds import make_trainer
 from bdecf.members.protocol import Task
 from bdecf.members.tensors import to_weights
@@ -53,43 +53,45 @@ def device(request):
 
 
 @pytest.fixture(scope="module", params=MEMBERS)
-def panel(request, holdout, device):
+def fitted(request, holdout, device):
     settings = MEMBERS[request.param]
     trainer = make_trainer(settings, Task("member", holdout.visible, 0, device=device))
     for _ in range(trainer.epochs):
         trainer.train_epoch()
     config = Config(members={"member": settings}, stack={"shortlist": None, "retrieved": 0})
     fits = {"member": [to_weights(trainer.state())]}
-    return Panel(config, fits, holdout.visible.item_counts).to(device)
+    return FittedMembers(config, fits, holdout.visible.item_counts).to(device)
 
 
-def scores(panel, rows):
+def scores(fitted, rows):
     users, items = torch.cartesian_prod(torch.arange(rows.n_users), torch.arange(rows.n_items)).T
-    found = panel.read(rows).scores(users.to(panel.device), items.to(panel.device))
+    found = fitted.read(rows).scores(users.to(fitted.device), items.to(fitted.device))
     return found.view(rows.n_users, -1).cpu().numpy()
 
 
-def test_it_finds_the_planted_pattern(panel, holdout):
-    table, unseen = scores(panel, holdout.visible), holdout.visible.to_csr().toarray() == 0
+def test_it_finds_the_planted_pattern(fitted, holdout):
+    table, unseen = scores(fitted, holdout.visible), holdout.visible.to_csr().toarray() == 0
     own = table[np.arange(len(table)), holdout.hidden.items]
     beaten = ((table < own[:, None]) & unseen).sum(1) / unseen.sum(1)
     assert beaten.mean() > 0.64  # chance is 0.5, give or take 0.02
 
 
-def test_a_users_scores_do_not_depend_on_the_others(panel, holdout):
-    together = scores(panel, holdout.visible)
+def test_a_users_scores_do_not_depend_on_the_others(fitted, holdout):
+    together = scores(fitted, holdout.visible)
     for user in (holdout.visible.lengths.argmin(), holdout.visible.lengths.argmax()):
-        alone = scores(panel, holdout.visible.select(np.array([user])))
+        alone = scores(fitted, holdout.visible.select(np.array([user])))
         np.testing.assert_allclose(alone[0], together[user], atol=2e-3)
 
 
-def test_an_empty_row_gets_finite_scores(panel, holdout):
+def test_an_empty_row_gets_finite_scores(fitted, holdout):
     rows = holdout.visible
-    assert np.isfinite(scores(panel, rows.keep(np.zeros(len(rows), bool)))).all()
+    assert np.isfinite(scores(fitted, rows.keep(np.zeros(len(rows), bool)))).all()
 
 
-def test_an_item_that_it_never_met_is_not_ranked_high(panel, holdout):
-    counts = panel.item_counts.copy()
+def test_an_item_that_it_never_met_is_not_ranked_high(fitted, holdout):
+    counts = fitted.item_counts.copy()
     counts[0] = 0
-    table = scores(Panel(panel.config, panel.fits, counts).to(panel.device), holdout.visible)
+    table = scores(
+        FittedMembers(fitted.config, fitted.fits, counts).to(fitted.device), holdout.visible
+    )
     assert (table > table[:, :1]).mean() > 0.2

@@ -5,10 +5,10 @@ import pytest
 
 from bdecf.config.loading import load_config
 from bdecf.evaluation.bootstrap import Estimate
-from bdecf.pipeline.experiments import variants
-from bdecf.pipeline.reproduction import reproduce
-from bdecf.report.findings import findings
-from bdecf.report.paper import _direction
+from bdecf.paper.claims import _direction
+from bdecf.paper.experiments import variants
+from bdecf.paper.reproduction import reproduce
+from bdecf.report.reproduction import findings
 
 KEPT = ("gaussian-1", "laplace-2")
 SMALL = {f"members.{name}": None for name in load_config("paper").members if name not in KEPT} | {

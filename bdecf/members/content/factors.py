@@ -19,7 +19,7 @@ from bdecf.data.interactions import Interactions
 from bdecf.data.seeds import derive_seed
 from bdecf.members.content.words import has_words, word_counts
 from bdecf.members.least_squares import solve_rows
-from bdecf.members.protocol import Opinion, Scale, State, Task
+from bdecf.members.protocol import Scale, Scores, State, Task
 from bdecf.members.tensors import sparse_product
 from bdecf.nn.noise import Noise
 
@@ -146,7 +146,7 @@ class FactorScorer:
             self.item_vectors, state["item_gram"], unrated, settings.lambda_u
         )
 
-    def read(self, rows: Interactions, noise: Noise | None = None) -> Opinion:
+    def read(self, rows: Interactions, noise: Noise | None = None) -> Scores:
         rated = rows.to_csr()
         users = self.given_items.means(rated)
 
@@ -160,4 +160,4 @@ class FactorScorer:
                 parts.append((from_item + of_users[row] * self.item_vectors[item] ** 2).sum(1))
             return torch.cat(parts)
 
-        return Opinion(users @ self.item_vectors.T, variance=variance)
+        return Scores(users @ self.item_vectors.T, variance=variance)

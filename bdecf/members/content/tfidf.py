@@ -11,7 +11,7 @@ from bdecf.config.members import TfidfSettings
 from bdecf.config.run import Objective
 from bdecf.data.interactions import Interactions
 from bdecf.members.content.words import has_words, rarities, tfidf, word_counts
-from bdecf.members.protocol import Opinion, Scale, State, Task
+from bdecf.members.protocol import Scale, Scores, State, Task
 from bdecf.members.tensors import sparse_product
 from bdecf.nn.noise import Noise
 
@@ -62,6 +62,6 @@ class TfidfScorer:
         closeness = sparse_product(self.vectors, state["centre"][:, None])[:, 0]
         self.weights = (closeness + LEAST_CLOSENESS) ** -settings.damping
 
-    def read(self, rows: Interactions, noise: Noise | None = None) -> Opinion:
+    def read(self, rows: Interactions, noise: Noise | None = None) -> Scores:
         profiles = self.weights.new_tensor((rows.to_csr() @ self.vectors).T.toarray(order="C"))
-        return Opinion(sparse_product(self.vectors, profiles).T.contiguous() * self.weights)
+        return Scores(sparse_product(self.vectors, profiles).T.contiguous() * self.weights)

@@ -19,7 +19,7 @@ HEAD_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
-class Exercise:
+class TowerOutputs:
     """Both towers' outputs for a batch, and what should come of them."""
 
     users: UserVectors
@@ -54,73 +54,73 @@ class Exercise:
 
 
 def ranking_loss(
-    settings: LearnerSettings, network: Network, exercise: Exercise, noise: Noise
+    settings: LearnerSettings, network: Network, outputs: TowerOutputs, noise: Noise
 ) -> Tensor:
     if settings.loss == "softmax" and settings.skip:
-        return _softmax_with_residual(settings, network, exercise, noise)
+        return _softmax_with_residual(settings, network, outputs, noise)
     # Without the dense shortcut, each case meets a few of its user's negatives.
-    views, positions = exercise.draw_targets(settings.head_targets, noise)
-    allowed = (exercise.corrections > EXCLUDED).float()
+    views, positions = outputs.draw_targets(settings.head_targets, noise)
+    allowed = (outputs.corrections > EXCLUDED).float()
     shape = (len(views), settings.head_targets, settings.head_negatives)
     picks = (noise.uniform(shape[0], shape[1] * shape[2]) * allowed.shape[1]).long()
-    negatives, allowed = exercise.negatives.gather(1, picks), allowed.gather(1, picks).view(shape)
-    items = torch.cat([exercise.targets.gather(1, positions)[..., None], negatives.view(shape)], 2)
+    negatives, allowed = outputs.negatives.gather(1, picks), allowed.gather(1, picks).view(shape)
+    items = torch.cat([outputs.targets.gather(1, positions)[..., None], negatives.view(shape)], 2)
 
-    scores = exercise.match(network, views, items, noise)
+    scores = outputs.match(network, views, items, noise)
     if settings.skip:
-        users = exercise.users.vectors.take_along_dim(views[..., None], 1)[:, :, None]
-        dots = (users * F.embedding(items, exercise.item_vectors)).sum(3).float()
-        scores = scores + dots + exercise.item_biases[items]
+        users = outputs.users.vectors.take_along_dim(views[..., None], 1)[:, :, None]
+        dots = (users * F.embedding(items, outputs.item_vectors)).sum(3).float()
+        scores = scores + dots + outputs.item_biases[items]
     positive, negative = scores[..., 0], scores[..., 1:]
     if settings.loss == "pointwise":
-        labels = exercise.labels.gather(1, positions)
+        labels = outputs.labels.gather(1, positions)
         losses = F.softplus(positive) - labels * positive + (F.softplus(negative) * allowed).sum(2)
     elif settings.loss == "pairwise":
         losses = (F.softplus(negative - positive[..., None]) * allowed).mean(2)
     else:
-        corrections = exercise.corrections.gather(1, picks).view(shape)
+        corrections = outputs.corrections.gather(1, picks).view(shape)
         losses = F.softplus((negative + corrections).logsumexp(2) - positive)
-    return losses.mean(1) * exercise.weights.sum((1, 2))
+    return losses.mean(1) * outputs.weights.sum((1, 2))
 
 
 def _softmax_with_residual(
-    settings: LearnerSettings, network: Network, exercise: Exercise, noise: Noise
+    settings: LearnerSettings, network: Network, outputs: TowerOutputs, noise: Noise
 ) -> Tensor:
     """Sampled softmax for the dot product, and for the head, what the dot product gets wrong.
 
     The head's negatives are drawn from the dot product's own softmax. The correction for that
     draw cancels the dot product, which leaves a softmax over the head's residuals alone.
     """
-    negative = exercise.dot(exercise.negatives) + exercise.corrections[:, None]
-    margins = negative.logsumexp(2, keepdim=True) - exercise.dot(exercise.targets)
-    losses = (F.softplus(margins) * exercise.weights).sum((1, 2))
+    negative = outputs.dot(outputs.negatives) + outputs.corrections[:, None]
+    margins = negative.logsumexp(2, keepdim=True) - outputs.dot(outputs.targets)
+    losses = (F.softplus(margins) * outputs.weights).sum((1, 2))
     if network.head is None:
         return losses
 
-    views, positions = exercise.draw_targets(settings.head_targets, noise)
+    views, positions = outputs.draw_targets(settings.head_targets, noise)
     chances = negative.detach().take_along_dim(views[..., None], 1).softmax(2)
     picks = draw_evenly(chances, settings.head_negatives, noise.uniform(*views.shape, 1))
-    hard = exercise.negatives.gather(1, picks.flatten(1)).view_as(picks)
-    items = torch.cat([exercise.targets.gather(1, positions)[..., None], hard], 2)
-    residuals = exercise.match(network, views, items, noise)
-    has_negatives = (exercise.corrections > EXCLUDED).any(1)
+    hard = outputs.negatives.gather(1, picks.flatten(1)).view_as(picks)
+    items = torch.cat([outputs.targets.gather(1, positions)[..., None], hard], 2)
+    residuals = outputs.match(network, views, items, noise)
+    has_negatives = (outputs.corrections > EXCLUDED).any(1)
     head_losses = -residuals.log_softmax(2)[..., 0].mean(1) * has_negatives
-    return losses + HEAD_WEIGHT * head_losses * exercise.weights.sum((1, 2))
+    return losses + HEAD_WEIGHT * head_losses * outputs.weights.sum((1, 2))
 
 
 def rating_loss(
-    settings: LearnerSettings, network: Network, exercise: Exercise, noise: Noise
+    settings: LearnerSettings, network: Network, outputs: TowerOutputs, noise: Noise
 ) -> Tensor:
     """Squared error of the dot product on every target, and of the whole score on some."""
-    errors = exercise.users.offsets[..., None] - exercise.labels[:, None]
+    errors = outputs.users.offsets[..., None] - outputs.labels[:, None]
     if settings.skip:
-        errors = errors + exercise.dot(exercise.targets)
-    losses = (errors.square() * exercise.weights).sum((1, 2))
+        errors = errors + outputs.dot(outputs.targets)
+    losses = (errors.square() * outputs.weights).sum((1, 2))
     if network.head is None:
         return losses
-    views, positions = exercise.draw_targets(settings.head_targets, noise)
-    items = exercise.targets.gather(1, positions)[..., None]
+    views, positions = outputs.draw_targets(settings.head_targets, noise)
+    items = outputs.targets.gather(1, positions)[..., None]
     errors = errors.flatten(1).gather(1, views * errors.shape[2] + positions)
-    errors = errors + exercise.match(network, views, items, noise)[..., 0]
-    head_losses = errors.square().mean(1) * exercise.weights.sum((1, 2))
+    errors = errors + outputs.match(network, views, items, noise)[..., 0]
+    head_losses = errors.square().mean(1) * outputs.weights.sum((1, 2))
     return losses + HEAD_WEIGHT * head_losses if settings.skip else head_losses

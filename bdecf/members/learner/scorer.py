@@ -12,7 +12,7 @@ from bdecf.data.interactions import Interactions
 from bdecf.members.learner.items import ItemVectors
 from bdecf.members.learner.network import Network, UserVectors
 from bdecf.members.learner.windows import DeviceRows, RatingScale
-from bdecf.members.protocol import Opinion, Scale, State
+from bdecf.members.protocol import Scale, Scores, State
 from bdecf.nn.noise import Noise
 
 LONGEST_ROW = 4096  # ratings that the row encoder reads; a longer row is sampled evenly
@@ -38,7 +38,7 @@ class LearnerScorer:
         self.item_vectors = self.network.items(self.items)
         self.item_variances = self.network.item_last.activation_variance(self.items.hidden)
 
-    def read(self, rows: Interactions, noise: Noise | None = None) -> Opinion:
+    def read(self, rows: Interactions, noise: Noise | None = None) -> Scores:
         network, bayesian = self.network, self.settings.prior != "none"
         sampled = noise is not None and bayesian
         user_weights, item_vectors = None, self.item_vectors
@@ -73,7 +73,7 @@ class LearnerScorer:
         def variance(user_nums: Tensor, item_nums: Tensor) -> Tensor:
             return user_variances[user_nums] + self.item_variances[item_nums]
 
-        return Opinion(
+        return Scores(
             catalogue, None if network.head is None else residual, variance if bayesian else None
         )
 

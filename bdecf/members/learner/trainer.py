@@ -14,10 +14,10 @@ from bdecf.errors import TrainingError
 from bdecf.members.learner import views as view_makers
 from bdecf.members.learner.batches import Batch, Batches
 from bdecf.members.learner.items import ItemTower
-from bdecf.members.learner.losses import Exercise, ranking_loss, rating_loss
+from bdecf.members.learner.losses import TowerOutputs, ranking_loss, rating_loss
 from bdecf.members.learner.network import Network
 from bdecf.members.learner.windows import RatingScale
-from bdecf.members.protocol import ALONE, State, Task, Team
+from bdecf.members.protocol import ALONE, State, Task, WorkerGroup
 from bdecf.nn.encoders import Window
 from bdecf.nn.noise import Noise
 from bdecf.nn.priors import PRIORS
@@ -27,10 +27,10 @@ WARM_UP = 0.15  # share of the steps over which the learning rate rises
 
 
 class LearnerTrainer:
-    def __init__(self, settings: LearnerSettings, task: Task, team: Team = ALONE) -> None:
+    def __init__(self, settings: LearnerSettings, task: Task, group: WorkerGroup = ALONE) -> None:
         if settings.resample == "bootstrap":
             task = replace(task, rows=_bootstrap(task.rows, task.seed))
-        self.settings, self.task, self.team = settings, task, team
+        self.settings, self.task, self.group = settings, task, group
         self.scale = RatingScale.fit(task.rows)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(task.seed)
@@ -38,7 +38,7 @@ class LearnerTrainer:
             self.item_tower = ItemTower(settings, task, self.scale)
         self.modules = nn.ModuleDict({"network": self.network, "item_tower": self.item_tower})
         self.modules.to(task.device)
-        self.batches = Batches(settings, task, self.scale, self.team.size)
+        self.batches = Batches(settings, task, self.scale, self.group.size)
 
         self.steps = min(settings.epochs * len(self.batches), settings.max_steps or 2**62)
         self.epochs = -(-self.steps // len(self.batches))
@@ -56,7 +56,7 @@ class LearnerTrainer:
     def train_epoch(self) -> dict[str, float]:
         seed = derive_seed(self.task.seed, "noise", self.epoch)
         whole = Noise(torch.Generator(self.task.device).manual_seed(seed))
-        mine = replace(whole, shard=self.team.rank, n_shards=self.team.size)
+        mine = replace(whole, shard=self.group.rank, n_shards=self.group.size)
         first = self.epoch * len(self.batches)
         batches = islice(self.batches.epoch(self.epoch, whole), self.steps - first)
         figures = torch.stack(
@@ -83,8 +83,8 @@ class LearnerTrainer:
 
         gradients = [p.grad for p in (*self.modules.parameters(), table_rows) if p.grad is not None]
         loss = loss.detach()
-        if self.team.average is not None:
-            self.team.average([*gradients, loss])
+        if self.group.average is not None:
+            self.group.average([*gradients, loss])
         for group in self.optimiser.param_groups:
             group["lr"] = rate
         self.optimiser.step()
@@ -117,7 +117,7 @@ class LearnerTrainer:
         elif self.task.min_rating is not None:
             weights = weights * (asked.ratings >= self.task.min_rating)[:, None]
         strengths = self.batches.rows.scale.strengths
-        exercise = Exercise(
+        outputs = TowerOutputs(
             network.users(readable, views.included, items, user_weights, noise),
             network.items(items, item_weights),
             items.biases,
@@ -127,7 +127,7 @@ class LearnerTrainer:
             batch.negatives,
             batch.corrections,
         )
-        losses = (rating_loss if rating else ranking_loss)(settings, network, exercise, noise)
+        losses = (rating_loss if rating else ranking_loss)(settings, network, outputs, noise)
         return (losses * batch.user_weights).mean(), kl / self.n_targets
 
     def _views(self, present: Tensor, noise: Noise) -> view_makers.Views:

@@ -76,8 +76,8 @@ class DeviceRows:
             buckets = torch.log2(seconds + 1).ceil().long().clamp(1, GAP_BUCKETS - 1)
             gaps = buckets * (seconds > 0)
         ties = self.items[places] if noise is None else noise.uniform(len(users), length) * 2**30
-        sittings = (gaps.ne(0).cumsum(1) + 1) * present
-        order = (sittings * 2**32 + ties.long()).argsort(dim=1, stable=True)
+        sessions = (gaps.ne(0).cumsum(1) + 1) * present
+        order = (sessions * 2**32 + ties.long()).argsort(dim=1, stable=True)
         return self._window(places.gather(1, order), present, gaps)
 
     def anywhere(self, users: Tensor, length: int, noise: Noise | None = None) -> Window:

@@ -1,0 +1,107 @@
+"""One job on several workers at once, data-parallel, under Ray Train."""
+
+import queue
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import ray
+import ray.train.torch
+import torch
+from ray.train import RunConfig, ScalingConfig
+from torch import Tensor
+
+from bdecf.distributed.capacity import Slots, capacity, plan_group, settled_capacity
+from bdecf.distributed.jobs import Job, Placement
+from bdecf.distributed.pool import Pool, Slot
+from bdecf.distributed.worker import Worker, this_placement
+from bdecf.errors import BdecfError
+from bdecf.members.protocol import WorkerGroup
+
+
+class GroupPool(Pool):
+    """A pool in which each slot is a whole group. Faults and order are handled as for any job."""
+
+    def __init__(self, size: int, threads: int, most: int) -> None:
+        super().__init__(threads, most)
+        self.group = plan_group(settled_capacity(), size, threads)
+
+    def _resize(self, jobs: int) -> None:
+        cluster, group = capacity(), self.group
+        room = (
+            cluster.cards if group.gpus else sum(node.cpus // group.cpus for node in cluster.nodes)
+        )
+        # On the driver's node, so that a coordinator outlives the workers that it reports on.
+        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+        kind = ray.remote(GroupCoordinator).options(
+            num_cpus=0, max_concurrency=2, label_selector=here
+        )
+        for _ in range(min(jobs, max(1, int(room // group.number))) - len(self.slots)):
+            actor: Any = kind.remote(group, self.threads)
+            self.slots.append(Slot(actor, 0, actor.locate.remote()))
+
+
+class GroupCoordinator(Worker):
+    """Starts a group for each job, and passes on what its first worker reports.
+
+    Checkpoints travel this way too, so that the nodes need no shared storage.
+    """
+
+    def __init__(self, group: Slots, threads: int) -> None:
+        super().__init__(threads)
+        self.group = group
+        self.inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def receive(self, report: Any) -> None:
+        self.inbox.put(report)
+
+    def run(self, job: Job) -> Iterator[Any]:
+        coordinator, group, threads = (
+            ray.get_runtime_context().current_actor,
+            self.group,
+            self.threads,
+        )
+        with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as background:
+            trainer = ray.train.torch.TorchTrainer(
+                lambda: _take_part(job, coordinator, threads),
+                scaling_config=ScalingConfig(
+                    num_workers=group.number,
+                    use_gpu=bool(group.gpus),
+                    resources_per_worker={"CPU": group.cpus} | ({"GPU": 1} if group.gpus else {}),
+                ),
+                run_config=RunConfig(storage_path=scratch),
+            )
+            fitting = background.submit(trainer.fit)
+            fitting.add_done_callback(self.receive)
+            while (report := self.inbox.get()) is not fitting:
+                if isinstance(report, BdecfError):
+                    background.shutdown(wait=False)
+                    raise report
+                yield report
+            fitting.result()
+
+
+def _take_part(job: Job, coordinator: Any, threads: int) -> None:
+    context = ray.train.get_context()
+    group = WorkerGroup(context.get_world_rank(), context.get_world_size(), _average)
+    placement: Placement = replace(
+        this_placement(), device=ray.train.torch.get_device(), group=group
+    )
+    try:
+        for report in Worker(threads, placement).run(job):
+            if group.rank == 0:
+                ray.get(coordinator.receive.remote(report))
+    except BdecfError as error:
+        ray.get(coordinator.receive.remote(error))
+        raise
+
+
+def _average(tensors: list[Tensor]) -> None:
+    """In one message, since a learner's many small tensors would each pay the latency."""
+    flat = torch.cat([tensor.flatten() for tensor in tensors])
+    torch.distributed.all_reduce(flat)
+    flat /= torch.distributed.get_world_size()
+    for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+        tensor.copy_(part.view_as(tensor))

@@ -1,0 +1,7 @@
+"""One reader for ratings, histories, pairs and items, from files and data frames."""
+
+from bdecf.io.reading.lists import read_item_ids, read_pairs
+from bdecf.io.reading.options import ReadOptions, Source
+from bdecf.io.reading.times import parse_time
+
+__all__ = ["ReadOptions", "Source", "parse_time", "read_item_ids", "read_pairs"]

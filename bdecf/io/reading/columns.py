@@ -1,0 +1,205 @@
+"""Which row is the header, and which column plays which role."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bdecf.errors import InputError
+from bdecf.io.reading.options import ReadOptions
+from bdecf.io.reading.raw import RawTable, shown
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The roles that one kind of input has, in the order of a file without a header."""
+
+    noun: str
+    roles: tuple[str, ...]
+    required: tuple[str, ...]
+
+
+RATINGS = Shape("ratings", ("user", "item", "rating", "time"), ("user", "item"))
+HISTORY = Shape("ratings", RATINGS.roles, ("item",))
+PAIRS = Shape("pairs", ("user", "item"), ("user", "item"))
+ITEM_IDS = Shape("items", ("item",), ("item",))
+ITEMS = Shape("items", ("item", "title", "text"), ("item",))
+
+
+def _names(words: str, *endings: str) -> set[str]:
+    return {word + ending for word in words.split() for ending in endings or ("",)}
+
+
+_ID = ("", "s", "id", "ids", "idx", "no", "number", "key", "code")
+_USERS = "user customer reviewer member visitor client account reader listener shopper buyer"
+_ITEMS = "item product movie film book anime article song track game business recipe video"
+
+# For each role, a name of the second rank counts only where none of the first is present:
+# beside `movieId` a `title` is not the item, and beside `rating` a `count` is not the rating.
+_USUAL_NAMES: dict[str, tuple[set[str], ...]] = {
+    "user": (
+        _names(_USERS, *_ID) | _names("uid"),
+        _names(_USERS, "name") | _names("session person profile player student author", *_ID),
+    ),
+    "item": (
+        _names(_ITEMS, *_ID) | _names("iid asin isbn sku stockcode"),
+        _names(_ITEMS, "name", "title") | _names("title parentasin isbn13 artist artistid"),
+    ),
+    "rating": (
+        _names("rating ratings stars star overall feedback")
+        | _names("book movie user star review overall my your", "rating"),
+        _names("score reviewscore rate grade vote value weight")
+        | _names("count plays playcount listens clicks views quantity"),
+    ),
+    "time": (
+        _names("timestamp timestamps ts tstamp datetime epoch unixtime unixtimestamp")
+        | _names("unixreviewtime timestampms timestamputc"),
+        _names("time date when createdat ratedat reviewedat ratedon daterated")
+        | _names("rating review event order purchase invoice", "time", "date", "timestamp"),
+    ),
+    "title": (_names("title") | _names(_ITEMS, "title"), _names("name") | _names(_ITEMS, "name")),
+    "text": (_names("text"), _names("description content abstract summary overview plot")),
+}
+
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
+_STARTS_WITH_DIGIT = re.compile(r"[-+]?[.,]?\d")
+_TIME = re.compile(r"\d{8,}([.,]\d+)?|.*\d[-/.: ]\w+[-/.:, ]+\d.*")
+
+
+def _plain(name: str) -> str:
+    """`User-ID`, `userId` and RecBole's `user_id:token` are one name."""
+    return re.sub(r":(token|float)(_seq)?$|\(.*\)$|[\W_]", "", name.strip().casefold())
+
+
+def _candidates(role: str, names: Sequence[str], shape: Shape, options: ReadOptions) -> list[int]:
+    """The positions of the columns with the best claim to a role."""
+    plain = [_plain(name) for name in names]
+    ranks = _USUAL_NAMES[role]
+    if role == "item" and "user" not in shape.required:
+        # Without users, a bare `id` can only be the item's.
+        ranks = (ranks[0], {"id"}, ranks[1])
+    if (chosen := options.column(role)) is not None:
+        if exact := [position for position, name in enumerate(names) if name == chosen]:
+            return exact
+        # The flag is there for the ratings, and the items file may use a usual name instead.
+        ranks = ({_plain(chosen)} - {""}, *(ranks if "user" not in shape.roles else ()))
+    claimed = {_plain(options.column(other) or "") for other in shape.roles if other != role}
+    for rank in ranks:
+        free = rank if chosen else rank - claimed
+        if found := [position for position, name in enumerate(plain) if name in free]:
+            return found
+    return []
+
+
+def has_role(name: str, shape: Shape, options: ReadOptions) -> bool:
+    return any(_candidates(role, [name], shape, options) for role in shape.roles)
+
+
+def names_required_roles(row: Sequence[str], shape: Shape, options: ReadOptions) -> bool:
+    # A position given as a flag must not turn a row that holds that number into a header.
+    words = [cell for cell in row if not _NUMBER.fullmatch(cell)]
+    return all(_candidates(role, words, shape, options) for role in shape.required)
+
+
+def find_start(
+    rows: Sequence[Sequence[str]], shape: Shape, options: ReadOptions
+) -> tuple[int, bool]:
+    """The index of the table's first row, below any titles, and whether it is a header."""
+    filled = [sum(map(bool, row)) for row in rows]
+    for index, row in enumerate(rows):
+        # One usual name, such as "Movie", may be a mere value in a row like those above it.
+        stands_out = len(shape.required) > 1 or filled[index] > max(filled[:index], default=0)
+        if stands_out and names_required_roles(row, shape, options):
+            return index, True
+    # A title fills one cell, so it can be told from the table only if that is wider.
+    wide = [index for index, count in enumerate(filled) if count > 1]
+    is_table = len(wide) > filled.count(1)
+    body = wide if is_table else [index for index, count in enumerate(filled) if count]
+    if not body:
+        return 0, False
+    first, below = rows[body[0]], [rows[index] for index in body[1:]]
+    if any(_NUMBER.fullmatch(cell) for cell in first):
+        return body[0], False
+    # A word above a column of numbers heads it. In a bare list, it may be one more id.
+    heads_numbers = len(first) > 1 and any(
+        not _STARTS_WITH_DIGIT.match(column[0]) and all(map(_STARTS_WITH_DIGIT.match, column[1:]))
+        for column in zip(first, *below, strict=False)
+    )
+    is_named = any(has_role(cell, shape, ReadOptions()) for cell in first)
+    return body[0], is_named or (heads_numbers and bool(below))
+
+
+def choose_columns(table: RawTable, shape: Shape, options: ReadOptions) -> dict[str, int]:
+    """The position of each role's column. An optional role may be absent."""
+    roles = [
+        role
+        for role in shape.roles
+        if role in shape.required or (options.column(role) or "").lower() != "none"
+    ]
+    chosen: dict[str, int] = {}
+    for role in roles:
+        found = _candidates(role, table.names, shape, options)
+        if role == "item" and not found and len(table.names) == 1 == len(shape.required):
+            found = [] if options.item_column else [0]
+        if len(found) > 1:
+            both = " and ".join(shown(table.names[position]) for position in found)
+            fix = f"Choose with --{role}-column" if role in RATINGS.roles else "Keep only one"
+            raise InputError(f"{table.label}: {both} could each be the {role} column. {fix}.")
+        if found:
+            chosen[role] = found[0]
+        elif (name := options.column(role)) is not None:
+            raise InputError(
+                f"{table.label} has no column {shown(name)} (--{role}-column). {_listing(table)}"
+            )
+    if not table.has_header:
+        chosen |= _by_position(table, shape, roles, chosen)
+    if missing := [role for role in shape.required if role not in chosen]:
+        flags = " and ".join(f"--{role}-column" for role in missing)
+        raise InputError(
+            f"{table.label}: found no {' or '.join(missing)} column. "
+            f"{_listing(table)} Choose with {flags}."
+        )
+    if shape is not ITEMS and len(set(chosen.values())) < len(chosen):
+        flags = ", ".join(
+            f"--{role}-column {shown(table.names[at])}" for role, at in chosen.items()
+        )
+        raise InputError(f"{table.label}: one column cannot play two roles ({flags}).")
+    return {role: chosen[role] for role in roles if role in chosen}
+
+
+def _by_position(
+    table: RawTable, shape: Shape, roles: list[str], chosen: dict[str, int]
+) -> dict[str, int]:
+    """Give the columns that no flag claimed to the remaining roles, in the usual order."""
+    width = len(table.names)
+    free = [position for position in range(width) if position not in chosen.values()]
+    open_roles = [role for role in roles if role not in chosen]
+    if shape is HISTORY and width < len(shape.roles):
+        # Two columns may be user and item, or item and rating.
+        if "item" not in chosen:
+            return {}
+        open_roles = [role for role in open_roles if role != "user"]
+        free = [position for position in free if position > chosen["item"]]
+    if shape is ITEM_IDS or (shape is not ITEMS and width > len(RATINGS.roles)):
+        return {}
+    found = dict(zip([r for r in open_roles if r not in ("rating", "time")], free, strict=False))
+    for position in free[len(found) :]:
+        first = next((chunk[0] for chunk in table.chunks(position) if len(chunk)), "")
+        role = "time" if _TIME.fullmatch(str(first)) else "rating"
+        if role in found:
+            raise InputError(
+                f"{table.label} has no header, and columns {found[role] + 1} and {position + 1} "
+                f"could each be the {role}. Choose with --rating-column and --time-column."
+            )
+        if role in open_roles:
+            found[role] = position
+    return found
+
+
+def _listing(table: RawTable) -> str:
+    if not table.has_header:
+        return f"It has no header, so its columns go by position, 1 to {len(table.names)}."
+    return f"Its columns are {listed(table.names)}."
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(map(shown, names[:20])) + (", ..." if len(names) > 20 else "")

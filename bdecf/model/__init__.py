@@ -1,0 +1,1 @@
+"""The trained model: lists, scores, updates, saving and loading."""

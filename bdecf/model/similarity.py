@@ -1,0 +1,38 @@
+"""Items that the members place close together."""
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch.nn import functional as F
+
+from bdecf.errors import InputError
+from bdecf.model.lists import check_k
+from bdecf.model.model import Model
+
+
+def similar_items(model: Model, item_nums: np.ndarray, k: int) -> pa.Table:
+    """By the cosine of centred item vectors, averaged over the fits that know the given item."""
+    check_k(k)
+    fitted = model.ensemble.fitted
+    spaces = []
+    for scorer, knows, _ in (seat for seats in fitted.seats for seat in seats):
+        if (vectors := getattr(scorer, "item_vectors", None)) is not None:
+            vectors = F.pad(vectors, (0, 0, 0, fitted.n_items - len(vectors)))
+            spaces.append((F.normalize(vectors - vectors[knows].mean(0)) * knows[:, None], knows))
+
+    k = min(k, fitted.n_items - 1)
+    nums, cosines = np.empty((len(item_nums), k), np.int64), np.empty((len(item_nums), k), "f4")
+    for row, item in enumerate(item_nums):
+        views = [vectors @ vectors[item] for vectors, knows in spaces if knows[item]]
+        if not views:
+            raise InputError(f"No member has a vector for {model.items.ids[item].as_py()!r}.")
+        mean = torch.stack(views).mean(0)
+        mean[item] = -torch.inf
+        cosines[row], nums[row] = (part.cpu().numpy() for part in mean.topk(k))
+    table = {
+        "item": model.items.take(item_nums.repeat(k)),
+        "rank": np.tile(np.arange(1, k + 1), len(item_nums)),
+        "similar": model.items.take(nums.ravel()),
+        "similarity": cosines.ravel(),
+    }
+    return model.titled(pa.table(table), nums.ravel())

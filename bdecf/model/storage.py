@@ -1,0 +1,164 @@
+"""The model folder: safetensors and Parquet files, listed in a JSON manifest. No pickle.
+
+A file's name holds its checksum, so a new model's files never disturb the old one's, and
+replacing the manifest switches from one to the other in a single step.
+"""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from pydantic import BaseModel, ValidationError
+from safetensors.numpy import load_file
+
+from bdecf.config.run import Config
+from bdecf.data.content import Lexicon
+from bdecf.data.interactions import Interactions
+from bdecf.data.vocabulary import Vocabulary
+from bdecf.ensemble.ensemble import Ensemble
+from bdecf.ensemble.features import count_features
+from bdecf.ensemble.members import FittedMembers
+from bdecf.ensemble.stack import Stack
+from bdecf.errors import InputError
+from bdecf.io.files import flush, save_arrays, write_text, writing_to
+from bdecf.members.protocol import Weights
+from bdecf.members.tensors import to_state, to_weights
+from bdecf.model.model import Model
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+MODEL_FOLDER = "model"  # within a run
+
+
+class Manifest(BaseModel):
+    format_version: int
+    config: Config
+    checksums: dict[str, str]  # of each part, by its name with the suffix
+
+    def file_name(self, part: str) -> str:
+        stem, _, suffix = Path(part).name.rpartition(".")
+        return f"{stem}.{self.checksums[part][:12]}.{suffix}"
+
+
+def save_model(model: Model, folder: Path) -> None:
+    with writing_to(folder):
+        folder = folder.resolve()
+        replaces = (folder / MANIFEST).exists()
+        outdated = _read_manifest(folder) if replaces else None
+        if not replaces and folder.exists() and any(folder.iterdir()):
+            raise InputError(f"{folder} holds other files. Choose an empty folder for the model.")
+        staging = folder.with_name(f".{folder.name}.partial")
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir(parents=True)
+        try:
+            manifest = _write_parts(model, staging)
+            if outdated is None:
+                staging.replace(folder)
+                return
+            names = set(map(manifest.file_name, manifest.checksums))
+            for name in (*names, MANIFEST):
+                (staging / name).replace(folder / name)
+            for name in set(map(outdated.file_name, outdated.checksums)) - names:
+                (folder / name).unlink(missing_ok=True)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+def load_model(path: Path, device: str = "cpu") -> Model:
+    """Open a model folder, or a run's."""
+    try:
+        place = torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"Cannot use the device {device!r}: {error}") from None
+    folder = path / MODEL_FOLDER if (path / MODEL_FOLDER).is_dir() else path
+    manifest = _read_manifest(folder)
+    config = manifest.config
+
+    def verified(part: str) -> Path:
+        file = folder / (manifest.file_name(part) if part in manifest.checksums else part)
+        if not file.is_file():
+            raise InputError(f"The model in {folder} is damaged: {file.name} is missing.")
+        if _checksum(file) != manifest.checksums.get(part):
+            raise InputError(f"The model in {folder} is damaged: {file.name} has changed.")
+        return file
+
+    users, items = (pq.read_table(verified(f"{part}.parquet")) for part in ("users", "items"))
+    fits = {
+        name: [load_file(verified(_fit_part(name, fold))) for fold in range(config.folds)]
+        for name in config.members
+    }
+    fitted = FittedMembers(config, fits, items["count"].to_numpy())
+    with torch.random.fork_rng(devices=[]):
+        stack = Stack(config, count_features(fitted)).requires_grad_(False)
+    stack.load_state_dict(to_state(load_file(verified("stack.safetensors"))))
+    lexicon = None
+    if fitted.readers:
+        lexicon = Lexicon(pq.read_table(verified("words.parquet"))["word"].to_pylist())
+    return Model(
+        Ensemble(fitted, stack).to(place),
+        Vocabulary(users["user"]),
+        Vocabulary(items["item"]),
+        Interactions.from_arrays(load_file(verified("ratings.safetensors")), len(items)),
+        items["baseline"].to_numpy(),
+        items["title"].combine_chunks() if "title" in items.column_names else None,
+        lexicon,
+    )
+
+
+def _parts(model: Model) -> Iterator[tuple[str, pa.Table | Weights]]:
+    fitted = model.ensemble.fitted
+    items = {"item": model.items.ids, "count": fitted.item_counts, "baseline": model.baseline}
+    yield "users.parquet", pa.table({"user": model.users.ids})
+    yield "items.parquet", model.titled(pa.table(items), np.arange(fitted.n_items))
+    if model.lexicon is not None:
+        yield "words.parquet", pa.table({"word": model.lexicon.words})
+    yield "ratings.safetensors", model.rows.to_arrays()
+    yield "stack.safetensors", to_weights(model.ensemble.stack.state_dict())
+    for name, fits in fitted.fits.items():
+        for fold, weights in enumerate(fits):
+            yield _fit_part(name, fold), weights
+
+
+def _write_parts(model: Model, folder: Path) -> Manifest:
+    manifest = Manifest(format_version=FORMAT_VERSION, config=model.config, checksums={})
+    for part, content in _parts(model):
+        if isinstance(content, pa.Table):
+            pq.write_table(content, folder / part)
+        else:
+            save_arrays(content, folder / part)
+        flush(folder / part)
+        manifest.checksums[part] = _checksum(folder / part)
+        (folder / part).rename(folder / manifest.file_name(part))
+    write_text(folder / MANIFEST, manifest.model_dump_json(indent=1))
+    return manifest
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise InputError(f"There is no trained model in {folder}. Make one with `bdecf train`.")
+    try:
+        content = json.loads(path.read_bytes())
+        if (version := content["format_version"]) > FORMAT_VERSION:
+            raise InputError(
+                f"The model in {folder} has format version {version}, and this release reads up "
+                f"to {FORMAT_VERSION}. Upgrade bdecf."
+            )
+        return Manifest.model_validate(content)
+    except (OSError, KeyError, TypeError, UnicodeError, json.JSONDecodeError, ValidationError):
+        raise InputError(f"The model in {folder} is damaged: {MANIFEST} is unreadable.") from None
+
+
+def _fit_part(member: str, fold: int) -> str:
+    return f"member-{member}-{fold}.safetensors"
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

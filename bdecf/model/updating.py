@@ -1,0 +1,83 @@
+"""Changing a trained model without training it again. The original stays as it is."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from bdecf.config.members import MemberSettings
+from bdecf.data.dataset import Dataset
+from bdecf.data.interactions import Interactions
+from bdecf.data.items import ItemInfo
+from bdecf.data.merging import as_dataset, merged, renumbered
+from bdecf.ensemble.ensemble import Ensemble
+from bdecf.ensemble.members import FittedMembers
+from bdecf.errors import InputError
+from bdecf.members.kinds import KINDS
+from bdecf.members.learner import pruning
+from bdecf.members.protocol import Weights
+from bdecf.members.tensors import to_state, to_weights
+from bdecf.model.model import Model
+
+
+def with_ratings(model: Model, ratings: Dataset) -> Model:
+    """More inputs, for old users and new. Every item must be in the catalogue."""
+    if len(strangers := ratings.items.ids.filter(model.items.nums(ratings.items.ids) < 0)):
+        raise InputError(
+            f"The model does not know {len(strangers):,} of the rated items, such as "
+            f"{strangers[0].as_py()!r}. Add them as items first, or leave their rows out."
+        )
+    fresh = renumbered(ratings, model.users.extended(ratings.users.ids), model.items)
+    dataset = merged(as_dataset(model.rows, model.users, model.items), fresh)
+    rows = Interactions.from_dataset(dataset, model.config.seed)
+    return replace(model, users=dataset.users, rows=rows)
+
+
+def with_items(model: Model, info: ItemInfo) -> Model:
+    """A catalogue with the unknown items appended, which content members judge by their text."""
+    if model.lexicon is None or info.texts is None:
+        lacking = "The model was trained without" if model.lexicon is None else "The items have no"
+        raise InputError(f"{lacking} text, which is all that can place a new item.")
+    new = model.items.nums(info.ids) < 0
+    counts = model.lexicon.count(info.texts.filter(new).to_pylist())
+    if not (added := counts.shape[0]):
+        return model
+
+    def extend(settings: MemberSettings, weights: Weights) -> Weights:
+        append = KINDS[settings.kind].with_items
+        return (
+            weights if append is None else to_weights(append(settings, to_state(weights), counts))
+        )
+
+    def titles(values: pa.Array | None, length: int) -> pa.Array:
+        return pa.repeat("", length) if values is None else values.cast(pa.string())
+
+    items = model.items.extended(info.ids)
+    old, fresh = titles(model.titles, len(model.items)), titles(info.titles, len(new)).filter(new)
+    return replace(
+        _refitted(model, extend, np.pad(model.ensemble.fitted.item_counts, (0, added))),
+        items=items,
+        rows=replace(model.rows, n_items=len(items)),
+        baseline=np.pad(model.baseline, (0, added)),
+        titles=pa.concat_arrays([old, fresh]) if model.titles or info.titles else None,
+    )
+
+
+def pruned(model: Model, share: float) -> Model:
+    if not 0 <= share <= 1:
+        raise InputError(f"The share of weights to prune must be from 0 to 1, not {share}.")
+
+    def prune(settings: MemberSettings, weights: Weights) -> Weights:
+        return pruning.pruned(weights, share) if settings.kind == "bayesian" else weights
+
+    return _refitted(model, prune, model.ensemble.fitted.item_counts)
+
+
+def _refitted(
+    model: Model, change: Callable[[MemberSettings, Weights], Weights], item_counts: np.ndarray
+) -> Model:
+    old, members = model.ensemble.fitted, model.config.members
+    fits = {name: [change(members[name], fit) for fit in old.fits[name]] for name in members}
+    fitted = FittedMembers(model.config, fits, item_counts).to(old.device)
+    return replace(model, ensemble=Ensemble(fitted, model.ensemble.stack))

@@ -1,1 +1,0 @@
-"""A run's stages in order: split, fit, stack, calibrate, evaluate, save; search; reproduction."""

@@ -1,0 +1,1 @@
+"""Rules for lists. Nothing here imports torch or Ray."""

@@ -1,0 +1,209 @@
+"""From the user's files to what a run starts from: the test rows set apart, every setting fixed."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from bdecf.config.run import Config
+from bdecf.data.content import Lexicon
+from bdecf.data.dataset import Dataset, read_dataset
+from bdecf.data.interactions import Interactions
+from bdecf.data.items import ItemInfo, read_items
+from bdecf.data.merging import merged, pair_keys, renumbered
+from bdecf.data.public import public_items
+from bdecf.data.seeds import generator
+from bdecf.data.splits import (
+    Cases,
+    Holdout,
+    answerable,
+    hide_latest,
+    hide_where,
+    users_with_history,
+)
+from bdecf.data.vocabulary import Vocabulary
+from bdecf.errors import InputError
+from bdecf.io.reading import ReadOptions, Source, parse_time
+from bdecf.io.reading.options import DEFAULT_OPTIONS, for_item_files
+from bdecf.members.kinds import reads_content
+from bdecf.members.rules import adapt
+
+RATING_TEST_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Sources:
+    ratings: Source
+    items: Source | None = None
+    test_file: Source | None = None
+    test_after: str | date | None = None
+    options: ReadOptions = DEFAULT_OPTIONS
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    config: Config
+    users: Vocabulary
+    items: Vocabulary
+    rows: Interactions  # for the saved model to read: all but a test file's
+    train: Interactions  # no test row is in its arrays
+    test: Cases | None
+    summary: dict[str, Any]
+    fingerprint: str  # of the ratings, titles, texts and the user's own test split
+    titles: pa.Array | None = None
+    lexicon: Lexicon | None = None
+    content: sparse.csr_array | None = None
+
+
+def run_names(sources: list[str]) -> list[str]:
+    """A folder's name for each public set or file.
+
+    >>> run_names(["anime", "exports/shop.csv.gz"])
+    ['anime', 'shop']
+    """
+    names = [Path(source).name.partition(".")[0] for source in sources]
+    if len(set(names)) < len(names) or not all(names):
+        raise InputError(f"Runs are named after their data, and these clash: {', '.join(sources)}.")
+    return names
+
+
+def prepare(sources: Sources, config: Config) -> Inputs:
+    own_splits = [split for split in (sources.test_file, sources.test_after) if split is not None]
+    if len(own_splits) + (not config.test) > 1:
+        raise InputError("Choose one of --test-file, --test-after and --no-test.")
+    dataset = read_dataset(sources.ratings, sources.options)
+    summary, identity = dataset.summary(), [dataset.fingerprint]
+    _check_ratings(dataset, config)
+
+    test_keys = None
+    if sources.test_file is not None:
+        test = read_dataset(sources.test_file, sources.options)
+        _check_ratings(test, config)
+        identity.append(test.fingerprint)
+        dataset, test_keys = _with_test_rows(dataset, test, summary["notes"])
+    cutoff = None
+    if sources.test_after is not None:
+        cutoff = _cutoff(str(sources.test_after), sources.options.date_format, dataset)
+        identity.append(str(cutoff))
+
+    info = _item_info(sources)
+    texts = [] if info is None or info.texts is None else info.texts.to_pylist()
+    wants_text = config.objective == "ranking" and any(map(reads_content, config.members.values()))
+    lexicon = Lexicon.fit(texts) if wants_text and texts else None
+    content = None
+    if info is not None and lexicon is not None and lexicon.words:
+        dataset = replace(dataset, items=dataset.items.extended(info.ids))
+        texts = _aligned(info, info.texts, dataset.items).to_pylist()
+        content = lexicon.count(texts)
+        identity += [*dataset.items.ids.to_pylist(), *texts]
+    elif wants_text and sources.items is not None:
+        summary["notes"].append("The items have no text, so content members are left out.")
+
+    users, items = dataset.users, dataset.items
+    rows = Interactions.from_dataset(dataset, config.seed)
+    del dataset  # as large as the rows themselves
+    train, cases = rows, None
+    if config.test:
+        train, cases = _split(rows, config, test_keys, cutoff, summary["notes"])
+    titles = None
+    if info is not None and info.titles is not None:
+        titles = _aligned(info, info.titles, items)
+        identity += titles.to_pylist()
+    config, notes = adapt(config, train, has_text=content is not None)
+    summary["notes"] += notes
+    return Inputs(
+        config,
+        users,
+        items,
+        rows if test_keys is None else train,
+        train,
+        cases,
+        summary,
+        hashlib.sha256(repr(identity).encode()).hexdigest()[:16],
+        titles,
+        None if content is None else lexicon,
+        content,
+    )
+
+
+def _check_ratings(dataset: Dataset, config: Config) -> None:
+    rated = dataset.ratings is not None and not np.isnan(dataset.ratings).all()
+    if not rated and (config.objective == "rating" or config.min_rating is not None):
+        wanting = "objective=rating" if config.objective == "rating" else "min_rating"
+        raise InputError(f"{wanting} needs ratings, and this data has none.")
+
+
+def _cutoff(text: str, date_format: str | None, dataset: Dataset) -> int:
+    """Spelled as the file's times are, or in any way that needs no format."""
+    if dataset.times is None:
+        raise InputError("--test-after needs a time column, and the ratings have none.")
+    try:
+        cutoff = parse_time(text, date_format)
+    except InputError:
+        cutoff = parse_time(text)
+    if not dataset.times.min() < cutoff <= dataset.times.max():
+        first, last = dataset.summary()["time_range"]
+        raise InputError(
+            f"--test-after {text} is not within the ratings' times, {first} to {last}."
+        )
+    return cutoff
+
+
+def _item_info(sources: Sources) -> ItemInfo | None:
+    if sources.items is not None:
+        return read_items(sources.items, for_item_files(sources.options))
+    return public_items(sources.ratings) if isinstance(sources.ratings, str) else None
+
+
+def _aligned(info: ItemInfo, column: pa.Array, items: Vocabulary) -> pa.Array:
+    """A value for each item of the catalogue; empty where the file lacks the item."""
+    places = Vocabulary(info.ids).nums(items.ids)
+    return column.take(pa.array(places, mask=places < 0)).fill_null("").cast(pa.string())
+
+
+def _with_test_rows(train: Dataset, test: Dataset, notes: list[str]) -> tuple[Dataset, np.ndarray]:
+    users, items = train.users.extended(test.users.ids), train.items.extended(test.items.ids)
+    test = renumbered(test, users, items)
+    both = merged(train, test)
+    if shared := len(train) + len(test) - len(both):
+        notes.append(f"Kept {shared:,} pairs out of training, since the test file has them too.")
+    return both, pair_keys(test.user_nums, test.item_nums)
+
+
+def _split(
+    rows: Interactions,
+    config: Config,
+    test_keys: np.ndarray | None,
+    cutoff: int | None,
+    notes: list[str],
+) -> tuple[Interactions, Cases]:
+    rng = generator(config.seed, "test")
+    if test_keys is not None:
+        holdout = hide_where(rows, np.isin(pair_keys(rows.entries()[0], rows.items), test_keys))
+    elif cutoff is not None and rows.times is not None:
+        holdout = hide_where(rows, rows.times >= cutoff)
+    elif config.objective == "rating":
+        holdout = hide_where(rows, rng.random(len(rows), np.float32) < RATING_TEST_SHARE)
+    else:
+        tested = users_with_history(rows, 2, config.min_rating)
+        holdout = hide_latest(rows, tested, config.min_rating).detached()
+    train = holdout.visible
+    lowest = -np.inf if config.objective == "rating" else config.min_rating
+    asked = holdout.hidden.successes(lowest)
+    fair = answerable(Holdout(train, asked), train.item_counts > 0)
+    if not len(fair.hidden):
+        raise InputError(
+            "No rating can be tested: that takes a user with other ratings (two for the default "
+            "split), and an item that is also in training. Pass --no-test, or bring more data."
+        )
+    if dropped := len(asked) - len(fair.hidden):
+        notes.append(
+            f"Left {dropped:,} of {len(asked):,} test rows unjudged, since their user or item has "
+            "no training row."
+        )
+    return train, Cases.of(fair).sample(config.evaluation.max_rows, rng)

@@ -1,0 +1,150 @@
+"""A whole run, from prepared inputs to a saved model and its metrics."""
+
+import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from bdecf.config.run import Config
+from bdecf.data.dataset import columns_taken
+from bdecf.distributed.jobs import Workers
+from bdecf.distributed.start import open_workers, runs_here
+from bdecf.ensemble.ensemble import Ensemble
+from bdecf.ensemble.members import FittedMembers
+from bdecf.ensemble.stack import Stack
+from bdecf.ensemble.stacking import fit_stack
+from bdecf.errors import InputError
+from bdecf.evaluation.summary import summarise
+from bdecf.members.baseline import item_means
+from bdecf.members.tensors import CPU
+from bdecf.model.model import Model
+from bdecf.model.storage import load_model, save_model
+from bdecf.training import score as scoring
+from bdecf.training import stack as validation
+from bdecf.training.fit import Fit, FitKey, fit_all
+from bdecf.training.folds import Fold, cold_fold, make_folds
+from bdecf.training.memory import check_memory, machine_memory
+from bdecf.training.progress import Progress
+from bdecf.training.read import Inputs, Sources, prepare
+from bdecf.training.run_folder import RunFolder
+from bdecf.training.score import evaluate_cases
+
+log = logging.getLogger("bdecf")
+
+
+def launch(
+    sources: Sources,
+    config: Config,
+    run: RunFolder,
+    address: str | None,
+    workers: int | None,
+    progress: Progress,
+) -> Model:
+    with progress.stage("read"):
+        inputs = prepare(sources, config)
+    describe(inputs.summary)
+    room = check_memory(inputs, runs_here(address), machine_memory())
+    start = partial(open_workers, address, room if workers is None else workers, config.threads)
+    return run_training(inputs, run, start, progress)
+
+
+def evaluate_run(run: RunFolder, address: str | None, workers: int | None) -> dict[str, Any]:
+    """The run's metrics, with its test figures worked out afresh from the saved model."""
+    model = load_model(run.path)
+    cases = run.read_test(len(model.items))
+    with open_workers(address, workers, model.config.threads) as pool:
+        tested = summarise(evaluate_cases(model, cases, pool))
+    return {"objective": model.config.objective, "test": tested}
+
+
+def describe(summary: dict[str, Any]) -> None:
+    sizes = f"{summary['rows']:,} rows, {summary['users']:,} users and {summary['items']:,} items"
+    log.info("Took %s: %s.", sizes, columns_taken(summary))
+    for note in summary["notes"]:
+        log.info("%s", note)
+
+
+def run_training(
+    inputs: Inputs,
+    run: RunFolder,
+    start_workers: Callable[[], AbstractContextManager[Workers]],
+    progress: Progress,
+    fit_store: Path | None = None,
+) -> Model:
+    """Workers start only once the data and the folder have been accepted."""
+    config = inputs.config
+    folds = make_folds(inputs.train, config)
+    cold = []
+    if inputs.content is not None and config.stack.cold_share:
+        cold = [cold_fold(folds[0], inputs.content, config)]
+
+    with run.claim(config, inputs.fingerprint), ExitStack() as open_until_done:
+        if run.is_finished:
+            log.info("This run is already finished.")
+            try:
+                return load_model(run.model)
+            except InputError as error:
+                raise InputError(f"{error} Delete that folder, and this rebuilds it.") from None
+        with progress.stage("start"):
+            workers = open_until_done.enter_context(start_workers())
+        with progress.stage("fit"):
+            store = fit_store or run.fits
+            fits = fit_all(inputs, folds + cold, store, run.events, workers, progress)
+        with progress.stage("score"):
+            examples = scoring.out_of_fold(config, folds + cold, fits, workers)
+        with progress.stage("stack"):
+            answered = sum(len(fold.cases.holdout.hidden) for fold in folds)
+            mass = answered / sum(fold.asked for fold in folds)
+            stack, stacked = fit_stack(config, examples, mass)
+            # The cold fold's examples come last, and only repeat the first fold's cases.
+            examples, stacked = examples.select(slice(answered)), stacked[:answered]
+            validation.write_predictions(run.out_of_fold, inputs, examples, stacked)
+            validated = {
+                name: validation.validation_metrics(config, examples, scores)
+                for name, scores in validation.by_model(config, examples, stacked).items()
+            }
+        model = _assemble(inputs, folds, fits, stack)
+        with progress.stage("save"):
+            save_model(model, run.model)
+        tested = None
+        if inputs.test is not None:
+            with progress.stage("evaluate"):
+                run.write_test(inputs.test)
+                outcomes = scoring.evaluate_cases(model, inputs.test, workers)
+                run.write_outcomes(outcomes)
+                tested = summarise(outcomes)
+        records = [{"member": m, "fold": f, **asdict(fit.record)} for (m, f), fit in fits.items()]
+        run.write_metrics(
+            {
+                "objective": config.objective,
+                "data": inputs.summary,
+                "test": tested,
+                "validation": validated,
+                "seconds": progress.seconds,
+                "fits": records,
+            }
+        )
+    model.ensemble.to(CPU)
+    return model
+
+
+def _assemble(inputs: Inputs, folds: list[Fold], fits: dict[FitKey, Fit], stack: Stack) -> Model:
+    """The towers read rows, so the hidden ratings return as inputs and nothing is refitted."""
+    config, train = inputs.config, inputs.train
+    weights = {name: [fits[name, fold.name].weights for fold in folds] for name in config.members}
+    if config.objective == "rating":
+        assert train.ratings is not None
+        baseline = item_means(train)
+        stack.rating_range.copy_(torch.tensor([np.nanmin(train.ratings), np.nanmax(train.ratings)]))
+    else:
+        baseline = train.successes(config.min_rating).item_counts.astype(np.float32)
+    ensemble = Ensemble(FittedMembers(config, weights, train.item_counts), stack)
+    return Model(
+        ensemble, inputs.users, inputs.items, inputs.rows, baseline, inputs.titles, inputs.lexicon
+    )

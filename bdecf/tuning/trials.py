@@ -1,0 +1,64 @@
+"""One trial of a search, on a worker. It is judged on validation rows, and has no others."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bdecf.config.run import Config
+from bdecf.config.space import changed
+from bdecf.data.splits import Cases
+from bdecf.distributed.jobs import Placement
+from bdecf.distributed.trials import RUNGS
+from bdecf.ensemble.examples import Examples, make_examples
+from bdecf.ensemble.members import FittedMembers
+from bdecf.ensemble.stacking import fit_stack
+from bdecf.members.kinds import make_trainer
+from bdecf.members.protocol import Task
+from bdecf.members.tensors import to_weights
+from bdecf.training.stack import tuning_score
+
+
+@dataclass(frozen=True)
+class MemberTrialData:
+    config: Config
+    tasks: dict[str, Task]
+    cases: Cases
+    rankable: np.ndarray
+
+
+@dataclass(frozen=True)
+class StackTrialData:
+    config: Config
+    examples: Examples
+    judged: np.ndarray  # (N,) bool: the examples of the users that tuning may read
+
+
+def try_member(
+    placement: Placement, trial_data: MemberTrialData, name: str, changes: dict[str, Any]
+) -> Iterator[float]:
+    member, task = changed(trial_data.config, name, changes).members[name], trial_data.tasks[name]
+    alone = trial_data.config.model_copy(update={"members": {name: member}})
+    trainer, done = make_trainer(member, replace(task, device=placement.device)), 0
+    for rung in RUNGS:
+        if (due := math.ceil(trainer.epochs * rung / RUNGS[-1])) > done:
+            for _ in range(done, due):
+                trainer.train_epoch()
+            fitted = FittedMembers(
+                alone, {name: [to_weights(trainer.state())]}, task.rows.item_counts
+            )
+            examples = make_examples(
+                fitted.to(placement.device), trial_data.cases, trial_data.rankable
+            )
+            score, done = tuning_score(alone, examples, examples.features[..., 0]), due
+        yield score
+
+
+def try_stack(
+    placement: Placement, trial_data: StackTrialData, name: str, changes: dict[str, Any]
+) -> Iterator[float]:
+    config, judged = changed(trial_data.config, name, changes), trial_data.judged
+    _, scores = fit_stack(config, trial_data.examples)
+    yield tuning_score(config, trial_data.examples.select(judged), scores[judged])

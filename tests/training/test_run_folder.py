@@ -1,0 +1,59 @@
+import shutil
+
+import pandas as pd
+import pytest
+from filelock import FileLock
+
+import bdecf
+from bdecf.training.memory import GIB, check_memory
+from bdecf.training.read import Sources, prepare
+from tests.support import items_with_text, ratings, some_pairs, tiny_config, train
+
+
+@pytest.fixture
+def copy(run, tmp_path):
+    return shutil.copytree(run, tmp_path / "run")
+
+
+def test_a_run_holds_what_it_promises_and_no_pickle(run):
+    assert {"config.yaml", "metrics.json", "out_of_fold.parquet", "report.html"} <= {
+        path.name for path in run.iterdir()
+    }
+    assert sum(f.read_bytes().count(b"loss") for f in run.glob("tensorboard/gaussian*/*")) == 3
+    assert {path.suffix for path in run.glob("model/*")} == {".json", ".parquet", ".safetensors"}
+
+
+def test_resuming_refits_only_what_is_missing_or_damaged(copy, model):
+    (copy / "metrics.json").unlink()
+    next(copy.glob("fits/laplace-*")).write_bytes(b"half a file")
+    next(copy.glob("fits/ease-*")).unlink()
+    kept = {file: file.stat().st_mtime_ns for file in copy.glob("fits/[agn]*")}
+    resumed = train(out=copy, items=items_with_text())
+    assert kept == {file: file.stat().st_mtime_ns for file in kept}
+    pd.testing.assert_frame_equal(resumed.predict(some_pairs()), model.predict(some_pairs()))
+
+
+def test_other_data_or_settings_are_refused(copy):
+    with pytest.raises(bdecf.InputError, match="on other data"):
+        train(ratings().iloc[1:], copy, items=items_with_text())
+    with pytest.raises(bdecf.InputError, match="seed was 0, not 1"):
+        train(out=copy, items=items_with_text(), seed=1)
+
+
+def test_two_runs_on_one_folder_are_refused(copy):
+    with FileLock(copy / ".lock"), pytest.raises(bdecf.InputError, match="Another run"):
+        train(out=copy, items=items_with_text())
+
+
+def test_a_folder_of_other_files_is_left_alone(tmp_path):
+    (tmp_path / "config.yaml").write_text("mine")
+    with pytest.raises(bdecf.InputError, match="holds other files"):
+        train(out=tmp_path)
+    assert (tmp_path / "config.yaml").read_text() == "mine"
+
+
+def test_a_run_that_cannot_fit_names_the_setting():
+    inputs = prepare(Sources(ratings()), tiny_config({"members.laplace.hidden": 10**7}))
+    with pytest.raises(bdecf.InputError, match=r"lower members\.laplace\."):
+        check_memory(inputs, True, 8 * GIB)
+    assert 2 <= check_memory(prepare(Sources(ratings()), tiny_config()), True, 2 * GIB) <= 4
