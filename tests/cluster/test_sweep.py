@@ -1,11 +1,16 @@
+from types import SimpleNamespace
+
+import numpy as np
 import pandas as pd
 import psutil
+import pytest
 import yaml
+from ray.tune.schedulers import ASHAScheduler
 
 from bdecf.config.loading import load_config
 from bdecf.config.space import Range
 from bdecf.distributed.routing import Study
-from bdecf.distributed.trials import Search, Trial
+from bdecf.distributed.trials import RUNGS, Search, Trial
 from tests.support import start, wait_for
 
 SPACE = {
@@ -59,3 +64,34 @@ def test_each_search_has_its_own_rungs_which_a_resumed_sweep_remembers():
     for rung in (0, 1):
         assert study(0.2).passes(middling, rung)
         assert not study(0.8).passes(middling, rung)
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_trials_stop_where_tunes_asha_would_stop_them(resumed):
+    rng, axes = np.random.default_rng(0), {"x": Range(low=0.0, high=1.0)}
+    asha = ASHAScheduler("rung", "score", "max", max_t=RUNGS[-1], reduction_factor=3)
+    study, finished = Study(Search("a", axes, 0, 40, [])), []
+    for number in range(1, 40):
+        if resumed:
+            study = Study(Search("a", axes, 0, 40, finished))
+        trial, theirs = Trial("a", number, {"x": 0.5}, "complete"), SimpleNamespace(trial_id=number)
+        asha.on_trial_add(None, theirs)
+        for rung, score in enumerate(rng.integers(20, size=2) / 20):  # coarse, so that some tie
+            trial.scores.append(score)
+            decision = asha.on_trial_result(None, theirs, {"rung": RUNGS[rung], "score": score})
+            assert study.passes(trial, rung) == (decision == asha.CONTINUE)
+            if decision == asha.STOP:
+                trial.state = "stopped"
+                break
+        finished.append(trial)
+    assert {len(trial.scores) for trial in finished} == {1, 2}
+
+
+def test_trial_0_and_a_rerun_pass_whatever_has_come_since():
+    study = Study(Search("a", {"x": Range(low=0.0, high=1.0)}, 0, 9, []))
+    rerun = Trial("a", 1, {}, scores=[0.2])
+    assert study.passes(rerun, 0)
+    assert study.passes(Trial("a", 2, {}, scores=[0.9]), 0)
+    assert not study.passes(Trial("a", 3, {}, scores=[0.2]), 0)
+    assert study.passes(rerun, 0)
+    assert study.passes(Trial("a", 0, {}, scores=[0.1]), 0)
