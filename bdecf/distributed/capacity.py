@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import ray
 import yaml
-from ray._private import ray_constants
 
 from bdecf.errors import TrainingError
 
@@ -16,6 +15,7 @@ from bdecf.errors import TrainingError
 MOST_JOBS_ON_A_CARD = 6
 JOINING_SECONDS = 600
 LAUNCHER_CONFIG = "~/ray_bootstrap_config.yaml"  # `ray up` leaves it on the head
+LOOPBACK = ("127.0.0.1", "::1")
 
 
 class Node(NamedTuple):
@@ -42,9 +42,12 @@ class Slots(NamedTuple):
 
 def capacity() -> Capacity:
     """The live nodes, or what the launcher's config lets them grow to if that is more."""
-    live = [_node(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+    alive = [node for node in ray.nodes() if node["Alive"]]
+    live = [_node(node["Resources"]) for node in alive]
     path = Path(LAUNCHER_CONFIG).expanduser()
-    if not (path.is_file() and ray_constants.ENABLE_RAY_CLUSTER):  # a private Ray cannot grow
+    # No machine can join a Ray on loopback, even one that was started on a cluster's head.
+    private = all(node["NodeManagerAddress"] in LOOPBACK for node in alive)
+    if private or not path.is_file():
         return Capacity(live)
     return with_growth(live, yaml.safe_load(path.read_bytes()) or {})
 
@@ -73,8 +76,8 @@ def with_growth(live: list[Node], launcher: Mapping[str, Any]) -> Capacity:
 
 def plan(cluster: Capacity, jobs: int, threads: int) -> Slots:
     """Workers for this many jobs at once: on GPUs if there are any, and then on all of them."""
-    carriers = [node for node in cluster.nodes if node.gpus]
-    if not carriers:
+    gpu_nodes = [node for node in cluster.nodes if node.gpus]
+    if not gpu_nodes:
         number = int(sum(node.cpus // threads for node in cluster.nodes))
         if not (number or cluster.open_ended):
             largest = max(node.cpus for node in cluster.nodes)
@@ -83,7 +86,7 @@ def plan(cluster: Capacity, jobs: int, threads: int) -> Slots:
                 "Lower `threads`, or add a node."
             )
         return Slots(min(jobs, number), threads, 0)
-    cpus_for_a_card = min(node.cpus / node.gpus for node in carriers)
+    cpus_for_a_card = min(node.cpus / node.gpus for node in gpu_nodes)
     sharing = min(-(-jobs // cluster.cards), MOST_JOBS_ON_A_CARD, cpus_for_a_card // threads)
     sharing = max(1, int(sharing))
     # Ray packs fractions onto the first cards, so only filling every card reaches the last.

@@ -22,7 +22,7 @@ from bdecf.members.protocol import WorkerGroup
 
 
 class GroupPool(Pool):
-    """A pool in which each slot is a whole group. Faults and order are handled as for any job."""
+    """A pool in which each slot is a group of workers. Faults and order are as in any pool."""
 
     def __init__(self, size: int, threads: int, most: int) -> None:
         super().__init__(threads, most)
@@ -35,16 +35,16 @@ class GroupPool(Pool):
         )
         # On the driver's node, so that a coordinator outlives the workers that it reports on.
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-        kind = ray.remote(GroupCoordinator).options(
+        actor_class = ray.remote(GroupCoordinator).options(
             num_cpus=0, max_concurrency=2, label_selector=here
         )
         for _ in range(min(jobs, max(1, int(room // group.number))) - len(self.slots)):
-            actor: Any = kind.remote(group, self.threads)
+            actor: Any = actor_class.remote(group, self.threads)
             self.slots.append(Slot(actor, 0, actor.locate.remote()))
 
 
 class GroupCoordinator(Worker):
-    """Starts a group for each job, and passes on what its first worker reports.
+    """Starts a group of workers for each job, and passes on what the first of them reports.
 
     Checkpoints travel this way too, so that the nodes need no shared storage.
     """
@@ -58,14 +58,12 @@ class GroupCoordinator(Worker):
         self.inbox.put(report)
 
     def run(self, job: Job) -> Iterator[Any]:
-        coordinator, group, threads = (
-            ray.get_runtime_context().current_actor,
-            self.group,
-            self.threads,
-        )
+        coordinator = ray.get_runtime_context().current_actor
+        # Ray Train pickles the function below, so it must not refer to `self`.
+        group, threads = self.group, self.threads
         with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as background:
             trainer = ray.train.torch.TorchTrainer(
-                lambda: _take_part(job, coordinator, threads),
+                lambda: _run_on_worker(job, coordinator, threads),
                 scaling_config=ScalingConfig(
                     num_workers=group.number,
                     use_gpu=bool(group.gpus),
@@ -83,7 +81,7 @@ class GroupCoordinator(Worker):
             fitting.result()
 
 
-def _take_part(job: Job, coordinator: Any, threads: int) -> None:
+def _run_on_worker(job: Job, coordinator: Any, threads: int) -> None:
     context = ray.train.get_context()
     group = WorkerGroup(context.get_world_rank(), context.get_world_size(), _average)
     placement: Placement = replace(

@@ -36,7 +36,7 @@ class Job:
     name: str
     function: Callable[..., Iterator[Any]]
     args: tuple[Any, ...]
-    cost: float = 0.0  # relative; the dearest jobs start first
+    cost: float = 0.0  # relative; the costliest jobs start first
 
 
 class Workers(Protocol):

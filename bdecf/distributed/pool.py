@@ -18,7 +18,7 @@ from bdecf.errors import BdecfError, TrainingError
 
 T = TypeVar("T")
 ATTEMPTS = 3
-LOOK_EVERY = 1.0  # seconds between looks at the cluster's size
+POLL_SECONDS = 1.0  # between looks at the cluster's size
 PATIENCE = 30.0  # seconds without a worker before the user is told why nothing happens
 log = logging.getLogger("bdecf")
 
@@ -39,7 +39,7 @@ class Slot:
 
 @dataclass
 class Schedule:
-    """The state of one call to `run`."""
+    """What one call to `run` has yet to start, and how its jobs have fared."""
 
     waiting: deque[Job]
     attempts: Counter[Job] = field(default_factory=Counter)
@@ -62,10 +62,10 @@ class Pool:
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Any]]:
         """A job that keeps failing is named at the end, once the others have finished."""
         schedule = Schedule(deque(sorted(jobs, key=lambda job: -job.cost)))
-        looked, tell_at = -LOOK_EVERY, time.monotonic() + PATIENCE
+        looked, tell_at = -POLL_SECONDS, time.monotonic() + PATIENCE
         try:
             while schedule.waiting or self._busy():
-                if schedule.waiting and time.monotonic() > looked + LOOK_EVERY:
+                if schedule.waiting and time.monotonic() > looked + POLL_SECONDS:
                     looked = time.monotonic()
                     self._resize(min(len(jobs), self.most))
                 self._dispatch(schedule)
@@ -100,9 +100,9 @@ class Pool:
                 self._drop(slot)
         unit = wanted.gpus or 1
         held = sum(slot.gpus or 1 for slot in self.slots if bool(slot.gpus) == bool(wanted.gpus))
-        kind = ray.remote(num_cpus=wanted.cpus, num_gpus=wanted.gpus)(Worker)
+        actor_class = ray.remote(num_cpus=wanted.cpus, num_gpus=wanted.gpus)(Worker)
         for _ in range(int(wanted.number - held / unit + 0.01)):
-            actor: Any = kind.remote(self.threads)
+            actor: Any = actor_class.remote(self.threads)
             self.slots.append(Slot(actor, wanted.gpus, actor.locate.remote()))
             self._asked = time.monotonic()
 
@@ -128,9 +128,9 @@ class Pool:
     def _listen(self, schedule: Schedule) -> Iterator[tuple[Job, Any]]:
         awaited = {slot.awaited: slot for slot in self.slots if slot.awaited is not None}
         if not awaited:
-            time.sleep(LOOK_EVERY)
+            time.sleep(POLL_SECONDS)
             return
-        for ready in ray.wait(list(awaited), timeout=LOOK_EVERY, fetch_local=False)[0]:
+        for ready in ray.wait(list(awaited), timeout=POLL_SECONDS, fetch_local=False)[0]:
             slot = awaited[ready]
             try:
                 if slot.job is None:
@@ -156,7 +156,7 @@ class Pool:
             return
         # A machine that vanishes is no fault of the job's.
         schedule.attempts[slot.job] += any(
-            n["NodeID"] == slot.node and n["Alive"] for n in ray.nodes()
+            node["NodeID"] == slot.node and node["Alive"] for node in ray.nodes()
         )
         if schedule.attempts[slot.job] < ATTEMPTS:
             log.warning("Lost %s on %s, and will run it again.", slot.job.name, slot.placement)

@@ -1,18 +1,17 @@
 """Running searches under Ray Tune. Only scores travel, so no shared storage is needed."""
 
 import json
-import os
 import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest.mock import patch
 
 import optuna
 from ray import tune
 
 from bdecf.distributed.capacity import plan, settled_capacity
+from bdecf.distributed.environment import environment
 from bdecf.distributed.jobs import Job, perform
 from bdecf.distributed.routing import RoutingScheduler, RoutingSearcher
 from bdecf.distributed.trials import Search, Trial
@@ -30,7 +29,7 @@ QUIET_TUNE = {
 }
 
 
-class _Attempt(tune.Trainable):
+class _Trainable(tune.Trainable):
     """One step is one rung. The process is kept for the next trial, which saves seconds each."""
 
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
@@ -68,9 +67,10 @@ def run_searches(
     most: int | None,
     seconds: float | None,
 ) -> int:
-    """`attempt(placement, trial_data, search's name, changes)` yields a trial's score at each rung.
+    """Run the trials that the searches still lack, and return how many ran at once.
 
-    `record` is given each trial as it ends. Returns how many ran at once.
+    `attempt(placement, trial_data, search_name, changes)` yields a trial's score at each rung.
+    `record` is given each trial as it ends.
     """
     left = sum(max(0, search.trials - len(search.finished)) for search in searches)
     if not left:
@@ -80,11 +80,11 @@ def run_searches(
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     searcher = RoutingSearcher(searches)
     trainable = tune.with_parameters(
-        _Attempt, attempt=attempt, trial_data=trial_data, threads=threads
+        _Trainable, attempt=attempt, trial_data=trial_data, threads=threads
     )
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-        patch.dict(os.environ, QUIET_TUNE | {"TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}),
+        environment(QUIET_TUNE | {"TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}),
         warnings.catch_warnings(action="ignore"),
     ):
         results = tune.Tuner(

@@ -8,12 +8,12 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
 import ray
 import torch
-from ray._private import ray_constants, services
 
+from bdecf.distributed.environment import environment
+from bdecf.distributed.ray_internals import single_machine_driver, started_cluster_address
 from bdecf.errors import InputError
 
 LONGEST_TEMP_PATH = 43  # Ray's sockets lie below it, and a socket's path has a limit
@@ -35,7 +35,7 @@ LOOPBACK_ONLY = {
 
 def cluster_is_running() -> bool:
     """Whether `address="auto"` would find a cluster, as it does on a head node."""
-    return bool(os.environ.get("RAY_ADDRESS") or services.find_bootstrap_address(None))
+    return bool(os.environ.get("RAY_ADDRESS") or started_cluster_address())
 
 
 @contextmanager
@@ -62,14 +62,14 @@ def private_environment() -> Iterator[Path]:
         token.parent.mkdir(mode=0o700)
         token.touch(mode=0o600)
         token.write_text(TOKEN)
-        own_home = {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}
-        own_home["RAY_AUTH_TOKEN_PATH"] = str(token)
+        own_home = {
+            "HOME": home,
+            "PYTHONUSERBASE": site.getuserbase(),
+            "RAY_AUTH_TOKEN_PATH": str(token),
+        }
         plain_workers = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
-        with (
-            patch.dict(os.environ, ALLOCATOR | LOOPBACK_ONLY | own_home | plain_workers),
-            # Ray read this one's variable when it was imported.
-            patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        ):
+        variables = ALLOCATOR | LOOPBACK_ONLY | own_home | plain_workers
+        with environment(variables), single_machine_driver():
             yield Path(home)
 
 

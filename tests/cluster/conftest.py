@@ -1,8 +1,8 @@
 import os
-from unittest.mock import patch
 
 import pytest
 
+from bdecf.distributed.environment import environment
 from bdecf.distributed.session import private_environment
 
 QUICK_TO_NOTICE_A_DEAD_NODE = {
@@ -17,7 +17,7 @@ def cluster():
     """A head with no GPU, and two nodes with two pretend GPUs each. All of it is on loopback."""
     from ray.cluster_utils import Cluster
 
-    with private_environment() as home, patch.dict(os.environ, QUICK_TO_NOTICE_A_DEAD_NODE):
+    with private_environment() as home, environment(QUICK_TO_NOTICE_A_DEAD_NODE):
         os.environ["RAY_TMPDIR"] = str(home)
         small = {"object_store_memory": 100 << 20}
         head = {"num_cpus": 0, "num_gpus": 0, "include_dashboard": False}

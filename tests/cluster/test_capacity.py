@@ -1,8 +1,17 @@
 import pytest
+import ray
 import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from bdecf.distributed.capacity import Capacity, Node, Slots, plan, plan_group, with_growth
+from bdecf.distributed.capacity import (
+    Capacity,
+    Node,
+    Slots,
+    capacity,
+    plan,
+    plan_group,
+    with_growth,
+)
 from bdecf.errors import TrainingError
 from tests.support import ROOT
 
@@ -44,6 +53,15 @@ def test_what_an_autoscaler_can_add_counts():
     assert plan(cluster, 10, 1) == Slots(10, 1, 1)
     with pytest.raises(TrainingError, match=r"needs 16 GPUs.* room for 10"):
         plan_group(cluster, 16, 1)
+
+
+@pytest.mark.parametrize(("address", "cards"), [("192.0.2.10", 10), ("127.0.0.1", 0), ("::1", 0)])
+def test_a_ray_on_loopback_cannot_grow_even_on_a_head(address, cards, tmp_path, monkeypatch):
+    (tmp_path / "ray_bootstrap_config.yaml").write_text(yaml.safe_dump(launcher("aws")))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    head = {"Alive": True, "NodeManagerAddress": address, "Resources": {"CPU": 8}}
+    monkeypatch.setattr(ray, "nodes", lambda: [head])
+    assert capacity().cards == cards
 
 
 def test_machines_of_unknown_size_are_waited_for():

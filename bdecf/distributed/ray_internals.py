@@ -1,0 +1,28 @@
+"""Every use of Ray's private modules. Each has no public equivalent, and a test of its own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ray._private import ray_constants, services
+
+
+def started_cluster_address() -> str | None:
+    """The address that the last `ray start` on this machine recorded, if any.
+
+    The public way, `ray.init("auto")`, would also join another program's private Ray.
+    """
+    return services.find_bootstrap_address(None)
+
+
+@contextmanager
+def single_machine_driver() -> Iterator[None]:
+    """Make this process bind Ray to loopback, and start plain workers even under `uv run`.
+
+    Ray reads the variables for both as it is imported, which the caller may have done already.
+    """
+    before = ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
+    ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = before

@@ -1,0 +1,48 @@
+"""What surrounds the start of Ray. These fail if a private part of Ray that we use has moved."""
+
+import os
+
+import pytest
+import ray
+from ray._private import ray_constants, services, utils, worker
+from ray._private.runtime_env import uv_runtime_env_hook
+
+from bdecf.distributed.environment import environment
+from bdecf.distributed.session import cluster_is_running, private_environment
+
+
+def test_the_environment_is_restored_whole_even_after_an_error(monkeypatch):
+    monkeypatch.setenv("BDECF_CHANGED", "before")
+    monkeypatch.setenv("BDECF_REMOVED", "before")
+    before = dict(os.environ)
+    with pytest.raises(ZeroDivisionError), environment({"BDECF_CHANGED": "1", "BDECF_NEW": "2"}):
+        assert (os.environ["BDECF_CHANGED"], os.environ["BDECF_NEW"]) == ("1", "2")
+        os.environ["BDECF_ADDED"] = os.environ.pop("BDECF_REMOVED")
+        raise ZeroDivisionError
+    assert dict(os.environ) == before
+
+
+def test_a_cluster_is_found_once_ray_start_has_recorded_it(tmp_path, monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
+    (tmp_path / "ray").mkdir()
+    assert not cluster_is_running()
+    utils.write_ray_address("127.0.0.1:6379")
+    assert cluster_is_running()
+
+
+def test_a_private_ray_takes_loopback_though_ray_was_imported_first(monkeypatch):
+    monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
+    # The real function would open a socket towards a public address.
+    monkeypatch.setattr(services, "node_ip_address_from_perspective", lambda _: "192.0.2.1")
+    with private_environment():
+        assert ray.util.get_node_ip_address() in ("127.0.0.1", "::1")
+    assert ray.util.get_node_ip_address() == "192.0.2.1"
+
+
+def test_a_private_ray_starts_plain_workers_under_uv_run(monkeypatch):
+    monkeypatch.setattr(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", True)
+    monkeypatch.setattr(uv_runtime_env_hook, "_get_uv_run_cmdline", lambda: ["uv", "run", "bdecf"])
+    with private_environment():
+        assert worker._maybe_modify_runtime_env({}, _skip_env_hook=True) == {}
+    assert "uv run" in worker._maybe_modify_runtime_env({}, _skip_env_hook=True)["py_executable"]
