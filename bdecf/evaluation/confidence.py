@@ -12,12 +12,19 @@ def auroc(confidence: np.ndarray, hits: np.ndarray) -> float | None:
 
     >>> auroc(np.array([1, 2, 2, 3]), np.array([False, False, True, True]))
     0.875
+
+    An empty list's figures are not finite. NaN counts as the highest confidence.
+
+    >>> auroc(np.array([-np.inf, 0, np.nan]), np.array([False, True, False]))
+    0.5
     """
-    n_hits, n_misses = int(hits.sum()), int((~hits).sum())
-    if not (n_hits and n_misses):
+    from sklearn.metrics import roc_auc_score  # here, because the import takes a second
+
+    if hits.all() or not hits.any():
         return None
-    ranks = pd.Series(confidence).rank().to_numpy()
-    return float((ranks[hits].sum() - n_hits * (n_hits + 1) / 2) / (n_hits * n_misses))
+    ranks = pd.Series(confidence).rank(na_option="bottom")  # scikit-learn takes finite values only
+    # Rounded, or float error could put an exact half below 0.5, and reverse a figure's direction.
+    return round(float(roc_auc_score(hits, ranks)), 12)
 
 
 def hit_rate_by_coverage(confidence: np.ndarray, hits: np.ndarray) -> dict[str, float]:
