@@ -20,7 +20,8 @@ import pyarrow as pa
 
 from bdecf.evaluation.ranking import ranking_metrics
 from bdecf.model.model import Model
-from bdecf.model.pairs import predict
+from bdecf.model.pairs import predict_pairs
+from bdecf.training.run_folder import RunFolder
 
 GIB = 2**30
 
@@ -44,7 +45,7 @@ def read_answers(split: Path) -> pd.DataFrame:
 
 def sampled_metrics(model: Model, answers: pd.DataFrame) -> dict[str, float]:
     pairs = pa.table({name: pa.array(answers[name], pa.string()) for name in ("user", "item")})
-    return judge(answers, predict(model, pairs)["score"].to_numpy())
+    return judge(answers, predict_pairs(model, pairs)["score"].to_numpy())
 
 
 def judge(answers: pd.DataFrame, scores: np.ndarray) -> dict[str, float]:
@@ -55,6 +56,16 @@ def judge(answers: pd.DataFrame, scores: np.ndarray) -> dict[str, float]:
 
 def at_ten(metrics: dict[str, float]) -> dict[str, float]:
     return {name: round(metrics[name], 4) for name in ("HR@10", "NDCG@10")}
+
+
+def new_run(path: Path) -> RunFolder:
+    """A folder for a run that will be timed. One that holds a run, or part of one, is refused."""
+    if path.is_dir() and any(path.iterdir()):
+        raise SystemExit(
+            f"{path} is not empty, and a resumed run would seem fast. "
+            "Delete it, or choose another folder."
+        )
+    return RunFolder(path)
 
 
 def run_bdecf(*arguments: object) -> Cost:

@@ -1,6 +1,5 @@
 """Time and memory by stage, on synthetic long-tailed ratings in a folder of Parquet files."""
 
-import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -10,9 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import typer
 import yaml
-from measuring import at_ten, emit, run_bdecf
-
-from bdecf.training.run_folder import RunFolder
+from measuring import at_ten, emit, new_run, run_bdecf
 
 ROWS_FOR_A_USER, ROWS_FOR_AN_ITEM = 100, 500
 USERS_IN_A_FILE = 50_000
@@ -31,7 +28,9 @@ SETTINGS = {
 def write_ratings(folder: Path, rows: int) -> None:
     """Activity is log-normal and popularity a power law. Most of a row lies in the user's taste."""
     users, items = rows // ROWS_FOR_A_USER, rows // ROWS_FOR_AN_ITEM
-    folder.mkdir(parents=True)
+    # Renamed at the end, so that an interrupted write is never taken for the whole data set.
+    partial = folder.with_suffix(".partial")
+    partial.mkdir(exist_ok=True)
     for first in range(0, users, USERS_IN_A_FILE):
         rng, count = np.random.default_rng(first), min(USERS_IN_A_FILE, users - first)
         activity = rng.lognormal(0, 0.8, count)
@@ -47,15 +46,16 @@ def write_ratings(folder: Path, rows: int) -> None:
             "rating": rng.integers(1, 6, len(user), np.int8),
             "timestamp": rng.integers(1_500_000_000, 1_700_000_000, len(user)),
         }
-        pq.write_table(pa.table(columns), folder / f"part-{first}.parquet")
+        pq.write_table(pa.table(columns), partial / f"part-{first}.parquet")
+    partial.rename(folder)
 
 
 def main(out: Path, millions: Annotated[list[int], typer.Argument(help="Of rows.")]) -> None:
+    runs = {size: new_run(out / f"run-{size}m") for size in millions}
     out.mkdir(parents=True, exist_ok=True)
     (out / "config.yaml").write_text(yaml.safe_dump(SETTINGS))
-    for size in millions:
-        data, run = out / f"synthetic-{size}m", RunFolder(out / f"run-{size}m")
-        shutil.rmtree(run.path, ignore_errors=True)  # a resumed run would seem fast
+    for size, run in runs.items():
+        data = out / f"synthetic-{size}m"
         if not data.exists():
             write_ratings(data, size * 10**6)
         cost = run_bdecf("train", data, "--config", out / "config.yaml", "--out", run.path)

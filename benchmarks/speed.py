@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 import typer
 from matplotlib.axes import Axes
-from measuring import emit, judge, read_answers, run_bdecf, run_peer, sampled_metrics
+from measuring import emit, judge, new_run, read_answers, run_bdecf, run_peer, sampled_metrics
 
 from bdecf.config.loading import load_config
 from bdecf.ensemble.members import FittedMembers
@@ -89,11 +89,10 @@ def learner(split: Path, peers: Path, plot: Path, device: str = "cpu") -> None:
 @app.command()
 def ensemble(split: Path, peers: Path, out: Path, cores: int = 2, device: str = "cpu") -> None:
     """The whole default run, and SASRec's most accurate recipe on as many threads."""
+    runs = {workers: new_run(out / f"workers-{workers}") for workers in (cores, 1)}
 
     def train(workers: int) -> RunFolder:
-        run = RunFolder(out / f"workers-{workers}")
-        if run.path.exists():
-            raise SystemExit(f"{run.path} exists, and a resumed run would seem fast.")
+        run = runs[workers]
         flags = ("--no-test", "--workers", workers, "--out", run.path)
         cost = run_bdecf("train", split / "train.csv", *flags)
         stages = run.read_metrics()["seconds"]
@@ -104,7 +103,8 @@ def ensemble(split: Path, peers: Path, out: Path, cores: int = 2, device: str = 
     recipe = ("--recipe", "best", "--threads", cores, "--device", device)
     for figures in run_peer(peers, "sasrec", split, *recipe, "--every", 4):
         emit("SASRec", **figures)
-    train(workers=1)
+    if cores != 1:
+        train(workers=1)
 
 
 @app.command()

@@ -48,7 +48,7 @@ def has_bf16(device: str) -> bool:
         if not torch.cuda.is_available():
             raise SystemExit("--device cuda: this PyTorch sees no GPU")
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return torch.cpu.get_capabilities().get("avx512_bf16", False)
 
 
 def emit(record: dict[str, object]) -> None:
