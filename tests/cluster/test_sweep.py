@@ -76,7 +76,7 @@ def test_trials_stop_where_tunes_asha_would_stop_them(resumed):
             study = Study(Search("a", axes, 0, 40, finished))
         trial, theirs = Trial("a", number, {"x": 0.5}, "complete"), SimpleNamespace(trial_id=number)
         asha.on_trial_add(None, theirs)
-        for rung, score in enumerate(rng.integers(20, size=2) / 20):  # coarse, so that some tie
+        for rung, score in enumerate(rng.integers(8, size=2) / 8):  # coarse, so that some tie
             trial.scores.append(score)
             decision = asha.on_trial_result(None, theirs, {"rung": RUNGS[rung], "score": score})
             assert study.passes(trial, rung) == (decision == asha.CONTINUE)
