@@ -65,7 +65,8 @@ class BatchAttention(nn.Module):
             attended = torch.cat([self._in_company(part) for part in flat.split(self.BATCH)])
             return pairs + attended.view(pairs.shape)
         order = noise.uniform(users, each).flatten().argsort()
-        self.company.copy_(flat.detach()[order.tile(-(-self.BATCH // len(order)))[: self.BATCH]])
+        kept = order[torch.arange(self.BATCH, device=order.device) % len(order)]
+        self.company.copy_(flat.detach()[kept])
         batches = flat[order].split(self.BATCH)
         attended = torch.cat([self.attention(x, x, x, need_weights=False)[0] for x in batches])
         attended = attended[order.argsort()].view(pairs.shape)

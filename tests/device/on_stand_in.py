@@ -1,0 +1,212 @@
+"""Whole jobs on the stand-in device, compared with the CPU.
+
+test_device.py runs these. To see them one by one: `pytest tests/device/on_stand_in.py`.
+"""
+
+from contextlib import contextmanager
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import pandas as pd
+import pytest
+import torch
+
+import bdecf
+from bdecf.config.loading import read_preset
+from bdecf.data.synthetic import synthetic_ratings
+from bdecf.distributed import jobs
+from tests.device.autocast import cuda_autocast_policy
+from tests.device.stand_in import CARD, stand_in
+from tests.support import items_with_text
+
+RATINGS = synthetic_ratings(users=48, items=40, mean_length=12)
+ITEMS = items_with_text().head(44)  # the last four have no rating
+USERS = ["u0", "u1", "u2"]
+PAIRS = pd.MultiIndex.from_product(
+    [[*USERS, "stranger"], [*ITEMS["item"], "unheard-of"]], names=["user", "item"]
+).to_frame(index=False)
+
+SMALL = {
+    "width": 8,
+    "hidden": 8,
+    "history": 6,
+    "negatives": 8,
+    "views": 3,
+    "head_targets": 2,
+    "epochs": 1,
+    "max_steps": 2,
+    "learning_rate": 0.02,
+}
+PAPER = read_preset("paper")["learner"] | SMALL
+FACTORS = {"factors": 4, "epochs": 1}
+ENCODERS = {
+    "recency": {"prior": "mixture", "dropout": 0.1},
+    "recurrent": {"encoder": "recurrent", "prior": "laplace", "attention": "batch"},
+    "row": {"encoder": "row", "column": "spectral"},
+}
+LINEAR = {"ease": {"kind": "ease"}, "als": {"kind": "als", **FACTORS}}
+MEMBERS = {
+    "ranking": ENCODERS
+    | LINEAR
+    | {
+        "pairwise": {"loss": "pairwise", "head": "concatenate", "horizon": 2},
+        "headless": {"head": "none", "prior": "none"},
+        "paper": PAPER,
+        "cosine": PAPER | {"head": "cosine"},
+        "narrow-ease": {"kind": "ease", "max_side": 20, "half_life": 4},
+        "neighbours": {"kind": "neighbours"},
+        "nearest": {"kind": "neighbours", "power": 4, "half_life": 1},
+        "cdl": {"kind": "cdl", "hidden": [8], **FACTORS},
+        "cdl-finite": {"kind": "cdl", "hidden": [8], "lambda_s": 50, **FACTORS},
+        "lda": {"kind": "lda", "topic_passes": 1, **FACTORS},
+        "tfidf": {"kind": "tfidf"},
+    },
+    "rating": ENCODERS | LINEAR,
+}
+
+
+@contextmanager
+def jobs_on_card():
+    """Each job is given the card, as it would be given a GPU."""
+    perform = jobs.perform
+
+    def moved(job, placement, *others):
+        return perform(job, replace(placement, device=CARD), *others)
+
+    with patch.object(jobs, "perform", moved), stand_in() as tally:
+        yield tally
+
+
+def train(out, members, objective="ranking", **learner):
+    settings = {
+        "objective": objective,
+        "learner": SMALL | {"precision": "fp32"} | learner,
+        "members": members,
+        "stack": {"steps": 3, "hidden": 8, "retrieved": 2, "sampled": 4, "shortlist": 12},
+    }
+    items = ITEMS if any(member.get("kind") == "tfidf" for member in members.values()) else None
+    return bdecf.train(RATINGS, out, settings=settings, items=items, workers=0, verbose=False)
+
+
+def out_of_fold(folder):
+    """Each member's scores of the hidden ratings and their rivals, and the stack's."""
+    table = pd.read_parquet(folder / "out_of_fold.parquet")
+    return table.rename(columns=lambda name: name.removeprefix("score/"))
+
+
+def assert_alike(found, expected, tolerance=2e-4):
+    assert len(expected)
+    pd.testing.assert_frame_equal(found, expected, rtol=tolerance, atol=tolerance)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_report():
+    """Drawing takes seconds, and uses no device."""
+    with patch("bdecf.report.write_report"):
+        yield
+
+
+@pytest.fixture(scope="module", params=MEMBERS)
+def runs(request, tmp_path_factory):
+    objective, folder = request.param, tmp_path_factory.mktemp(request.param)
+    train(folder / "cpu", MEMBERS[objective], objective)
+    with jobs_on_card() as tally:
+        train(folder / "card", MEMBERS[objective], objective)
+    assert tally.calls[torch.ops.aten._fused_adamw_, None], "no learner was trained on the card"
+    return SimpleNamespace(objective=objective, folder=folder)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda card: card + torch.ones(3),
+        lambda card: torch.cat([card, torch.ones(3)]),
+        lambda card: torch.ones(3)[card.long()],
+        lambda card: card.numpy(),
+        lambda card: torch.rand(3, device=CARD, generator=torch.Generator()),
+        lambda card: torch.rand(3, generator=torch.Generator(CARD)),
+    ],
+)
+def test_the_stand_in_refuses_what_cuda_would(mistake):
+    with stand_in(), pytest.raises(RuntimeError, match=r"one device|wrong device|numpy"):
+        mistake(torch.ones(3, device=CARD))
+
+
+def test_the_stand_in_notes_where_the_host_would_wait():
+    with stand_in() as tally:
+        card = torch.ones(3, device=CARD) * torch.tensor(2.0)
+        assert not tally.waits
+        for count, wait in enumerate([card.cpu, card.nonzero, card.sum().item], 1):
+            wait()
+            assert tally.waits.total() == count
+
+
+def test_each_member_and_the_stack_learn_the_same_on_either_device(runs):
+    found, expected = (out_of_fold(runs.folder / device) for device in ("card", "cpu"))
+    assert set(MEMBERS[runs.objective]) < set(expected)
+    if runs.objective == "ranking":
+        # Ranking losses are blind to a shift, so Adam moves the level by rounding error alone.
+        scores = [*MEMBERS["ranking"], "mean", "ensemble"]
+        for table in (found, expected):
+            table[scores] -= table.groupby("user")[scores].transform("mean")
+    assert_alike(found.drop(columns="ensemble"), expected.drop(columns="ensemble"), 1e-3)
+    assert_alike(found, expected, 0.01)
+
+
+def test_a_saved_model_serves_the_same_on_either_device(runs):
+    history = pd.DataFrame({"item": ["i7"], "rating": [5], "time": [1]})
+
+    def serve(model):
+        yield model.predict(PAIRS)
+        yield model.recommend(USERS, 5, caution=1, exclude=["i1"])
+        yield model.recommend(history=history, k=2, candidates=["i1", "i2", "i3"])
+        yield model.recommend(USERS, 5, thompson=0)
+        yield model.similar_items(["i1", "i2"], 3).drop(
+            columns=["similar", "title"], errors="ignore"
+        )
+
+    expected = list(serve(bdecf.load(runs.folder / "card")))
+    with stand_in() as tally:
+        answers = serve(bdecf.load(runs.folder / "card", device=str(CARD)))
+        for table in expected:
+            tally.calls.clear()
+            assert_alike(next(answers), table)
+            assert tally.calls, "nothing ran on the card"
+
+
+def test_a_model_on_the_card_can_be_updated_and_saved(runs, tmp_path):
+    def updated(model):
+        if runs.objective == "ranking":
+            model = model.with_items(ITEMS.head(1).assign(item="unheard-of"))
+        return model.with_ratings(RATINGS.head(3).assign(user="stranger")).pruned(0.5)
+
+    expected = updated(bdecf.load(runs.folder / "card")).predict(PAIRS)
+    with stand_in() as tally:
+        model = updated(bdecf.load(runs.folder / "card", device=str(CARD)))
+        tally.calls.clear()
+        assert_alike(model.predict(PAIRS), expected)
+        assert tally.calls, "the updated model has left the card"
+        model.save(tmp_path)
+    assert_alike(bdecf.load(tmp_path).predict(PAIRS), expected)
+
+
+@pytest.mark.parametrize("objective", MEMBERS)
+def test_learners_train_in_bf16_under_cudas_rules(objective, tmp_path):
+    train(tmp_path / "fp32", ENCODERS, objective)
+    with jobs_on_card() as tally, cuda_autocast_policy():
+        train(tmp_path / "bf16", ENCODERS, objective, precision="bf16")
+    assert tally.calls[torch.ops.aten.mm, torch.bfloat16]
+    wide, narrow = (out_of_fold(tmp_path / name) for name in ("fp32", "bf16"))
+    both = wide.merge(narrow, on=["user", "item"])
+    for name in ENCODERS:
+        assert both[f"{name}_x"].corr(both[f"{name}_y"]) > 0.99, name
+
+
+def test_more_steps_make_the_host_wait_no_more(tmp_path):
+    waits = []
+    for steps in (1, 3):
+        with jobs_on_card() as tally:
+            train(tmp_path / str(steps), ENCODERS, max_steps=steps, batch_users=8)
+        waits.append(dict(tally.waits))
+    assert waits[0] == waits[1]
