@@ -7,7 +7,7 @@ DATA ?=
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 
-.PHONY: setup demo lint pytest test
+.PHONY: setup demo lint pytest test test-slow
 
 setup: .venv/.ready
 
@@ -34,3 +34,6 @@ pytest: setup
 
 test: setup
 	$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+test-slow: setup
+	$(BIN)/pytest -m slow

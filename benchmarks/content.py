@@ -24,9 +24,9 @@ from bdecf.data.splits import Cases, hide_latest
 from bdecf.distributed.start import open_workers
 from bdecf.ensemble.candidates import Candidates, retrieve
 from bdecf.ensemble.ensemble import Ensemble
-from bdecf.ensemble.members import FittedMembers, Reading
-from bdecf.evaluation.ranking import rank_among, ranking_metrics
+from bdecf.ensemble.members import FittedMembers, MemberScores
 from bdecf.model.model import Model
+from bdecf.objectives.metrics import rank_among, ranking_metrics
 from bdecf.training.fit import fit_all
 from bdecf.training.folds import Fold
 from bdecf.training.progress import Progress
@@ -74,12 +74,12 @@ def scores(model: Model, users: np.ndarray, items: np.ndarray) -> dict[str, np.n
     """Each model's scores for a row of items for each user."""
     ensemble, parts = model.ensemble, []
     for batch in ensemble.fitted.batches(len(users)):
-        reading, own = (
-            ensemble.fitted.read(model.rows.select(users[batch])),
+        scored, own = (
+            ensemble.fitted.score(model.rows.select(users[batch])),
             torch.tensor(items[batch]),
         )
-        verdict = ensemble.judge_lists(reading, Candidates(own.long(), own))
-        parts.append(torch.cat([verdict.score[..., None], verdict.members], 2))
+        prediction = ensemble.predict_lists(scored, Candidates(own.long(), own))
+        parts.append(torch.cat([prediction.score[..., None], prediction.members], 2))
     tables = torch.cat(parts).permute(2, 0, 1).numpy()
     return dict(zip(["ensemble", *model.config.members], tables, strict=True))
 
@@ -120,17 +120,17 @@ def warm(out: Path) -> None:
 
 @torch.no_grad()
 def longest_lists(
-    fitted: FittedMembers, rows: Interactions, keys: Callable[[Reading], torch.Tensor]
+    fitted: FittedMembers, rows: Interactions, keys: Callable[[MemberScores], torch.Tensor]
 ) -> np.ndarray:
-    readings = (fitted.read(rows.select(batch)) for batch in fitted.batches(rows.n_users))
-    tables = (keys(one).masked_fill(~one.unseen, -torch.inf) for one in readings)
+    batches = (fitted.score(rows.select(batch)) for batch in fitted.batches(rows.n_users))
+    tables = (keys(one).masked_fill(~one.unseen, -torch.inf) for one in batches)
     return torch.cat([table.topk(CUTOFFS[-1]).indices for table in tables]).numpy()
 
 
-def stacked(ensemble: Ensemble, reading: Reading) -> torch.Tensor:
-    top = retrieve(reading.retrieval_keys, reading.unseen, 4 * CUTOFFS[-1])
-    keys = torch.full_like(reading.retrieval_keys, -torch.inf)
-    return keys.scatter_(1, top.items, ensemble.judge_lists(reading, top).score)
+def stacked(ensemble: Ensemble, scored: MemberScores) -> torch.Tensor:
+    top = retrieve(scored.retrieval_keys, scored.unseen, 4 * CUTOFFS[-1])
+    keys = torch.full_like(scored.retrieval_keys, -torch.inf)
+    return keys.scatter_(1, top.items, ensemble.predict_lists(scored, top).score)
 
 
 @app.command()
@@ -166,8 +166,8 @@ def recall(archive: Path, out: Path, p: int, users: int = 1000) -> None:
     weights = {name: [fit.weights] for (name, _), fit in fits.items()}
     fitted = FittedMembers(inputs.config, weights, inputs.train.item_counts)
     for member, name in enumerate(ALONE):
-        report(name, longest_lists(fitted, rows, partial(Reading.catalogue, member=member)))
-    report("their mean", longest_lists(fitted, rows, lambda reading: reading.retrieval_keys))
+        report(name, longest_lists(fitted, rows, partial(MemberScores.catalogue, member=member)))
+    report("their mean", longest_lists(fitted, rows, lambda scored: scored.retrieval_keys))
     if p > 1:  # a stack learns from users who have a rating to spare
         ensemble = train(ratings, out / f"p{p}").ensemble
         report("ensemble", longest_lists(ensemble.fitted, rows, partial(stacked, ensemble)))

@@ -10,7 +10,6 @@ import torch
 import typer
 from measuring import emit, read_answers, run_peer
 
-from bdecf.ensemble.ensemble import Ensemble
 from bdecf.ensemble.members import FittedMembers
 from bdecf.model.model import Model
 from bdecf.model.recommender import Recommender
@@ -33,7 +32,7 @@ def exhaustive(model: Model) -> Model:
         update={"stack": config.stack.model_copy(update={"shortlist": None})}
     )
     fitted = FittedMembers(config, fitted.fits, fitted.item_counts)
-    return replace(model, ensemble=Ensemble(fitted, model.ensemble.stack))
+    return replace(model, ensemble=replace(model.ensemble, fitted=fitted))
 
 
 def main(split: Path, run: Path, peers: Path | None = None, users: int = 2000) -> None:

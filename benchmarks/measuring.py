@@ -18,9 +18,9 @@ import pandas as pd
 import psutil
 import pyarrow as pa
 
-from bdecf.evaluation.ranking import ranking_metrics
 from bdecf.model.model import Model
 from bdecf.model.pairs import predict_pairs
+from bdecf.objectives.metrics import ranking_metrics
 from bdecf.training.run_folder import RunFolder
 
 GIB = 2**30

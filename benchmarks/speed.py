@@ -52,8 +52,8 @@ def learner_metrics(inputs: Inputs, trainer: LearnerTrainer, answers: pd.DataFra
     scores = torch.empty(len(users))
     for batch in fitted.to(CPU).batches(len(inputs.users)):
         own = (users >= batch.start) & (users < batch.stop)
-        reading = fitted.read(inputs.train.select(batch))
-        scores[own] = reading.member_scores(0, users[own] - batch.start, items[own])
+        scored = fitted.score(inputs.train.select(batch))
+        scores[own] = scored.of_member(0, users[own] - batch.start, items[own])
     return judge(answers, scores.numpy())
 
 

@@ -8,7 +8,7 @@ import typer
 
 from bdecf.config.loading import load_config
 from bdecf.data.merging import SECOND
-from bdecf.evaluation.ranking import fixed_negatives
+from bdecf.evaluation.outcomes import fixed_negatives
 from bdecf.training.read import Sources, prepare
 
 

@@ -61,15 +61,15 @@ def recommend(
         raise InputError("--address and --workers are for --all, and choose their own device.")
     from bdecf.io.reading import read_item_ids
     from bdecf.io.reading.options import for_item_files
-    from bdecf.model.lists import Request
-    from bdecf.model.recommender import choices, lists_for
+    from bdecf.model.recommender import lists_for
     from bdecf.model.storage import load_model
+    from bdecf.serving.rules import Request, choices
 
     _check(out)
     model, reading = load_model(run, device), for_item_files(options)
     files = (candidates, exclude)
     wanted, unwanted = (None if file is None else read_item_ids(file, reading) for file in files)
-    request = Request(k, choices(model, wanted, unwanted), caution, thompson, min_confidence)
+    request = Request(k, choices(model.items, wanted, unwanted), caution, thompson, min_confidence)
     if not on_ray:
         users = user and user + (more_users or [])
         _deliver(lists_for(model, request, users or None, history, options), out)

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from importlib import resources
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from bdecf.config.members import MemberSettings
-from bdecf.config.run import Config, EvaluationSettings, StackSettings
+from bdecf.config.run import Config, EvaluationSettings, RunSettings, StackSettings
 from bdecf.errors import InputError
+from bdecf.members.kinds import find_kind
 
 Layer = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
@@ -40,6 +40,8 @@ def from_layers(layers: list[Layer], overrides: Mapping[str, Any] | None = None)
         _apply(layer, merged, shared, replace_members=True)
     for key, value in (overrides or {}).items():
         _apply(_nest(key, value), merged, shared, replace_members=key == "members")
+    # First without the members, since importing their kinds takes seconds.
+    validated(RunSettings, {key: value for key, value in merged.items() if key != "members"})
     return validated(Config, merged)
 
 
@@ -89,25 +91,26 @@ def validated(model: type[Model], values: Layer) -> Model:
         mistakes: dict[str, str] = {}
         for problem in error.errors():
             path = [str(part) for part in problem["loc"]]
-            if path[:1] == ["members"] and len(path) > 2:
-                del path[2]  # the kind, which pydantic inserts
-            advice = _advice(problem["type"], problem["msg"], path)
+            advice = problem["msg"].removeprefix("Value error, ")
+            if problem["type"] == "extra_forbidden":
+                advice = _no_such_setting(path, values)
             # A mistake under `learner` comes back once for every member.
             once = f"{path[2:] if path[:1] == ['members'] else path} {advice}"
             mistakes.setdefault(once, f"{'.'.join(path) or 'settings'}: {advice}")
         raise InputError("Bad setting " + "\n".join(mistakes.values())) from None
 
 
-def _advice(problem: str, message: str, path: list[str]) -> str:
-    if problem != "extra_forbidden":
-        return message.removeprefix("Value error, ")
-    kinds = get_args(get_args(MemberSettings)[0])
-    groups = {"members": kinds, "stack": [StackSettings], "evaluation": [EvaluationSettings]}
-    known = {name for group in groups.get(path[0], [Config]) for name in group.model_fields}
-    close = get_close_matches(path[-1], sorted(known | {"learner"}), n=1)
+def _no_such_setting(path: list[str], values: Layer) -> str:
+    groups: dict[str, type[BaseModel]] = {"stack": StackSettings, "evaluation": EvaluationSettings}
+    group = groups.get(path[0], Config)
+    if path[0] == "members":
+        group = find_kind(values["members"][path[1]]["kind"]).settings
+    close = get_close_matches(path[-1], sorted({*group.model_fields, "learner"}), n=1)
     if close == path[-1:]:
         return "no such setting here"
-    if not close and any(path[-1] in kind.model_fields for kind in kinds):
+    if not close and path[-1] in find_kind("bayesian").settings.model_fields:
+        if path[0] == "members":
+            return "no such setting here"
         close = [f"learner.{path[-1]}"]
     return "no such setting" + (f"; did you mean {close[0]}?" if close else "")
 

@@ -1,21 +1,26 @@
 """Settings for a whole run."""
 
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
 
 from pydantic import (
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    SerializeAsAny,
     StringConstraints,
     field_validator,
     model_validator,
 )
 
-from bdecf.config.members import LearnerSettings, MemberSettings, Settings, Share
+from bdecf.members.kinds import find_kind
+from bdecf.members.settings import MemberSettings, ObjectiveName, Settings, Share
 
-Objective = Literal["ranking", "rating"]
+if TYPE_CHECKING:
+    from bdecf.members.learner.settings import LearnerSettings
+
 # Names become file names and table rows, beside the rows named below.
 MemberName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_-]{0,39}$")]
 RESERVED_NAMES = ("ensemble", "mean", "popularity", "item-mean", "learner", "stack")
@@ -47,22 +52,43 @@ class EvaluationSettings(Settings):
     catalogue_rows: PositiveInt = 20_000
 
 
-class Config(Settings):
-    objective: Objective = "ranking"
+class RunSettings(Settings):
+    """All but the members, whose settings cannot be checked until their kinds are imported."""
+
+    objective: ObjectiveName = "ranking"
     seed: NonNegativeInt = 0
     test: bool = True
     folds: PositiveInt = 1
     min_rating: float | None = None
     threads: PositiveInt = 1
     gpus_per_member: PositiveInt = 1
-    members: Annotated[dict[MemberName, MemberSettings], Field(min_length=1)]
     stack: StackSettings = StackSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
 
+    @model_validator(mode="after")
+    def _objective_fits(self) -> Self:
+        if self.objective == "rating" and self.min_rating is not None:
+            raise ValueError("min_rating is for ranking; objective=rating predicts every rating")
+        return self
+
+
+def _as_its_kind(member: Any) -> Any:
+    if isinstance(member, dict) and isinstance(member.get("kind"), str):
+        return find_kind(member["kind"]).settings.model_validate(member)
+    return member
+
+
+Member = Annotated[SerializeAsAny[MemberSettings], BeforeValidator(_as_its_kind)]
+
+
+class Config(RunSettings):
+    members: Annotated[dict[MemberName, Member], Field(min_length=1)]
+
     @property
-    def learners(self) -> dict[str, LearnerSettings]:
+    def learners(self) -> dict[str, "LearnerSettings"]:
         """The Bayesian members."""
-        return {n: m for n, m in self.members.items() if isinstance(m, LearnerSettings)}
+        bayesian = {name: m for name, m in self.members.items() if m.kind == "bayesian"}
+        return cast("dict[str, LearnerSettings]", bayesian)
 
     @field_validator("members")
     @classmethod
@@ -70,12 +96,6 @@ class Config(Settings):
         if taken := set(members) & set(RESERVED_NAMES):
             raise ValueError(f"a member cannot be called {min(taken)!r}")
         return members
-
-    @model_validator(mode="after")
-    def _objective_fits(self) -> Self:
-        if self.objective == "rating" and self.min_rating is not None:
-            raise ValueError("min_rating is for ranking; objective=rating predicts every rating")
-        return self
 
     @model_validator(mode="after")
     def _can_retrieve(self) -> Self:

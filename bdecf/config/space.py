@@ -6,9 +6,9 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from bdecf.config.loading import read_yaml, validated
-from bdecf.config.members import Settings
 from bdecf.config.run import Config
 from bdecf.errors import InputError
+from bdecf.members.settings import Settings
 
 STACK = "stack"
 FIXED = ("kind", "depth", "prior")  # what keeps the learners unlike each other

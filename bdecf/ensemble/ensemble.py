@@ -1,4 +1,4 @@
-"""The fitted and the stack together: scores, uncertainties and lists, by row and item number."""
+"""The members, the stack and the calibrator together. Users and items go by number here."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from bdecf.ensemble.candidates import Candidates, retrieve, sample_rest
-from bdecf.ensemble.features import features
 from bdecf.ensemble.members import FittedMembers, MemberScores
-from bdecf.ensemble.stack import Stack
+from bdecf.ensemble.stack import Stack, features
 from bdecf.nn.bayesian import weight_uncertainty
+from bdecf.objectives import objective_of
+from bdecf.objectives.base import Calibrator, Objective
 
 
 class Prediction(NamedTuple):
@@ -22,69 +23,69 @@ class Prediction(NamedTuple):
     members: Tensor  # (..., M)
 
 
+class Shortlist(NamedTuple):
+    top: Candidates
+    prediction: Prediction  # of `top`
+    log_total: Tensor  # (B,): the softmax's normaliser over all allowed items
+
+
 @dataclass(frozen=True, eq=False)
 class Ensemble:
     fitted: FittedMembers
     stack: Stack
+    calibrator: Calibrator
 
     def to(self, device: torch.device) -> Self:
-        self.fitted.to(device)
-        self.stack.to(device)
+        for part in (self.fitted, self.stack, self.calibrator):
+            part.to(device)
         return self
 
     @property
-    def shortlist(self) -> int | None:
+    def objective(self) -> Objective:
+        return objective_of(self.fitted.config)
+
+    @property
+    def shortlist_size(self) -> int | None:
         """How many items are reranked; None for all, as is cheap on a small catalogue."""
         settings = self.fitted.config.stack
         if settings.shortlist and self.fitted.n_items > 2 * (settings.shortlist + settings.sampled):
             return settings.shortlist
         return None
 
-    def judge(self, reading: MemberScores, users: Tensor, items: Tensor) -> Prediction:
-        described = features(reading, users, items)
+    def predict(self, scored: MemberScores, users: Tensor, items: Tensor) -> Prediction:
+        described = features(scored, users, items)
         score, scale = self.stack(described)
-        if self.fitted.config.objective == "rating":
-            score = score.clamp(*self.stack.rating_range)
         members = described[:, : len(self.fitted.fits)]
-        # Learners that never met an item agree on it only because they are silent.
-        met = self.fitted.met[items]
-        uncertainty = torch.where(met, reading.spread(members), self.stack.ceilings[0])
-        return Prediction(score, uncertainty, scale, members)
+        # Learners agree on an item that they never saw only because each gives it the average.
+        known = self.fitted.on_device.known_to_learners[items]
+        uncertainty = torch.where(known, scored.spread(members), self.stack.max_uncertainty[0])
+        return Prediction(self.calibrator.bounded(score), uncertainty, scale, members)
 
-    def judge_lists(self, reading: MemberScores, candidates: Candidates) -> Prediction:
-        verdict = self.judge(reading, *candidates.pairs())
-        return Prediction(*(field.unflatten(0, candidates.items.shape) for field in verdict))
+    def predict_lists(self, scored: MemberScores, candidates: Candidates) -> Prediction:
+        prediction = self.predict(scored, *candidates.pairs())
+        return Prediction(*(field.unflatten(0, candidates.items.shape) for field in prediction))
 
-    def weight_uncertainty(self, reading: MemberScores, users: Tensor, items: Tensor) -> Tensor:
+    def weight_uncertainty(self, scored: MemberScores, users: Tensor, items: Tensor) -> Tensor:
         fitted = self.fitted
-        unmet = self.stack.ceilings[1] + reading.variance(fitted.readers, users, items)
-        met = reading.variance(fitted.learners, users, items)
-        return weight_uncertainty(torch.where(fitted.met[items], met, unmet))
-
-    def interval(self, score: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
-        reach, bounds = self.stack.reach * scale, self.stack.rating_range
-        return (score - reach).clamp(*bounds), (score + reach).clamp(*bounds)
-
-    def survey(self, reading: MemberScores, allowed: Tensor) -> "Shortlist":
-        """Rerank each user's shortlist, and estimate the weight of all items beyond it."""
-        keys, temperature = reading.retrieval_keys, self.stack.temperature
-        top = retrieve(keys, allowed, self.shortlist)
-        everything = top
-        if self.shortlist and self.fitted.config.objective == "ranking":
-            everything += sample_rest(keys, allowed, top, self.fitted.config.stack.sampled, 0.5)
-        verdict = self.judge_lists(reading, everything)
-        log_total = (verdict.score / temperature + everything.weights.log()).logsumexp(1)
-        return Shortlist(
-            top, Prediction(*(field[:, : top.items.shape[1]] for field in verdict)), log_total
+        by_text = scored.variance(fitted.content_members, users, items)
+        variance = torch.where(
+            fitted.on_device.known_to_learners[items],
+            scored.variance(fitted.learners, users, items),
+            self.stack.max_uncertainty[1] + by_text,
         )
+        return weight_uncertainty(variance)
 
-    def probability(self, scores: Tensor, survey: "Shortlist") -> Tensor:
+    def rerank(self, scored: MemberScores, allowed: Tensor) -> Shortlist:
+        """Score each user's shortlist, and estimate the weight of all items beyond it."""
+        keys = scored.retrieval_keys
+        top = everything = retrieve(keys, allowed, self.shortlist_size)
+        if self.shortlist_size and self.objective.ranks:
+            everything += sample_rest(keys, allowed, top, self.fitted.config.stack.sampled, 0.5)
+        prediction = self.predict_lists(scored, everything)
+        log_total = self.calibrator.log_total(prediction.score, everything.weights)
+        of_top = Prediction(*(field[:, : top.items.shape[1]] for field in prediction))
+        return Shortlist(top, of_top, log_total)
+
+    def probability(self, scores: Tensor, shortlist: Shortlist) -> Tensor:
         """(B, K) scores → the chance that each item is its user's next."""
-        log_chances = scores / self.stack.temperature - survey.log_total[:, None]
-        return self.stack.mass * log_chances.clamp(max=0).exp()
-
-
-class Shortlist(NamedTuple):
-    top: Candidates
-    verdict: Prediction  # of `top`
-    log_total: Tensor  # (B,): the softmax's normaliser over all allowed items
+        return self.calibrator.probability(scores, shortlist.log_total)

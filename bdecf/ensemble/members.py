@@ -1,4 +1,4 @@
-"""All members side by side, judging the same users on comparable scales.
+"""All members side by side, scoring the same users on comparable scales.
 
 Shapes: B users, I items, M members, P pairs.
 """
@@ -15,25 +15,35 @@ from torch.nn import functional as F
 
 from bdecf.config.run import Config
 from bdecf.data.interactions import Interactions
-from bdecf.members.kinds import KINDS, make_scorer, reads_content
-from bdecf.members.protocol import Scorer, Scores, Weights
+from bdecf.ensemble.normalising import normalised
+from bdecf.members.kinds import find_kind, make_scorer, reads_content
+from bdecf.members.protocol import Query, Scorer, Scores, Weights
 from bdecf.members.tensors import CPU, to_state
 from bdecf.nn.noise import Noise
 
-# Users are read in batches of about this many (user, item) cells for each member.
+# Users are scored in batches of about this many (user, item) cells for each member.
 BATCH_CELLS = 1 << 19
 
 
 class FittedScorer(NamedTuple):
-    """One fit of one member, and the items of today's catalogue that it has an opinion on."""
+    """One fit of one member, and the items of today's catalogue that it can score."""
 
     scorer: Scorer
-    knows: Tensor
-    strangers: Tensor  # the other items, by number
+    knows: Tensor  # (I,) bool
+    unknown: Tensor  # the other items, by number
+
+
+class OnDevice(NamedTuple):
+    """What `FittedMembers` builds from its arrays, on the device that it scores on."""
+
+    scorers: list[list[FittedScorer]]  # by member, then fold
+    counts: Tensor  # (I,) training ratings
+    known_to_learners: Tensor  # (I,) bool
+    cold: Tensor  # (I,) bool: known by their text alone
 
 
 class FittedMembers:
-    """The members' fits. It travels as plain arrays, and builds its scorers where it is used."""
+    """The members' fits. They travel as plain arrays, and become scorers where they are used."""
 
     def __init__(
         self, config: Config, fits: dict[str, list[Weights]], item_counts: np.ndarray
@@ -42,140 +52,124 @@ class FittedMembers:
         self.fits = {name: fits[name] for name in config.members}
         members = list(config.members.values())
         self.learners = [m for m, member in enumerate(members) if member.kind == "bayesian"]
-        self.readers = [m for m, member in enumerate(members) if reads_content(member)]
+        self.content_members = [m for m, member in enumerate(members) if reads_content(member)]
+        self._on_device: OnDevice | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FittedMembers, (self.config, self.fits, self.item_counts)
 
     def to(self, device: torch.device) -> Self:
         if device != self.device:
-            self.__dict__ = FittedMembers(self.config, self.fits, self.item_counts).__dict__
-            self.device = device
+            self.device, self._on_device = device, None
         return self
 
     @property
     def n_items(self) -> int:
         return len(self.item_counts)
 
-    @cached_property
-    def counts(self) -> Tensor:
-        return torch.tensor(self.item_counts, dtype=torch.float32, device=self.device)
-
-    @cached_property
-    def seats(self) -> list[list[FittedScorer]]:
-        def seat(name: str, weights: Weights) -> FittedScorer:
-            member = self.config.members[name]
-            scorer = make_scorer(member, to_state(weights), self.config.objective, self.device)
-            knows = F.pad(scorer.knows, (0, self.n_items - len(scorer.knows)))
-            if not reads_content(member):
-                knows = knows & (self.counts > 0)
-            return FittedScorer(scorer, knows, (~knows).nonzero()[:, 0])
-
-        return [[seat(name, weights) for weights in fits] for name, fits in self.fits.items()]
-
-    @cached_property
-    def met(self) -> Tensor:
-        """(I,) the items that some learner has seen a rating of."""
-        seats = [seat for member in self.learners for seat in self.seats[member]]
-        return torch.stack([seat.knows for seat in seats]).any(0) if seats else self.counts > 0
-
-    @cached_property
-    def cold(self) -> Tensor:
-        """(I,) the items that are known by their text alone."""
-        has_text = torch.zeros(self.n_items, dtype=torch.bool, device=self.device)
-        for member in self.readers:
-            has_text |= self.seats[member][0].knows
-        return has_text & (self.counts == 0)
+    @property
+    def on_device(self) -> OnDevice:
+        if self._on_device is None:
+            self._on_device = self._build()
+        return self._on_device
 
     def batches(self, n_users: int) -> Iterator[slice]:
         size = int(np.clip(BATCH_CELLS // self.n_items, 16, 128))
         return (slice(first, min(first + size, n_users)) for first in range(0, n_users, size))
 
-    def read(self, rows: Interactions, noise: Noise | None = None) -> "MemberScores":
+    def score(self, rows: Interactions, noise: Noise | None = None) -> "MemberScores":
         rows = replace(rows.compact(), n_items=self.n_items)
         unseen = torch.ones(rows.n_users, self.n_items, dtype=torch.bool, device=self.device)
         unseen[rows.entries()[0], rows.items.astype(np.int64)] = False
         successes = rows.successes(self.config.min_rating)
-        opinions = []
-        for member, seats in zip(self.config.members.values(), self.seats, strict=True):
-            shown = rows if KINDS[member.kind].reads_ratings else successes
-            opinions.append([_comparable(seat, shown, unseen, noise) for seat in seats])
-        return MemberScores(self, rows, unseen, opinions)
+        scores = []
+        for member, fits in zip(self.config.members.values(), self.on_device.scorers, strict=True):
+            query = Query(rows if find_kind(member.kind).reads_ratings else successes, noise)
+            scores.append([_score(fit, query, unseen) for fit in fits])
+        return MemberScores(self, rows, unseen, scores)
+
+    def _build(self) -> OnDevice:
+        counts = torch.tensor(self.item_counts, dtype=torch.float32, device=self.device)
+        rated = counts > 0
+
+        def build(name: str, weights: Weights) -> FittedScorer:
+            member = self.config.members[name]
+            scorer = make_scorer(member, to_state(weights), self.config.objective, self.device)
+            knows = F.pad(scorer.knows, (0, self.n_items - len(scorer.knows)))
+            if not reads_content(member):
+                knows = knows & rated
+            return FittedScorer(scorer, knows, (~knows).nonzero()[:, 0])
+
+        def known_to(members: list[int], otherwise: Tensor) -> Tensor:
+            masks = [fit.knows for member in members for fit in scorers[member]]
+            return torch.stack(masks).any(0) if masks else otherwise
+
+        scorers = [[build(name, weights) for weights in fits] for name, fits in self.fits.items()]
+        cold = known_to(self.content_members, rated) & ~rated
+        return OnDevice(scorers, counts, known_to(self.learners, rated), cold)
 
 
-def _comparable(
-    seat: FittedScorer, rows: Interactions, unseen: Tensor, noise: Noise | None
-) -> Scores:
-    """A fit's opinion, normalised over the user's unseen items and never over a given list.
-
-    An item that the fit does not know gets the user's average score.
-    """
-    n_known = len(seat.scorer.knows)
-    if n_known < rows.n_items:
-        rows = replace(rows.keep(rows.items < n_known), n_items=n_known)
-    opinion = seat.scorer.read(rows, noise)
-    scores = opinion.catalogue
-    if n_known < unseen.shape[1]:
-        scores = F.pad(scores, (0, unseen.shape[1] - n_known))
-
-    # The tiny weight on seen items matters only to a user who has seen them all.
-    weights = torch.where(unseen, seat.knows.float(), seat.knows * 1e-20)
-    total = weights.sum(1, keepdim=True).clamp(min=1e-30)
-    mean = torch.linalg.vecdot(scores, weights)[:, None] / total
-    scores[:, seat.strangers] = mean
-    if seat.scorer.scale == "log-softmax":
-        scores -= scores.amax(1, keepdim=True)
-        # The floor keeps exp away from denormals, which are very slow.
-        mass = torch.linalg.vecdot(scores.clamp(min=-40).exp_(), weights)
-        scores -= mass.clamp(min=1e-30).log()[:, None]
-    elif seat.scorer.scale == "z-score":
-        scores -= mean
-        deviation = (torch.linalg.vecdot(scores.square(), weights)[:, None] / total).sqrt()
-        # Linear models' scores have a long tail, which this brings close to log-odds.
-        scores = scores.div_(deviation + 1e-6).clamp_(-1e3, 1e3)
-        scores = (scores.square().add_(1).sqrt_() + scores.abs()).log_().copysign_(scores)
-    return replace(opinion, catalogue=scores)
+def _score(fit: FittedScorer, query: Query, unseen: Tensor) -> Scores:
+    """Items may have joined the catalogue since the fit, and it is shown none of them."""
+    rows, n_fitted = query.rows, len(fit.scorer.knows)
+    if n_fitted < rows.n_items:
+        query = replace(query, rows=replace(rows.keep(rows.items < n_fitted), n_items=n_fitted))
+    return normalised(fit.scorer.score(query), fit.scorer.scale, fit.knows, fit.unknown, unseen)
 
 
 @dataclass(frozen=True, eq=False)
 class MemberScores:
-    """The fitted's view of one batch of users. Pairs are given as two aligned (P,) vectors."""
+    """Every member's scores for one batch of users. Pairs are two aligned (P,) vectors."""
 
     fitted: FittedMembers
     rows: Interactions
     unseen: Tensor  # (B, I)
-    opinions: list[list[Scores]]  # by member, then fold
+    scores: list[list[Scores]]  # by member, then fold
+
+    @cached_property
+    def dense(self) -> list[int]:
+        """The members that score the whole catalogue."""
+        return [m for m, fits in enumerate(self.scores) if fits[0].catalogue is not None]
 
     def catalogue(self, member: int) -> Tensor:
-        """(B, I): the part of one member's score that is cheap enough for every item."""
-        return _mean([opinion.catalogue for opinion in self.opinions[member]])
+        """(B, I): the part of a dense member's score that is cheap enough for every item."""
+        return _mean([fit.catalogue for fit in self.scores[member] if fit.catalogue is not None])
 
     @cached_property
     def retrieval_keys(self) -> Tensor:
-        """(B, I): what shortlists are drawn by. This is the members' mean, but for cold items,
-        where the few members with an opinion speak for all."""
-        keys = _mean([self.catalogue(member) for member in range(len(self.opinions))])
-        if not self.fitted.readers:
-            return keys
-        by_text = _mean([self.catalogue(member) for member in self.fitted.readers])
-        deviation, mean = torch.std_mean(keys, 1, correction=0, keepdim=True)
-        by_text = F.layer_norm(by_text, by_text.shape[1:]) * deviation + mean
-        return torch.where(self.fitted.cold, by_text, keys)
+        """(B, I): what shortlists are drawn by. This is the dense members' mean, or popularity."""
+        keys = self.fitted.on_device.counts.log1p().expand_as(self.unseen)
+        if self.dense:
+            keys = _mean([self.catalogue(member) for member in self.dense])
+        if readers := [member for member in self.fitted.content_members if member in self.dense]:
+            # Only these can score a cold item, so they stand in for all.
+            by_text = _mean([self.catalogue(member) for member in readers])
+            deviation, mean = torch.std_mean(keys, 1, correction=0, keepdim=True)
+            by_text = F.layer_norm(by_text, by_text.shape[1:]) * deviation + mean
+            keys = torch.where(self.fitted.on_device.cold, by_text, keys)
+        for offered in (fit.top for fits in self.scores for fit in fits if fit.top is not None):
+            keys = _interleaved(keys, offered, self.unseen)
+        return keys
 
-    def member_scores(self, member: int, users: Tensor, items: Tensor) -> Tensor:
-        scores = []
-        for seat, opinion in zip(self.fitted.seats[member], self.opinions[member], strict=True):
-            score = opinion.catalogue[users, items]
-            if opinion.residual is not None:
-                inside = items.clamp(max=len(seat.scorer.knows) - 1)
-                score += opinion.residual(users, inside) * seat.knows[items]
-            scores.append(score)
-        return _mean(scores)
+    def of_member(self, member: int, users: Tensor, items: Tensor) -> Tensor:
+        """(P,): one member's scores, averaged over its folds."""
+        by_fold = []
+        for fit, scores in self._fits(member):
+            if scores.catalogue is None:
+                assert scores.pairs is not None
+                by_fold.append(scores.pairs(users, items))
+                continue
+            score = scores.catalogue[users, items]
+            if scores.pairs is not None:
+                inside = items.clamp(max=len(fit.scorer.knows) - 1)
+                score += scores.pairs(users, inside) * fit.knows[items]
+            by_fold.append(score)
+        return _mean(by_fold)
 
-    def scores(self, users: Tensor, items: Tensor) -> Tensor:
-        """(P, M): each member's score, averaged over its folds."""
-        members = range(len(self.opinions))
-        return torch.stack([self.member_scores(member, users, items) for member in members], 1)
+    def pairs(self, users: Tensor, items: Tensor) -> Tensor:
+        """(P, M): every member's scores."""
+        members = range(len(self.scores))
+        return torch.stack([self.of_member(member, users, items) for member in members], 1)
 
     def spread(self, scores: Tensor) -> Tensor:
         """The standard deviation of the Bayesian members' scores: (P, M) → (P,)."""
@@ -186,12 +180,23 @@ class MemberScores:
     def variance(self, members: list[int], users: Tensor, items: Tensor) -> Tensor:
         """(P,): the variance that these members' posteriors give a score, averaged over them."""
         variances = [
-            opinion.variance(users, items.clamp(max=len(seat.scorer.knows) - 1))
+            scores.variance(users, items.clamp(max=len(fit.scorer.knows) - 1))
             for member in members
-            for seat, opinion in zip(self.fitted.seats[member], self.opinions[member], strict=True)
-            if opinion.variance is not None
+            for fit, scores in self._fits(member)
+            if scores.variance is not None
         ]
-        return _mean(variances) if variances else self.fitted.counts.new_zeros(len(users))
+        return _mean(variances) if variances else torch.zeros(len(users), device=users.device)
+
+    def _fits(self, member: int) -> Iterator[tuple[FittedScorer, Scores]]:
+        return zip(self.fitted.on_device.scorers[member], self.scores[member], strict=True)
+
+
+def _interleaved(keys: Tensor, offered: Tensor, unseen: Tensor) -> Tensor:
+    """The keys, with the n-th item that a member offers raised to the user's n-th highest key."""
+    offered = offered[:, : keys.shape[1]]
+    raised = keys.masked_fill(~unseen, -torch.inf).topk(offered.shape[1]).values
+    raised = raised.masked_fill(offered < 0, -torch.inf)
+    return keys.scatter_reduce(1, offered.clamp(min=0), raised, "amax")
 
 
 def _mean(tensors: list[Tensor]) -> Tensor:

@@ -1,26 +1,60 @@
-"""The trained meta-MLP, with the figures that calibrate its scores."""
+"""The stack: what it is told about a pair, the meta-MLPs that score it, and their training."""
 
+from typing import NamedTuple
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from bdecf.config.run import Config
+from bdecf.data.seeds import derive_seed, mix
+from bdecf.ensemble.members import FittedMembers, MemberScores
+from bdecf.errors import TrainingError
+from bdecf.members.tensors import CPU, shared_tensor, torch_threads
 from bdecf.nn.meta import MetaMLP
+from bdecf.objectives import objective_of
+from bdecf.objectives.examples import Batch, Examples
 
-INTERVAL = 0.9
+BATCH_PAIRS = 16_384
+
+
+def count_features(fitted: FittedMembers) -> int:
+    context = 4 if fitted.config.stack.counts else 0
+    return (
+        len(fitted.fits)
+        + context
+        + (1 + len(fitted.content_members) if fitted.content_members else 0)
+    )
+
+
+def features(scored: MemberScores, users: Tensor, items: Tensor) -> Tensor:
+    """What the stack is told of each pair: (P,) → (P, F). The members' scores come first."""
+    fitted, rows = scored.fitted, scored.rows
+    scores = scored.pairs(users, items)
+    columns = [scores]
+    if fitted.config.stack.counts:
+        context = [
+            fitted.on_device.counts[items].clamp(min=1).log(),
+            scores.new_tensor(rows.lengths).clamp(min=1).log()[users],
+            scores.new_tensor(rows.rating_deviations()).log1p()[users],
+            scored.spread(scores),
+        ]
+        columns.append(torch.stack(context, 1))
+    if fitted.content_members:
+        # Products with the flag let even the linear skip trust text more where it is all there is.
+        cold = fitted.on_device.cold[items, None].float()
+        columns += [cold, cold * scores[:, fitted.content_members]]
+    return torch.cat(columns, 1)
 
 
 class Stack(nn.Module):
-    """The mean of several meta-MLPs. Each left out some users, whom it was calibrated on."""
+    """The mean of several meta-MLPs. Each left out some users, whose scores it can calibrate."""
 
     centre: Tensor  # (F,), with `scale`, standardises the features
     scale: Tensor
     unit: Tensor  # of a score: 1, or the ratings' standard deviation
     baseline: Tensor  # the score that a stack without the skip starts from
-    temperature: Tensor  # probability = mass · softmax(score / temperature)
-    mass: Tensor  # the share of next items that are in the catalogue at all
-    reach: Tensor  # an interval is the score ± reach · its predicted scale
-    rating_range: Tensor  # (2,)
-    ceilings: Tensor  # (2,): the largest spread and weight variance among the hidden pairs
+    max_uncertainty: Tensor  # (2,): the largest spread and weight variance among hidden pairs
 
     def __init__(self, config: Config, n_features: int) -> None:
         super().__init__()
@@ -30,13 +64,8 @@ class Stack(nn.Module):
             MetaMLP(n_features, settings.hidden, settings.depth, settings.skip)
             for _ in range(settings.cross_fits)
         )
-        shapes = {
-            "centre": [n_features],
-            "scale": [n_features],
-            "rating_range": [2],
-            "ceilings": [2],
-        }
-        for name in (*shapes, "unit", "baseline", "temperature", "mass", "reach"):
+        shapes = {"centre": [n_features], "scale": [n_features], "max_uncertainty": [2]}
+        for name in (*shapes, "unit", "baseline"):
             self.register_buffer(name, torch.ones(shapes.get(name, [])))
 
     def forward(self, features: Tensor, copy: int | None = None) -> tuple[Tensor, Tensor]:
@@ -46,3 +75,63 @@ class Stack(nn.Module):
         shift, log_scale = torch.stack([mlp(standard) for mlp in copies]).mean(0).unbind(-1)
         start = features[..., : self.n_members].mean(-1) if self.skip else self.baseline
         return start + self.unit * shift, self.unit * log_scale.clamp(-5, 5).exp()
+
+
+class FittedStack(NamedTuple):
+    stack: Stack
+    # (N, C): each candidate's score and its scale, from the copy that never saw its user.
+    scores: Tensor
+    scales: Tensor
+
+
+def fit_stack(config: Config, examples: Examples) -> FittedStack:
+    with torch.random.fork_rng(devices=[]), torch_threads(config.threads):
+        torch.default_generator.manual_seed(derive_seed(config.seed, "stack"))
+        stack = Stack(config, examples.features.shape[2])
+        batch = _prepare(stack, config, examples)
+        parts = torch.tensor(mix(examples.users.astype(np.uint64)) % len(stack.copies)).long()
+        scores, scales = torch.empty_like(batch.weights), torch.empty_like(batch.weights)
+        for copy in range(len(stack.copies)):
+            _train(stack, copy, config, batch, (parts != copy).nonzero()[:, 0])
+            with torch.no_grad():
+                for held in (parts == copy).nonzero()[:, 0].split(1024):
+                    scores[held], scales[held] = stack(batch.features[held], copy)
+    if not scores.isfinite().all():
+        raise TrainingError("The meta-MLP diverged. Lower stack.learning_rate.")
+    return FittedStack(stack.requires_grad_(False), scores, scales)
+
+
+def _prepare(stack: Stack, config: Config, examples: Examples) -> Batch:
+    features, weights = (shared_tensor(x, CPU) for x in (examples.features, examples.weights))
+    deviation, mean = torch.std_mean(features, (0, 1), correction=0)
+    stack.centre.copy_(mean)
+    stack.scale.copy_(torch.where(deviation > 1e-4, deviation, 1.0))
+    learners = [m for m, name in enumerate(config.members) if name in config.learners]
+    spread = features[:, 0, learners].std(1, correction=0).max() if learners else 0.0
+    stack.max_uncertainty.copy_(torch.tensor([spread, examples.variances.max()]))
+
+    objective = objective_of(config)
+    labels = objective.labels(torch.tensor(examples.ratings))
+    baseline, unit = objective.label_scale(labels)
+    stack.baseline.fill_(baseline)
+    stack.unit.fill_(unit)
+    return Batch(features, weights, labels)
+
+
+def _train(stack: Stack, copy: int, config: Config, examples: Batch, cases: Tensor) -> None:
+    if not len(cases):
+        return
+    settings, objective, mlp = config.stack, objective_of(config), stack.copies[copy]
+    # A softmax is blind to a shift, so Adam would move the bias by rounding error alone.
+    mlp.get_parameter("output.bias").requires_grad_(objective.learns_shift)
+    optimiser = torch.optim.Adam(mlp.parameters(), settings.learning_rate, fused=True)
+    size = min(len(cases), max(1, BATCH_PAIRS // examples.weights.shape[1]), 2048)
+    for step in range(settings.steps):
+        optimiser.param_groups[0]["lr"] = settings.learning_rate * (1 - step / settings.steps)
+        batch = examples.select(cases[torch.randperm(len(cases))[:size]])
+        # A Gaussian prior: the fewer the examples, the closer the stack stays to the plain mean.
+        prior = settings.penalty * mlp.squared_norm() / len(cases)  # type: ignore[operator]
+        optimiser.zero_grad()
+        scores, scales = stack(batch.features, copy)
+        (objective.loss(scores, scales, batch, stack.unit) + prior).backward()
+        optimiser.step()

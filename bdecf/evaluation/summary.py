@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bdecf.evaluation import confidence
-from bdecf.evaluation.ranking import ranking_metrics
+from bdecf.objectives.metrics import ranking_metrics, rating_errors
 
 LIST_LENGTH = 10
 # The model's own three figures, each with the sign that makes more mean surer.
@@ -44,10 +44,6 @@ def summarise(outcomes: pd.DataFrame) -> dict[str, Any]:
         "confidence": {name: _judge(name, lists[name].to_numpy(float), hits) for name in SIGNALS},
         "calibration": confidence.calibration_groups(lists["probability"].to_numpy(), hits),
     }
-
-
-def rating_errors(errors: np.ndarray | pd.Series) -> dict[str, float]:
-    return {"RMSE": float(np.sqrt(np.square(errors).mean())), "MAE": float(np.abs(errors).mean())}
 
 
 def _judge(name: str, values: np.ndarray, hits: np.ndarray) -> dict[str, Any]:

@@ -5,22 +5,37 @@ For ratings, only the rated cells count, less the item's and the user's averages
 A user's factors are solved from their row when they are scored, so only the items' are stored.
 """
 
+from typing import Any, Literal
+
 import torch
+from pydantic import (
+    PositiveFloat,
+    PositiveInt,
+)
 from scipy import sparse
 from torch import Tensor
 
-from bdecf.config.members import AlsSettings
-from bdecf.config.run import Objective
-from bdecf.data.interactions import Interactions
 from bdecf.members.baseline import Deviations, item_means
+from bdecf.members.kinds import Kind
 from bdecf.members.least_squares import solve_rows
-from bdecf.members.protocol import Scale, Scores, State, Task
+from bdecf.members.protocol import Query, Scale, Scores, State, Task
+from bdecf.members.settings import MemberSettings, ObjectiveName
+from bdecf.members.shape import Cost, DataShape, factor_cost
 from bdecf.members.spectral import item_directions
-from bdecf.nn.noise import Noise
+
+
+class AlsSettings(MemberSettings):
+    """Matrix factorisation by alternating least squares (Hu, Koren and Volinsky 2008)."""
+
+    kind: Literal["als"] = "als"
+    factors: PositiveInt = 128
+    l2: PositiveFloat = 60.0
+    confidence: PositiveFloat = 4.0
+    epochs: PositiveInt = 5
 
 
 def _half_step(
-    settings: AlsSettings, objective: Objective, matrix: sparse.csr_array, others: Tensor
+    settings: AlsSettings, objective: ObjectiveName, matrix: sparse.csr_array, others: Tensor
 ) -> Tensor:
     ridge = settings.l2 * torch.eye(others.shape[1], device=others.device)
     if objective == "rating":
@@ -56,17 +71,34 @@ class AlsTrainer:
 
 
 class AlsScorer:
-    def __init__(self, settings: AlsSettings, state: State, objective: Objective) -> None:
+    def __init__(self, settings: AlsSettings, state: State, objective: ObjectiveName) -> None:
         self.settings, self.state, self.objective = settings, state, objective
         self.scale: Scale = "raw" if objective == "rating" else "z-score"
         self.knows, self.item_vectors = state["knows"], state["item_factors"]
 
-    def read(self, rows: Interactions, noise: Noise | None = None) -> Scores:
+    def score(self, query: Query) -> Scores:
         items = self.item_vectors
         if self.objective == "ranking":
-            users = _half_step(self.settings, "ranking", rows.to_csr(), items)
+            users = _half_step(self.settings, "ranking", query.rows.to_csr(), items)
             return Scores(users @ items.T)
         means = self.state["item_means"]
-        deviations = Deviations.of(rows, means.cpu().numpy())
+        deviations = Deviations.of(query.rows, means.cpu().numpy())
         users = _half_step(self.settings, "rating", deviations.matrix, items)
         return Scores(users @ items.T + means + means.new_tensor(deviations.user_offsets)[:, None])
+
+
+def _defaults(settings: AlsSettings, shape: DataShape, objective: ObjectiveName) -> dict[str, Any]:
+    if objective == "rating":
+        return {"factors": 32, "l2": 15.0}
+    # The sparser the matrix, the more a rated cell must weigh against the unrated ones.
+    confidence = round(min(max((0.06 / shape.density) ** 1.5, 2.0), 100.0), 1)
+    return {"confidence": confidence, "l2": round(25 * confidence**0.58)}
+
+
+def _cost(settings: AlsSettings, shape: DataShape) -> Cost:
+    return factor_cost(shape, settings.factors, settings.epochs)
+
+
+KIND = Kind(
+    AlsSettings, AlsTrainer, AlsScorer, defaults=_defaults, cost=_cost, predicts_ratings=True
+)

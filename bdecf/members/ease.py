@@ -4,20 +4,36 @@ With P = (XᵀX + λI)⁻¹, the scores are x − xP / diag(P). When users are f
 dual form is smaller: λP = I − XᵀKX, with K = (XXᵀ + λI)⁻¹.
 """
 
+from typing import Any, Literal
+
 import numpy as np
 import torch
+from pydantic import (
+    PositiveFloat,
+    PositiveInt,
+)
 from scipy import sparse
 from torch import Tensor
 
-from bdecf.config.members import EaseSettings
-from bdecf.config.run import Objective
-from bdecf.data.interactions import Interactions
 from bdecf.members.baseline import Deviations, item_means
-from bdecf.members.protocol import Scale, Scores, State, Task
-from bdecf.members.tensors import sparse_product
-from bdecf.nn.noise import Noise
+from bdecf.members.kinds import Kind
+from bdecf.members.protocol import Query, Scale, Scores, State, Task
+from bdecf.members.settings import Exponent, MemberSettings, ObjectiveName
+from bdecf.members.shape import FLOAT, SPARSE_COPY, THIN_COLUMN, Cost, DataShape
+from bdecf.members.tensors import pack_csr, sparse_product, unpack_csr
 
 BLOCK = 512  # rows of a product that are dense at a time
+COLUMN_PARTS = ("column_values", "column_users", "column_bounds")
+
+
+class EaseSettings(MemberSettings):
+    """EASE (Steck 2019): a ridge regression of each item on all the others."""
+
+    kind: Literal["ease"] = "ease"
+    l2: PositiveFloat = 300.0
+    damping: Exponent = 0.0
+    half_life: PositiveFloat | None = None
+    max_side: PositiveInt = 10_000
 
 
 class EaseTrainer:
@@ -77,34 +93,29 @@ class EaseTrainer:
         return {
             "kernel": kernel,
             "leverage": torch.from_numpy(np.concatenate(leverage)),
-            "column_values": torch.from_numpy(columns.data),
-            "column_users": torch.from_numpy(columns.indices),
-            "column_bounds": torch.from_numpy(columns.indptr),
+            **pack_csr(columns, COLUMN_PARTS),
         }
 
 
 class EaseScorer:
-    def __init__(self, settings: EaseSettings, state: State, objective: Objective) -> None:
+    def __init__(self, settings: EaseSettings, state: State, objective: ObjectiveName) -> None:
         self.settings, self.state = settings, state
         self.scale: Scale = "raw" if objective == "rating" else "z-score"
         self.knows = state["knows"]
         self.kept = state["items"].cpu().numpy()
         self.weights = sparse.diags_array(state["weights"].cpu().numpy())
         if "kernel" in state:
-            parts = (
-                state[f"column_{part}"].cpu().numpy() for part in ("values", "users", "bounds")
-            )
-            self.columns = sparse.csr_array(tuple(parts), (len(self.kept), len(state["kernel"])))
+            self.columns = unpack_csr(state, COLUMN_PARTS, len(state["kernel"]))
             self.rows = self.columns.T.tocsr()
 
-    def read(self, rows: Interactions, noise: Noise | None = None) -> Scores:
+    def score(self, query: Query) -> Scores:
         if "item_means" in self.state:
             means = self.state["item_means"]
-            deviations = Deviations.of(rows, means.cpu().numpy())
+            deviations = Deviations.of(query.rows, means.cpu().numpy())
             matrix = deviations.matrix
             scores = means + means.new_tensor(deviations.user_offsets)[:, None]
         else:
-            matrix = rows.faded(self.settings.half_life)
+            matrix = query.rows.faded(self.settings.half_life)
             scores = torch.zeros(matrix.shape, device=self.knows.device)
         regressed = self._regress(matrix[:, self.kept] @ self.weights) / self.state["weights"]
         return Scores(scores.index_add_(1, self.state["items"], regressed))
@@ -116,3 +127,34 @@ class EaseScorer:
         neighbours = kernel.new_tensor((matrix @ self.rows.T).toarray()) @ kernel
         projected = sparse_product(self.columns, neighbours.T).T
         return (projected - kernel.new_tensor(matrix.toarray()) * leverage) / (1 - leverage)
+
+
+def _defaults(settings: EaseSettings, shape: DataShape, objective: ObjectiveName) -> dict[str, Any]:
+    if objective == "rating":
+        return {"l2": 600.0}
+    l2 = 1000.0 if shape.column_length < THIN_COLUMN else 400.0
+    return {"l2": l2, "damping": 0.25, "half_life": 3.0 if shape.ordered else None}
+
+
+def _cost(settings: EaseSettings, shape: DataShape) -> Cost:
+    side = min(shape.users, shape.items, settings.max_side)
+    memory = 3 * FLOAT * side**2 + 4 * SPARSE_COPY * shape.ratings
+    work = side**3 + 50 * shape.ratings**2 / shape.users
+    return Cost(work, memory, FLOAT * side**2, "max_side")
+
+
+def _note(settings: EaseSettings, shape: DataShape) -> str | None:
+    if min(shape.users, shape.items) > settings.max_side:
+        return f"keeps the {settings.max_side:,} most rated items (max_side)."
+    return None
+
+
+KIND = Kind(
+    EaseSettings,
+    EaseTrainer,
+    EaseScorer,
+    defaults=_defaults,
+    cost=_cost,
+    note=_note,
+    predicts_ratings=True,
+)

@@ -1,61 +1,105 @@
-"""The kinds of member, by the name that settings use."""
+"""Kinds of member. Each is found by its entry point, whether it is ours or another package's.
+
+Importing this module does not import torch. Finding a kind does.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import TYPE_CHECKING, Any
 
-import torch
-from scipy import sparse
+from bdecf.errors import InputError
+from bdecf.members.settings import MemberSettings, ObjectiveName
 
-from bdecf.config.members import MemberSettings
-from bdecf.config.run import Objective
-from bdecf.members.als import AlsScorer, AlsTrainer
-from bdecf.members.content.cdl import CdlTrainer, cdl_with_items
-from bdecf.members.content.factors import FactorScorer
-from bdecf.members.content.lda import LdaTrainer, lda_with_items
-from bdecf.members.content.tfidf import TfidfScorer, TfidfTrainer, tfidf_with_items
-from bdecf.members.ease import EaseScorer, EaseTrainer
-from bdecf.members.learner.scorer import LearnerScorer
-from bdecf.members.learner.trainer import LearnerTrainer
-from bdecf.members.neighbours import NeighbourScorer, NeighbourTrainer
-from bdecf.members.protocol import Scorer, State, Task, Trainer
+if TYPE_CHECKING:
+    import torch
+    from scipy import sparse
+
+    from bdecf.members.protocol import Scorer, State, Task, Trainer
+    from bdecf.members.shape import Cost, DataShape
+
+ENTRY_POINT_GROUP = "bdecf.members"
 
 
 @dataclass(frozen=True)
 class Kind:
+    """All that bdecf knows of one kind of member. Each function takes the settings first."""
+
+    settings: type[MemberSettings]
     trainer: Callable[[Any, Task], Trainer]
-    scorer: Callable[[Any, State, Objective], Scorer]
-    # Only for kinds that read content: the state with new items appended, from their word counts.
+    scorer: Callable[[Any, State, ObjectiveName], Scorer]
+    _: KW_ONLY
+    # Values that suit the data, for the settings that nobody has set.
+    defaults: Callable[[Any, DataShape, ObjectiveName], dict[str, Any]] | None = None
+    # A kind that states no cost is taken to be cheap.
+    cost: Callable[[Any, DataShape], Cost] | None = None
+    # What the user should know before the fit, to follow the member's name in a sentence.
+    note: Callable[[Any, DataShape], str | None] | None = None
+    # Only for kinds that read text: the state with new items appended, from their word counts.
     with_items: Callable[[Any, State, sparse.csr_array], State] | None = None
     # A kind that cannot tell a low rating from a high one is shown none below `min_rating`.
     reads_ratings: bool = False
-    predicts_ratings: bool = False  # the others sit out objective=rating
+    # The other kinds are left out under objective=rating.
+    predicts_ratings: bool = False
+
+    @property
+    def reads_content(self) -> bool:
+        return self.with_items is not None
 
 
-KINDS = {
-    "bayesian": Kind(LearnerTrainer, LearnerScorer, reads_ratings=True, predicts_ratings=True),
-    "ease": Kind(EaseTrainer, EaseScorer, predicts_ratings=True),
-    "als": Kind(AlsTrainer, AlsScorer, predicts_ratings=True),
-    "neighbours": Kind(NeighbourTrainer, NeighbourScorer),
-    "cdl": Kind(CdlTrainer, FactorScorer, cdl_with_items),
-    "lda": Kind(LdaTrainer, FactorScorer, lda_with_items),
-    "tfidf": Kind(TfidfTrainer, TfidfScorer, tfidf_with_items),
-}
+@cache
+def installed_kinds() -> dict[str, list[EntryPoint]]:
+    found: dict[str, list[EntryPoint]] = {}
+    for entry in entry_points(group=ENTRY_POINT_GROUP):
+        found.setdefault(entry.name, []).append(entry)
+    if not found:
+        raise InputError("No kind of member is installed, not even bdecf's own. Install it again.")
+    return found
+
+
+@cache
+def find_kind(name: str) -> Kind:
+    """Only an installed package's entry point can run code here. A name never can."""
+    entries = installed_kinds().get(name, [])
+    if not entries:
+        kinds = ", ".join(sorted(installed_kinds()))
+        raise InputError(f"No installed package has the kind {name!r}. Choose from {kinds}.")
+    if len(entries) > 1:
+        packages = " and ".join(sorted(map(_package, entries)))
+        raise InputError(f"The packages {packages} each have a kind {name!r}. Remove one.")
+    try:
+        kind = entries[0].load()
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"The kind {name!r} of {package_of(name)} cannot load: {error}") from error
+    if not isinstance(kind, Kind):
+        raise InputError(f"The entry point {name!r} of {package_of(name)} is not a Kind.")
+    return kind
+
+
+def package_of(kind: str) -> str:
+    return _package(installed_kinds()[kind][0])
+
+
+def _package(entry: EntryPoint) -> str:
+    return entry.dist.name if entry.dist else entry.module
 
 
 def reads_content(settings: MemberSettings) -> bool:
-    return KINDS[settings.kind].with_items is not None
+    return find_kind(settings.kind).reads_content
 
 
 def make_trainer(settings: MemberSettings, task: Task) -> Trainer:
-    kind = KINDS[settings.kind]
+    kind = find_kind(settings.kind)
     if not kind.reads_ratings:
         task = replace(task, rows=task.rows.successes(task.min_rating))
     return kind.trainer(settings, task)
 
 
 def make_scorer(
-    settings: MemberSettings, state: State, objective: Objective, device: torch.device
+    settings: MemberSettings, state: State, objective: ObjectiveName, device: torch.device
 ) -> Scorer:
     on_device = {name: tensor.to(device) for name, tensor in state.items()}
-    return KINDS[settings.kind].scorer(settings, on_device, objective)
+    return find_kind(settings.kind).scorer(settings, on_device, objective)

@@ -7,20 +7,37 @@ p = 1 many faint ties add up; at a high p one close tie decides, such as a seque
 Given both, the stack can tell the two apart, which no sum over the row lets it do.
 """
 
+from typing import Annotated, Any, Literal
+
 import numpy as np
 import torch
+from pydantic import (
+    Field,
+    PositiveFloat,
+    PositiveInt,
+)
 from scipy import sparse
 
-from bdecf.config.members import NeighbourSettings
-from bdecf.config.run import Objective
-from bdecf.data.interactions import Interactions
-from bdecf.members.protocol import Scale, Scores, State, Task
-from bdecf.nn.noise import Noise
+from bdecf.members.kinds import Kind
+from bdecf.members.protocol import Query, Scale, Scores, State, Task
+from bdecf.members.settings import MemberSettings, ObjectiveName
+from bdecf.members.shape import SPARSE_COPY, Cost, DataShape
+from bdecf.members.tensors import pack_csr, unpack_csr
 
 SHRINKAGE = 3.0
 FLOOR = 0.02  # the score of an item with no ties, which keeps its logarithm near the others
 BLOCK = 512  # items whose ties are all held at a time
 MOST_PAIRS = 2e9  # of ratings within rows; past this, a sample of the users is read
+TIE_PARTS = ("strengths", "items", "bounds")
+
+
+class NeighbourSettings(MemberSettings):
+    """Items that are often rated together."""
+
+    kind: Literal["neighbours"] = "neighbours"
+    power: Annotated[float, Field(ge=1, le=8)] = 1.0
+    neighbours: PositiveInt = 200
+    half_life: PositiveFloat | None = None
 
 
 class NeighbourTrainer:
@@ -50,13 +67,13 @@ class NeighbourTrainer:
                 kept = np.argsort(-values, kind="stable")[: self.settings.neighbours]
                 items.append(tied[kept])
                 strengths.append(values[kept])
-        self.ties = {
-            "bounds": torch.tensor(np.cumsum([0, *map(len, items)])),
-            "items": torch.tensor(np.concatenate(items), dtype=torch.int32),
-            "strengths": torch.tensor(np.concatenate(strengths)),
-            "knows": torch.tensor(self.task.rows.item_counts > 0),
+        bounds = np.cumsum([0, *map(len, items)])
+        parts = np.concatenate(strengths), np.concatenate(items), bounds
+        ties = sparse.csr_array(parts, (rows.n_items, rows.n_items))
+        self.ties = pack_csr(ties, TIE_PARTS) | {
+            "knows": torch.tensor(self.task.rows.item_counts > 0)
         }
-        return {"ties": len(self.ties["items"])}
+        return {"ties": ties.nnz}
 
     def state(self) -> State:
         return self.ties
@@ -65,13 +82,13 @@ class NeighbourTrainer:
 class NeighbourScorer:
     scale: Scale = "raw"
 
-    def __init__(self, settings: NeighbourSettings, state: State, objective: Objective) -> None:
+    def __init__(self, settings: NeighbourSettings, state: State, objective: ObjectiveName) -> None:
         self.settings, self.knows = settings, state["knows"]
-        values, items, bounds = (state[k].cpu().numpy() for k in ("strengths", "items", "bounds"))
-        self.ties = sparse.csr_array((values**settings.power, items, bounds), [len(self.knows)] * 2)
+        self.ties = unpack_csr(state, TIE_PARTS, len(self.knows))
+        self.ties.data = self.ties.data**settings.power
 
-    def read(self, rows: Interactions, noise: Noise | None = None) -> Scores:
-        sums = (rows.faded(self.settings.half_life) @ self.ties).toarray()
+    def score(self, query: Query) -> Scores:
+        sums = (query.rows.faded(self.settings.half_life) @ self.ties).toarray()
         scores = np.log(sums ** (1 / self.settings.power) + FLOOR)
         return Scores(torch.from_numpy(scores).to(self.knows.device))
 
@@ -83,3 +100,18 @@ def _scaled(
     matrix.data *= np.repeat(by_row.astype(np.float32), np.diff(matrix.indptr))
     matrix.data *= by_column.astype(np.float32)[matrix.indices]
     return matrix
+
+
+def _defaults(
+    settings: NeighbourSettings, shape: DataShape, objective: ObjectiveName
+) -> dict[str, Any]:
+    return {"half_life": 1.0 if shape.ordered else None}
+
+
+def _cost(settings: NeighbourSettings, shape: DataShape) -> Cost:
+    stored = SPARSE_COPY * shape.items * min(settings.neighbours, shape.items)
+    memory = 2 * stored + 3 * SPARSE_COPY * shape.ratings
+    return Cost(50 * shape.ratings**2 / shape.users, memory, stored, "neighbours")
+
+
+KIND = Kind(NeighbourSettings, NeighbourTrainer, NeighbourScorer, defaults=_defaults, cost=_cost)

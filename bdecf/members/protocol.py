@@ -9,8 +9,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from bdecf.config.run import Objective
 from bdecf.data.interactions import Interactions
+from bdecf.members.settings import ObjectiveName
 from bdecf.nn.noise import Noise
 
 State = dict[str, Tensor]
@@ -18,7 +18,7 @@ State = dict[str, Tensor]
 Weights = dict[str, np.ndarray]
 # Takes two aligned vectors, of row numbers and item numbers, and gives a value for each pair.
 PairFunction = Callable[[Tensor, Tensor], Tensor]
-# How a member's catalogue scores are made comparable between users. "raw" scores already are.
+# How a member's scores are made comparable between users. "raw" scores already are.
 Scale = Literal["log-softmax", "z-score", "raw"]
 
 
@@ -29,7 +29,7 @@ class Task:
     name: str
     rows: Interactions
     seed: int
-    objective: Objective = "ranking"
+    objective: ObjectiveName = "ranking"
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     # (items, words) counts. An item with words and no rating is cold.
     content: sparse.csr_array | None = None
@@ -60,18 +60,34 @@ class Trainer(Protocol):
 
 
 @dataclass(frozen=True)
-class Scores:
-    """A member's view of a batch of users. A pair's score is `catalogue` plus `residual`."""
+class Query:
+    """A batch of users to score. A member knows a user by their row alone."""
 
-    catalogue: Tensor  # (users, items): cheap enough for every item
-    residual: PairFunction | None = None  # too dear for every item
-    variance: PairFunction | None = None  # from the posterior over weights
+    rows: Interactions
+    # If this is given, a member that has a posterior scores with one draw from it.
+    noise: Noise | None = None
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A member's scores for a batch of users. A pair's score is `catalogue` plus `pairs`.
+
+    A member gives either or both. One that is too costly to score every item gives only `pairs`,
+    and may offer its best items in `top`, so that they reach the shortlist.
+    """
+
+    catalogue: Tensor | None = None  # (users, items); bdecf changes it in place
+    pairs: PairFunction | None = None
+    variance: PairFunction | None = None  # of a pair's score, from the posterior over weights
+    top: Tensor | None = None  # (users, any) item numbers, best first, padded with −1
 
 
 class Scorer(Protocol):
-    scale: Scale
-    # (items,) bool: the items that this member has an opinion on.
-    knows: Tensor
+    @property
+    def scale(self) -> Scale: ...
 
-    def read(self, rows: Interactions, noise: Noise | None = None) -> Scores:
-        """Judge users by their rows alone. With `noise`, draw from the posterior, if any."""
+    @property
+    def knows(self) -> Tensor:
+        """(items,) bool: the items that this member can score."""
+
+    def score(self, query: Query) -> Scores: ...

@@ -43,6 +43,17 @@ def parts_product(parts: list[Tensor], dense: Tensor) -> Tensor:
     )
 
 
+def pack_csr(matrix: sparse.csr_array, names: tuple[str, str, str]) -> State:
+    """A matrix as a part of a state: its values, columns and row bounds, under these names."""
+    arrays = (matrix.data, matrix.indices, matrix.indptr)
+    return {name: torch.from_numpy(array) for name, array in zip(names, arrays, strict=True)}
+
+
+def unpack_csr(state: State, names: tuple[str, str, str], n_columns: int) -> sparse.csr_array:
+    values, columns, bounds = (state[name].cpu().numpy() for name in names)
+    return sparse.csr_array((values, columns, bounds), (len(bounds) - 1, n_columns))
+
+
 def to_weights(state: State) -> Weights:
     return {name: tensor.detach().cpu().contiguous().numpy() for name, tensor in state.items()}
 

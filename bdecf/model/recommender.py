@@ -19,11 +19,12 @@ from bdecf.io.ids import Ids, as_ids
 from bdecf.io.reading import ReadOptions, Source, read_pairs
 from bdecf.io.reading.options import DEFAULT_OPTIONS
 from bdecf.model import updating
-from bdecf.model.lists import Request, make_lists
+from bdecf.model.lists import make_lists
 from bdecf.model.model import Model
 from bdecf.model.pairs import predict_pairs
 from bdecf.model.similarity import similar_items
 from bdecf.model.storage import save_model
+from bdecf.serving.rules import Request, choices
 
 log = logging.getLogger("bdecf")
 
@@ -65,7 +66,9 @@ class Recommender:
         seed. A list whose probabilities sum to less than `min_confidence` is withheld.
         """
         model = self._model
-        request = Request(k, choices(model, candidates, exclude), caution, thompson, min_confidence)
+        request = Request(
+            k, choices(model.items, candidates, exclude), caution, thompson, min_confidence
+        )
         return pa.concat_tables(lists_for(model, request, users, history, options)).to_pandas()
 
     def similar_items(self, items: Ids, k: int = 10) -> pd.DataFrame:
@@ -93,18 +96,6 @@ class Recommender:
         save_model(self._model, Path(folder).expanduser())
 
 
-def choices(model: Model, candidates: Ids | None, exclude: Ids | None) -> np.ndarray | None:
-    """A mask of the items that may be listed. Ids outside the catalogue have no effect."""
-    if candidates is None and exclude is None:
-        return None
-    mask = np.full(len(model.items) + 1, candidates is None)  # the last place takes unknown ids
-    if candidates is not None:
-        mask[model.items.nums(candidates)] = True
-    if exclude is not None:
-        mask[model.items.nums(exclude)] = False
-    return mask[:-1]
-
-
 def lists_for(
     model: Model, request: Request, users: Ids | None, history: Source | None, options: ReadOptions
 ) -> Iterator[pa.Table]:
@@ -119,9 +110,7 @@ def lists_for(
             raise InputError(f"The model knows none of the items in the history of {user!r}.")
         if unknown := len(given) - len(dataset):
             log.warning("Passed over %d of the history's rows, whose items are unknown.", unknown)
-        if dataset.times is None and any(
-            m.encoder != "row" for m in model.config.learners.values()
-        ):
+        if dataset.times is None and any(m.ordered for m in model.config.learners.values()):
             log.warning("This model reads order, so a history with times would get better lists.")
         return make_lists(model, dataset.users.ids, rows, request)
     if users is None:

@@ -6,8 +6,8 @@ import torch
 from torch.nn import functional as F
 
 from bdecf.errors import InputError
-from bdecf.model.lists import check_k
 from bdecf.model.model import Model
+from bdecf.serving.rules import check_k
 
 
 def similar_items(model: Model, item_nums: np.ndarray, k: int) -> pa.Table:
@@ -15,7 +15,7 @@ def similar_items(model: Model, item_nums: np.ndarray, k: int) -> pa.Table:
     check_k(k)
     fitted = model.ensemble.fitted
     spaces = []
-    for scorer, knows, _ in (seat for seats in fitted.seats for seat in seats):
+    for scorer, knows, _ in (fit for scorers in fitted.on_device.scorers for fit in scorers):
         if (vectors := getattr(scorer, "item_vectors", None)) is not None:
             vectors = F.pad(vectors, (0, 0, 0, fitted.n_items - len(vectors)))
             spaces.append((F.normalize(vectors - vectors[knows].mean(0)) * knows[:, None], knows))

@@ -16,22 +16,26 @@ import pyarrow.parquet as pq
 import torch
 from pydantic import BaseModel, ValidationError
 from safetensors.numpy import load_file
+from torch import nn
 
 from bdecf.config.run import Config
 from bdecf.data.content import Lexicon
 from bdecf.data.interactions import Interactions
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.ensemble.ensemble import Ensemble
-from bdecf.ensemble.features import count_features
 from bdecf.ensemble.members import FittedMembers
-from bdecf.ensemble.stack import Stack
+from bdecf.ensemble.stack import Stack, count_features
 from bdecf.errors import InputError
 from bdecf.io.files import flush, save_arrays, write_text, writing_to
+from bdecf.members.kinds import installed_kinds, package_of
 from bdecf.members.protocol import Weights
 from bdecf.members.tensors import to_state, to_weights
+from bdecf.model.migrations import upgraded_stack
 from bdecf.model.model import Model
+from bdecf.objectives import objective_of
+from bdecf.objectives.base import Calibrator
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 MODEL_FOLDER = "model"  # within a run
 
@@ -39,6 +43,7 @@ MODEL_FOLDER = "model"  # within a run
 class Manifest(BaseModel):
     format_version: int
     config: Config
+    packages: dict[str, str] = {}  # that each kind of member came from
     checksums: dict[str, str]  # of each part, by its name with the suffix
 
     def file_name(self, part: str) -> str:
@@ -96,12 +101,16 @@ def load_model(path: Path, device: str = "cpu") -> Model:
     fitted = FittedMembers(config, fits, items["count"].to_numpy())
     with torch.random.fork_rng(devices=[]):
         stack = Stack(config, count_features(fitted)).requires_grad_(False)
-    stack.load_state_dict(to_state(load_file(verified("stack.safetensors"))))
+    calibrator = objective_of(config).calibrator()
+    arrays = upgraded_stack(
+        load_file(verified("stack.safetensors")), config, manifest.format_version
+    )
+    _above_members(stack, calibrator).load_state_dict(to_state(arrays))
     lexicon = None
-    if fitted.readers:
+    if fitted.content_members:
         lexicon = Lexicon(pq.read_table(verified("words.parquet"))["word"].to_pylist())
     return Model(
-        Ensemble(fitted, stack).to(place),
+        Ensemble(fitted, stack, calibrator).to(place),
         Vocabulary(users["user"]),
         Vocabulary(items["item"]),
         Interactions.from_arrays(load_file(verified("ratings.safetensors")), len(items)),
@@ -109,6 +118,10 @@ def load_model(path: Path, device: str = "cpu") -> Model:
         items["title"].combine_chunks() if "title" in items.column_names else None,
         lexicon,
     )
+
+
+def _above_members(stack: Stack, calibrator: Calibrator) -> nn.Module:
+    return nn.ModuleDict({"stack": stack, "calibrator": calibrator})
 
 
 def _parts(model: Model) -> Iterator[tuple[str, pa.Table | Weights]]:
@@ -119,14 +132,20 @@ def _parts(model: Model) -> Iterator[tuple[str, pa.Table | Weights]]:
     if model.lexicon is not None:
         yield "words.parquet", pa.table({"word": model.lexicon.words})
     yield "ratings.safetensors", model.rows.to_arrays()
-    yield "stack.safetensors", to_weights(model.ensemble.stack.state_dict())
+    yield (
+        "stack.safetensors",
+        to_weights(_above_members(model.ensemble.stack, model.ensemble.calibrator).state_dict()),
+    )
     for name, fits in fitted.fits.items():
         for fold, weights in enumerate(fits):
             yield _fit_part(name, fold), weights
 
 
 def _write_parts(model: Model, folder: Path) -> Manifest:
-    manifest = Manifest(format_version=FORMAT_VERSION, config=model.config, checksums={})
+    packages = {member.kind: package_of(member.kind) for member in model.config.members.values()}
+    manifest = Manifest(
+        format_version=FORMAT_VERSION, config=model.config, packages=packages, checksums={}
+    )
     for part, content in _parts(model):
         if isinstance(content, pa.Table):
             pq.write_table(content, folder / part)
@@ -150,6 +169,12 @@ def _read_manifest(folder: Path) -> Manifest:
                 f"The model in {folder} has format version {version}, and this release reads up "
                 f"to {FORMAT_VERSION}. Upgrade bdecf."
             )
+        for kind, package in dict(content.get("packages", {})).items():
+            if kind not in installed_kinds():
+                raise InputError(
+                    f"The model in {folder} has a member of the kind {kind!r}. "
+                    f"Install the package {package!r}, which provides it."
+                )
         return Manifest.model_validate(content)
     except (OSError, KeyError, TypeError, UnicodeError, json.JSONDecodeError, ValidationError):
         raise InputError(f"The model in {folder} is damaged: {MANIFEST} is unreadable.") from None

@@ -6,27 +6,26 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from bdecf.config.members import MemberSettings
 from bdecf.data.dataset import Dataset
 from bdecf.data.interactions import Interactions
 from bdecf.data.items import ItemInfo
 from bdecf.data.merging import as_dataset, merged, renumbered
-from bdecf.ensemble.ensemble import Ensemble
 from bdecf.ensemble.members import FittedMembers
 from bdecf.errors import InputError
-from bdecf.members.kinds import KINDS
+from bdecf.members.kinds import find_kind
 from bdecf.members.learner import pruning
 from bdecf.members.protocol import Weights
+from bdecf.members.settings import MemberSettings
 from bdecf.members.tensors import to_state, to_weights
 from bdecf.model.model import Model
 
 
 def with_ratings(model: Model, ratings: Dataset) -> Model:
     """More inputs, for old users and new. Every item must be in the catalogue."""
-    if len(strangers := ratings.items.ids.filter(model.items.nums(ratings.items.ids) < 0)):
+    if len(unknown := ratings.items.ids.filter(model.items.nums(ratings.items.ids) < 0)):
         raise InputError(
-            f"The model does not know {len(strangers):,} of the rated items, such as "
-            f"{strangers[0].as_py()!r}. Add them as items first, or leave their rows out."
+            f"The model does not know {len(unknown):,} of the rated items, such as "
+            f"{unknown[0].as_py()!r}. Add them as items first, or leave their rows out."
         )
     fresh = renumbered(ratings, model.users.extended(ratings.users.ids), model.items)
     dataset = merged(as_dataset(model.rows, model.users, model.items), fresh)
@@ -45,7 +44,7 @@ def with_items(model: Model, info: ItemInfo) -> Model:
         return model
 
     def extend(settings: MemberSettings, weights: Weights) -> Weights:
-        append = KINDS[settings.kind].with_items
+        append = find_kind(settings.kind).with_items
         return (
             weights if append is None else to_weights(append(settings, to_state(weights), counts))
         )
@@ -80,4 +79,4 @@ def _refitted(
     old, members = model.ensemble.fitted, model.config.members
     fits = {name: [change(members[name], fit) for fit in old.fits[name]] for name in members}
     fitted = FittedMembers(model.config, fits, item_counts).to(old.device)
-    return replace(model, ensemble=Ensemble(fitted, model.ensemble.stack))
+    return replace(model, ensemble=replace(model.ensemble, fitted=fitted))

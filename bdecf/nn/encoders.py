@@ -4,7 +4,7 @@ A view is a part of the row that the tower may read, such as everything up to so
 Shapes: B users, L positions, V views, D the embedding width, H the tower's width.
 """
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -31,34 +31,71 @@ def _small_embedding(rows: int, width: int) -> nn.Embedding:
     return nn.Embedding.from_pretrained(0.02 * torch.randn(rows, width), freeze=False)
 
 
-class RowEncoder(nn.Module):
+class Encoded(NamedTuple):
+    hidden: Tensor  # (B, V, H)
+    pooled: Tensor | None = None  # (B, V, D), from an encoder that `pools`
+
+
+class Encoder(nn.Module):
+    """To add an encoder, subclass this and name it in ENCODERS."""
+
+    # An ordered encoder reads the latest rows and learns the next. Others read any, and fill gaps.
+    ordered: ClassVar[bool] = True
+    # Whether it also gives a vector in the embeddings' own space, for the tower to correct.
+    pools: ClassVar[bool] = False
+
+    def __init__(self, width: int, hidden: int, half_lives: list[float]) -> None:
+        super().__init__()
+
+    @staticmethod
+    def channels(half_lives: list[float]) -> int:
+        """About how many vectors of width D it holds for each view, which sets its cost."""
+        return len(half_lives) + 1
+
+    def amplify(self) -> None:
+        """Scale the starting weights for a tower that has no normalisation of its own."""
+
+    def forward(self, embedded: Tensor, window: Window, included: Tensor) -> Encoded:
+        """`embedded` is (B, L, D), and `included` (B, V, L) marks what each view may read."""
+        raise NotImplementedError
+
+
+class RowEncoder(Encoder):
     """The direction of the included embeddings' sum, which ignores their order."""
 
-    def __init__(self, width: int, hidden: int) -> None:
-        super().__init__()
+    ordered, pools = False, True
+
+    def __init__(self, width: int, hidden: int, half_lives: list[float]) -> None:
+        super().__init__(width, hidden, half_lives)
         self.project = nn.Linear(width + 1, hidden)
 
-    def pool(self, embedded: Tensor, included: Tensor) -> Tensor:
-        return F.normalize(included @ embedded, dim=-1, eps=1e-3)
+    @staticmethod
+    def channels(half_lives: list[float]) -> int:
+        return 1
 
-    def forward(self, pooled: Tensor, included: Tensor) -> Tensor:
-        return self.project(torch.cat([pooled, _log_count(included)], -1))
+    def amplify(self) -> None:
+        directions = self.project.weight.data[:, :-1]
+        directions *= directions.shape[1] ** 0.5
+
+    def forward(self, embedded: Tensor, window: Window, included: Tensor) -> Encoded:
+        pooled = F.normalize(included @ embedded, dim=-1, eps=1e-3)
+        return Encoded(self.project(torch.cat([pooled, _log_count(included)], -1)), pooled)
 
 
-class RecencyEncoder(nn.Module):
+class RecencyEncoder(Encoder):
     """Sums of the embeddings so far, faded at several half-lives, and of the latest session.
 
     View v ends at position L − V + v. Each sum's weights are scaled to unit norm.
     """
 
     def __init__(self, width: int, hidden: int, half_lives: list[float]) -> None:
-        super().__init__()
+        super().__init__(width, hidden, half_lives)
         self.rates: Tensor
         self.register_buffer("rates", 1 / torch.tensor(half_lives), persistent=False)
         self.project = nn.Linear((len(half_lives) + 1) * width + 2, hidden)
         self.pause = _small_embedding(GAP_BUCKETS, hidden)
 
-    def forward(self, embedded: Tensor, window: Window, included: Tensor) -> Tensor:
+    def forward(self, embedded: Tensor, window: Window, included: Tensor) -> Encoded:
         users, views, length = included.shape
         position = torch.arange(length, device=included.device)
         halvings = (position[-views:, None] - position)[:, None] * self.rates[:, None]
@@ -78,18 +115,18 @@ class RecencyEncoder(nn.Module):
 
         counts = torch.cat([_log_count(included), _log_count(together)], -1).to(dtype)
         projected = self.project(torch.cat([faded.view(users, views, -1), session, counts], -1))
-        return projected + self.pause(window.gaps[:, -views:]).to(dtype)
+        return Encoded(projected + self.pause(window.gaps[:, -views:]).to(dtype))
 
 
-class RecurrentEncoder(nn.Module):
+class RecurrentEncoder(Encoder):
     """A GRU over the row, which the paper leaves as future work."""
 
-    def __init__(self, width: int, hidden: int) -> None:
-        super().__init__()
+    def __init__(self, width: int, hidden: int, half_lives: list[float]) -> None:
+        super().__init__(width, hidden, half_lives)
         self.gru = nn.GRU(width, hidden, batch_first=True)
         self.pause = _small_embedding(GAP_BUCKETS, hidden)
 
-    def forward(self, embedded: Tensor, window: Window, included: Tensor) -> Tensor:
+    def forward(self, embedded: Tensor, window: Window, included: Tensor) -> Encoded:
         views, length = included.shape[1:]
         # Padding is rolled to the end, where it cannot reach a real position's state.
         padding = (~window.present).sum(1, keepdim=True)
@@ -97,4 +134,12 @@ class RecurrentEncoder(nn.Module):
         left_aligned = embedded.take_along_dim(((position + padding) % length)[..., None], 1)
         states, _ = self.gru(left_aligned)
         ends = (position[-views:] - padding) % length
-        return states.take_along_dim(ends[..., None], 1) + self.pause(window.gaps[:, -views:])
+        latest = states.take_along_dim(ends[..., None], 1)
+        return Encoded(latest + self.pause(window.gaps[:, -views:]))
+
+
+ENCODERS: dict[str, type[Encoder]] = {
+    "recency": RecencyEncoder,
+    "recurrent": RecurrentEncoder,
+    "row": RowEncoder,
+}

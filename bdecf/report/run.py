@@ -11,14 +11,15 @@ import pyarrow.parquet as pq
 
 from bdecf.config.run import Config
 from bdecf.errors import InputError
-from bdecf.evaluation.ranking import gains
 from bdecf.evaluation.summary import by_model
-from bdecf.model.lists import Request, make_lists
+from bdecf.model.lists import make_lists
 from bdecf.model.model import Model
 from bdecf.model.storage import load_model
+from bdecf.objectives.metrics import gains
 from bdecf.report import plots
 from bdecf.report.page import Section
 from bdecf.report.verdict import named_rows, untested, verdict
+from bdecf.serving.rules import Request
 from bdecf.training.run_folder import RunFolder
 
 Metrics = dict[str, Any]

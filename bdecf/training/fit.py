@@ -1,12 +1,15 @@
 """The fit stage: each member × fold is a job, and each finished fit is a file."""
 
 import hashlib
+import inspect
 import json
 import logging
 import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,17 +17,17 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file
 from tensorboardX import SummaryWriter
 
-from bdecf.config.members import LearnerSettings, MemberSettings
 from bdecf.config.run import Config
 from bdecf.data.seeds import derive_seed
 from bdecf.distributed.jobs import Job, Placement, Workers
 from bdecf.distributed.start import groups_of
 from bdecf.io.files import replacing, save_arrays, writing_to
-from bdecf.members.costs import cost
-from bdecf.members.kinds import make_trainer, reads_content
+from bdecf.members.kinds import installed_kinds, make_trainer, reads_content
+from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.learner.trainer import LearnerTrainer
 from bdecf.members.protocol import Task, Weights
-from bdecf.members.rules import DataShape
+from bdecf.members.settings import MemberSettings
+from bdecf.members.shape import DataShape, fit_cost
 from bdecf.members.tensors import to_state, to_weights
 from bdecf.training.folds import COLD, Fold
 from bdecf.training.progress import Progress
@@ -186,16 +189,21 @@ def _run(
     resume_points: dict[FitKey, ResumePoint],
     workers: Workers,
 ) -> Iterator[tuple[FitKey, Epoch | Fit]]:
-    """Fits with a resume_point are a group's. They go first, so that a cluster too small says so."""
+    """Fits with a resume point are data-parallel, and go first so that too few GPUs fail early."""
     if not tasks:
         return
     shape = DataShape.of(next(iter(tasks.values())).rows)
-    # As one value, so that the folds' views of the matrix are stored with one copy of it.
-    shared = workers.share(tasks)
+    # Each fold's rows are stored once, and a job is given its own fold's and no other's.
+    shared = {
+        fold: workers.share({key: task for key, task in tasks.items() if key[1] == fold})
+        for fold in {fold for _, fold in tasks}
+    }
 
     def job(key: FitKey, function: Any, *more: Any) -> Job:
         member, name = config.members[key[0]], f"Member {_label(config, key)}"
-        return Job(name, function, (member, shared, key, *more), cost(member, shape).work)
+        return Job(
+            name, function, (member, shared[key[1]], key, *more), fit_cost(member, shape).work
+        )
 
     together = {
         job(key, fit_together, resume_point): key for key, resume_point in resume_points.items()
@@ -221,9 +229,22 @@ def _label(config: Config, key: FitKey) -> str:
 
 def _file_name(inputs: Inputs, key: FitKey) -> str:
     """Ends in a digest of all that the fit depends on."""
-    config = inputs.config
+    config, member = inputs.config, inputs.config.members[key[0]]
     split = config.model_dump(exclude={"members", "stack", "evaluation"})
     split |= config.stack.model_dump(include={"rows", "max_rows", "cold_share"})
-    causes = [inputs.fingerprint, split, config.members[key[0]].model_dump()]
+    causes = [inputs.fingerprint, split, member.model_dump(), code_version(member.kind)]
     digest = hashlib.sha256(json.dumps(causes, sort_keys=True).encode()).hexdigest()
     return f"{'-'.join(key)}-{digest[:12]}.safetensors"
+
+
+@cache
+def code_version(kind: str) -> str:
+    """A digest of the source that a fit runs, so that one made by other code is not reused."""
+    package = Path(__file__).parent.parent
+    ours = [file for part in ("data", "members", "nn") for file in (package / part).rglob("*.py")]
+    (entry,) = installed_kinds()[kind]
+    theirs = Path(inspect.getfile(import_module(entry.module)))
+    digest = hashlib.sha256((entry.dist.version if entry.dist else "").encode())
+    for file in (*sorted(ours), theirs):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()

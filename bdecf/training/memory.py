@@ -5,8 +5,8 @@ from pathlib import Path
 import psutil
 
 from bdecf.errors import InputError
-from bdecf.members.costs import FLOAT, cost
-from bdecf.members.rules import DataShape
+from bdecf.members.shape import FLOAT, DataShape, fit_cost
+from bdecf.objectives import objective_of
 from bdecf.training.read import Inputs
 
 GIB = 2**30
@@ -23,12 +23,13 @@ def machine_memory() -> int:
 def check_memory(inputs: Inputs, fits_here: bool, available: int) -> int:
     """How many fits this machine can hold at once, beside the driver. Refuses if not even one."""
     config, shape = inputs.config, DataShape.of(inputs.train)
-    costs = {name: cost(member, shape) for name, member in config.members.items()}
+    costs = {name: fit_cost(member, shape) for name, member in config.members.items()}
     largest = max(costs, key=lambda name: costs[name].stored)
     hungriest = max(costs, key=lambda name: costs[name].memory)
     stack = config.stack
-    candidates = 1 if config.objective == "rating" else 1 + stack.retrieved + stack.sampled
-    cases = min(stack.max_rows, shape.ratings if config.objective == "rating" else shape.users)
+    ranks = objective_of(config).ranks
+    candidates = 1 + ranks * (stack.retrieved + stack.sampled)
+    cases = min(stack.max_rows, shape.users if ranks else shape.ratings)
     # What takes memory on the driver, by the advice that would lower it. The object store holds
     # a second copy of most things.
     driver = {

@@ -1,4 +1,4 @@
-"""From the user's files to what a run starts from: the test rows set apart, every setting fixed."""
+"""The read stage: from the user's files to training rows, test rows and settled settings."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from bdecf.config.adapting import adapt
 from bdecf.config.run import Config
 from bdecf.data.content import Lexicon
 from bdecf.data.dataset import Dataset, read_dataset
@@ -22,18 +23,14 @@ from bdecf.data.splits import (
     Cases,
     Holdout,
     answerable,
-    hide_latest,
     hide_where,
-    users_with_history,
 )
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.io.reading import ReadOptions, Source, parse_time
 from bdecf.io.reading.options import DEFAULT_OPTIONS, for_item_files
 from bdecf.members.kinds import reads_content
-from bdecf.members.rules import adapt
-
-RATING_TEST_SHARE = 0.1
+from bdecf.objectives import objective_of
 
 
 @dataclass(frozen=True)
@@ -182,19 +179,14 @@ def _split(
     cutoff: int | None,
     notes: list[str],
 ) -> tuple[Interactions, Cases]:
-    rng = generator(config.seed, "test")
+    objective, rng = objective_of(config), generator(config.seed, "test")
     if test_keys is not None:
         holdout = hide_where(rows, np.isin(pair_keys(rows.entries()[0], rows.items), test_keys))
     elif cutoff is not None and rows.times is not None:
         holdout = hide_where(rows, rows.times >= cutoff)
-    elif config.objective == "rating":
-        holdout = hide_where(rows, rng.random(len(rows), np.float32) < RATING_TEST_SHARE)
     else:
-        tested = users_with_history(rows, 2, config.min_rating)
-        holdout = hide_latest(rows, tested, config.min_rating).detached()
-    train = holdout.visible
-    lowest = -np.inf if config.objective == "rating" else config.min_rating
-    asked = holdout.hidden.successes(lowest)
+        holdout = objective.test_holdout(rows, rng)
+    train, asked = holdout.visible, objective.targets(holdout.hidden)
     fair = answerable(Holdout(train, asked), train.item_counts > 0)
     if not len(fair.hidden):
         raise InputError(

@@ -1,4 +1,4 @@
-"""A whole run, from prepared inputs to a saved model and its metrics."""
+"""A whole run, from the user's files to a saved model and its metrics."""
 
 import logging
 from collections.abc import Callable
@@ -8,32 +8,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
 from bdecf.config.run import Config
 from bdecf.data.dataset import columns_taken
 from bdecf.distributed.jobs import Workers
 from bdecf.distributed.start import open_workers, runs_here
 from bdecf.ensemble.ensemble import Ensemble
 from bdecf.ensemble.members import FittedMembers
-from bdecf.ensemble.stack import Stack
-from bdecf.ensemble.stacking import fit_stack
 from bdecf.errors import InputError
 from bdecf.evaluation.summary import summarise
-from bdecf.members.baseline import item_means
 from bdecf.members.tensors import CPU
 from bdecf.model.model import Model
 from bdecf.model.storage import load_model, save_model
-from bdecf.training import score as scoring
-from bdecf.training import stack as validation
+from bdecf.objectives import objective_of
 from bdecf.training.fit import Fit, FitKey, fit_all
 from bdecf.training.folds import Fold, cold_fold, make_folds
 from bdecf.training.memory import check_memory, machine_memory
 from bdecf.training.progress import Progress
 from bdecf.training.read import Inputs, Sources, prepare
 from bdecf.training.run_folder import RunFolder
-from bdecf.training.score import evaluate_cases
+from bdecf.training.score import evaluate_cases, out_of_fold
+from bdecf.training.stack import Stacked, stack_members
 
 log = logging.getLogger("bdecf")
 
@@ -97,26 +91,17 @@ def run_training(
             store = fit_store or run.fits
             fits = fit_all(inputs, folds + cold, store, run.events, workers, progress)
         with progress.stage("score"):
-            examples = scoring.out_of_fold(config, folds + cold, fits, workers)
+            examples = out_of_fold(config, folds + cold, fits, workers)
         with progress.stage("stack"):
-            answered = sum(len(fold.cases.holdout.hidden) for fold in folds)
-            mass = answered / sum(fold.asked for fold in folds)
-            stack, stacked = fit_stack(config, examples, mass)
-            # The cold fold's examples come last, and only repeat the first fold's cases.
-            examples, stacked = examples.select(slice(answered)), stacked[:answered]
-            validation.write_predictions(run.out_of_fold, inputs, examples, stacked)
-            validated = {
-                name: validation.validation_metrics(config, examples, scores)
-                for name, scores in validation.by_model(config, examples, stacked).items()
-            }
-        model = _assemble(inputs, folds, fits, stack)
+            stacked = stack_members(inputs, folds, examples, run.out_of_fold)
+        model = _assemble(inputs, folds, fits, stacked)
         with progress.stage("save"):
             save_model(model, run.model)
         tested = None
         if inputs.test is not None:
             with progress.stage("evaluate"):
                 run.write_test(inputs.test)
-                outcomes = scoring.evaluate_cases(model, inputs.test, workers)
+                outcomes = evaluate_cases(model, inputs.test, workers)
                 run.write_outcomes(outcomes)
                 tested = summarise(outcomes)
         records = [{"member": m, "fold": f, **asdict(fit.record)} for (m, f), fit in fits.items()]
@@ -125,7 +110,7 @@ def run_training(
                 "objective": config.objective,
                 "data": inputs.summary,
                 "test": tested,
-                "validation": validated,
+                "validation": stacked.validation,
                 "seconds": progress.seconds,
                 "fits": records,
             }
@@ -134,17 +119,15 @@ def run_training(
     return model
 
 
-def _assemble(inputs: Inputs, folds: list[Fold], fits: dict[FitKey, Fit], stack: Stack) -> Model:
+def _assemble(
+    inputs: Inputs, folds: list[Fold], fits: dict[FitKey, Fit], stacked: Stacked
+) -> Model:
     """The towers read rows, so the hidden ratings return as inputs and nothing is refitted."""
     config, train = inputs.config, inputs.train
     weights = {name: [fits[name, fold.name].weights for fold in folds] for name in config.members}
-    if config.objective == "rating":
-        assert train.ratings is not None
-        baseline = item_means(train)
-        stack.rating_range.copy_(torch.tensor([np.nanmin(train.ratings), np.nanmax(train.ratings)]))
-    else:
-        baseline = train.successes(config.min_rating).item_counts.astype(np.float32)
-    ensemble = Ensemble(FittedMembers(config, weights, train.item_counts), stack)
+    baseline = objective_of(config).baseline(train)
+    fitted = FittedMembers(config, weights, train.item_counts)
+    ensemble = Ensemble(fitted, stacked.stack, stacked.calibrator)
     return Model(
         ensemble, inputs.users, inputs.items, inputs.rows, baseline, inputs.titles, inputs.lexicon
     )

@@ -13,11 +13,13 @@ from bdecf.config.run import Config
 from bdecf.data.splits import Cases
 from bdecf.distributed.jobs import Job, Placement, Workers, gather
 from bdecf.ensemble.ensemble import Ensemble
-from bdecf.ensemble.examples import Examples, make_examples
+from bdecf.ensemble.examples import make_examples
 from bdecf.ensemble.members import FittedMembers
 from bdecf.evaluation.outcomes import make_outcomes
-from bdecf.model.lists import Request, make_lists
+from bdecf.model.lists import make_lists
 from bdecf.model.model import Model
+from bdecf.objectives.examples import Examples
+from bdecf.serving.rules import Request
 from bdecf.training.fit import Fit, FitKey
 from bdecf.training.folds import Fold
 

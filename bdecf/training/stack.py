@@ -1,18 +1,41 @@
-"""What the out-of-fold predictions say of each model, and the file that keeps them."""
+"""The stack stage: training the meta-MLP, calibrating it, and judging it on validation rows."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
 
 from bdecf.config.run import Config
-from bdecf.ensemble.examples import Examples
-from bdecf.evaluation.ranking import expected_ndcg, rank_among, ranking_metrics
-from bdecf.evaluation.summary import rating_errors
+from bdecf.ensemble.stack import Stack, fit_stack
 from bdecf.io.files import replacing
+from bdecf.objectives import objective_of
+from bdecf.objectives.base import Calibrator
+from bdecf.objectives.examples import Examples
+from bdecf.training.folds import Fold
 from bdecf.training.read import Inputs
+
+
+class Stacked(NamedTuple):
+    stack: Stack
+    calibrator: Calibrator
+    validation: dict[str, dict[str, float]]  # each model's figures
+
+
+def stack_members(inputs: Inputs, folds: list[Fold], examples: Examples, file: Path) -> Stacked:
+    """Also keeps the out-of-fold predictions in `file`."""
+    config, objective = inputs.config, objective_of(inputs.config)
+    stack, scores, scales = fit_stack(config, examples)
+    answered = sum(len(fold.cases.holdout.hidden) for fold in folds)
+    share = answered / sum(fold.asked for fold in folds)
+    calibrator = objective.calibrate(examples, scores, scales, inputs.train, share)
+    # The cold fold's examples come last, and only repeat the first fold's cases.
+    examples, stacked = examples.select(slice(answered)), scores[:answered].numpy()
+    write_predictions(file, inputs, examples, stacked)
+    models = by_model(config, examples, stacked)
+    validation = {name: objective.metrics(examples, own) for name, own in models.items()}
+    return Stacked(stack, calibrator, validation)
 
 
 def by_model(config: Config, examples: Examples, stacked: np.ndarray) -> dict[str, np.ndarray]:
@@ -20,26 +43,6 @@ def by_model(config: Config, examples: Examples, stacked: np.ndarray) -> dict[st
     members = examples.features[..., : len(config.members)]
     own = dict(zip(config.members, np.moveaxis(members, 2, 0), strict=True))
     return {"ensemble": stacked, "mean": members.mean(2), **own}
-
-
-def validation_metrics(config: Config, examples: Examples, scores: np.ndarray) -> dict[str, float]:
-    """Rating errors, or whole-catalogue metrics as the weighted candidates estimate them."""
-    if config.objective == "rating":
-        return rating_errors(scores[:, 0] - examples.ratings)
-    return ranking_metrics(_ranks(examples, scores))
-
-
-def tuning_score(config: Config, examples: Examples, scores: np.ndarray) -> float:
-    """The one figure that tuning raises. Against sampled negatives, every case has a say in it."""
-    if config.objective == "rating":
-        return -validation_metrics(config, examples, scores)["RMSE"]
-    rivals = examples.weights[:, 1:].sum(1)
-    return expected_ndcg(_ranks(examples, scores), rivals, config.evaluation.negatives)
-
-
-def _ranks(examples: Examples, scores: np.ndarray) -> np.ndarray:
-    table, weights = torch.tensor(scores), torch.tensor(examples.weights)
-    return rank_among(table[:, 0], table[:, 1:], weights[:, 1:]).numpy()
 
 
 def write_predictions(path: Path, inputs: Inputs, examples: Examples, stacked: np.ndarray) -> None:

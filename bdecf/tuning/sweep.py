@@ -18,6 +18,7 @@ from bdecf.distributed.start import open_workers, runs_here
 from bdecf.distributed.trials import RUNGS, Search, Trial
 from bdecf.errors import InputError
 from bdecf.io.files import write_text
+from bdecf.objectives import objective_of
 from bdecf.training.fit import fit_all, make_task
 from bdecf.training.folds import Fold, make_folds
 from bdecf.training.memory import check_memory, machine_memory
@@ -109,7 +110,7 @@ class Sweep:
 
     def summary(self) -> dict[str, Any]:
         return {
-            "score": "-RMSE" if self.best.objective == "rating" else "NDCG@10",
+            "score": objective_of(self.best).tuning_metric,
             "searches": self.searches,
             "worker_seconds": self.held,
             "busy_seconds": self.used,

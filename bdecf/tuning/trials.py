@@ -12,13 +12,14 @@ from bdecf.config.space import changed
 from bdecf.data.splits import Cases
 from bdecf.distributed.jobs import Placement
 from bdecf.distributed.trials import RUNGS
-from bdecf.ensemble.examples import Examples, make_examples
+from bdecf.ensemble.examples import make_examples
 from bdecf.ensemble.members import FittedMembers
-from bdecf.ensemble.stacking import fit_stack
+from bdecf.ensemble.stack import fit_stack
 from bdecf.members.kinds import make_trainer
 from bdecf.members.protocol import Task
 from bdecf.members.tensors import to_weights
-from bdecf.training.stack import tuning_score
+from bdecf.objectives import objective_of
+from bdecf.objectives.examples import Examples
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,10 @@ class StackTrialData:
 
 
 def try_member(
-    placement: Placement, trial_data: MemberTrialData, name: str, changes: dict[str, Any]
+    placement: Placement, data: MemberTrialData, name: str, changes: dict[str, Any]
 ) -> Iterator[float]:
-    member, task = changed(trial_data.config, name, changes).members[name], trial_data.tasks[name]
-    alone = trial_data.config.model_copy(update={"members": {name: member}})
+    member, task = changed(data.config, name, changes).members[name], data.tasks[name]
+    alone = data.config.model_copy(update={"members": {name: member}})
     trainer, done = make_trainer(member, replace(task, device=placement.device)), 0
     for rung in RUNGS:
         if (due := math.ceil(trainer.epochs * rung / RUNGS[-1])) > done:
@@ -49,16 +50,14 @@ def try_member(
             fitted = FittedMembers(
                 alone, {name: [to_weights(trainer.state())]}, task.rows.item_counts
             )
-            examples = make_examples(
-                fitted.to(placement.device), trial_data.cases, trial_data.rankable
-            )
-            score, done = tuning_score(alone, examples, examples.features[..., 0]), due
+            examples = make_examples(fitted.to(placement.device), data.cases, data.rankable)
+            score, done = objective_of(alone).tuning_score(examples, examples.features[..., 0]), due
         yield score
 
 
 def try_stack(
-    placement: Placement, trial_data: StackTrialData, name: str, changes: dict[str, Any]
+    placement: Placement, data: StackTrialData, name: str, changes: dict[str, Any]
 ) -> Iterator[float]:
-    config, judged = changed(trial_data.config, name, changes), trial_data.judged
-    _, scores = fit_stack(config, trial_data.examples)
-    yield tuning_score(config, trial_data.examples.select(judged), scores[judged])
+    config, judged = changed(data.config, name, changes), data.judged
+    scores = fit_stack(config, data.examples).scores.numpy()
+    yield objective_of(config).tuning_score(data.examples.select(judged), scores[judged])

@@ -2,14 +2,13 @@
 
 import inspect
 import re
-from typing import get_args
 
 import typer
 
 import bdecf
 from bdecf.cli.main import app
-from bdecf.config.members import MemberSettings
 from bdecf.config.run import Config, EvaluationSettings, StackSettings
+from bdecf.members.kinds import find_kind, installed_kinds, package_of
 from tests.support import ROOT
 
 
@@ -34,7 +33,8 @@ def test_every_python_name_and_argument_is_listed():
 
 
 def test_every_setting_is_listed():
-    groups = (Config, StackSettings, EvaluationSettings, *get_args(get_args(MemberSettings)[0]))
+    kinds = [find_kind(name).settings for name in installed_kinds() if package_of(name) == "bdecf"]
+    groups = (Config, StackSettings, EvaluationSettings, *kinds)
     names = {name for group in groups for name in group.model_fields}
     assert names - quoted_in("settings", "content") == set()
 

@@ -5,10 +5,12 @@ import pytest
 import torch
 from scipy import sparse
 
-from bdecf.config.members import CdlSettings, LdaSettings, TfidfSettings
 from bdecf.data.interactions import Interactions
+from bdecf.members.content.cdl import CdlSettings
+from bdecf.members.content.tfidf import TfidfSettings
+from bdecf.members.content.topics import LdaSettings
 from bdecf.members.kinds import make_scorer, make_trainer
-from bdecf.members.protocol import Task
+from bdecf.members.protocol import Query, Task
 from bdecf.members.tensors import CPU, torch_threads
 
 SMALL = {"factors": 6, "hidden": [12], "epochs": 4, "batch_items": 32, "lambda_w": 0.1}
@@ -50,7 +52,7 @@ class World:
 
     def judge(self, settings, state=None):
         scorer = make_scorer(settings, state or self.fit(settings), "ranking", CPU)
-        return scorer, scorer.read(self.rows)
+        return scorer, scorer.score(Query(self.rows))
 
 
 @pytest.fixture

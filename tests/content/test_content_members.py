@@ -7,14 +7,14 @@ import torch
 from sklearn.decomposition import LatentDirichletAllocation
 from sklearn.feature_extraction.text import TfidfTransformer
 
-from bdecf.config.members import LdaSettings, TfidfSettings
-from bdecf.members.content.topics import topic_shares
-from bdecf.members.kinds import KINDS
+from bdecf.members.content.tfidf import TfidfSettings
+from bdecf.members.content.topics import LdaSettings, topic_shares
+from bdecf.members.kinds import find_kind
 
 
 def test_cold_items_go_to_the_users_of_their_subject(world, member):
-    _, opinion = world.judge(member)
-    best = opinion.catalogue[:, world.cold].argmax(1).numpy()
+    _, scored = world.judge(member)
+    best = scored.catalogue[:, world.cold].argmax(1).numpy()
     assert world.match[:, world.cold][np.arange(len(best)), best].mean() > 0.9
 
 
@@ -29,7 +29,7 @@ def test_an_added_item_is_judged_like_a_cold_one_with_its_text(world, member):
     world.counts[59] = 0
     saved = safetensors.torch.load(safetensors.torch.save(world.fit(member)))
     _, before = world.judge(member, saved)
-    grown = KINDS[member.kind].with_items(member, saved, world.content[world.cold])
+    grown = find_kind(member.kind).with_items(member, saved, world.content[world.cold])
     world.rated = np.pad(world.rated, ((0, 0), (0, 12)))
     scorer, after = world.judge(member, safetensors.torch.load(safetensors.torch.save(grown)))
     torch.testing.assert_close(after.catalogue[:, :60], before.catalogue)
@@ -43,10 +43,10 @@ def test_an_added_item_is_judged_like_a_cold_one_with_its_text(world, member):
 def test_an_item_is_known_by_its_words_or_its_ratings(world, member):
     world.counts[[0, 59]] = 0
     world.rated[0] = False
-    scorer, opinion = world.judge(member)
+    scorer, scored = world.judge(member)
     assert scorer.knows[[0, 58, 59]].tolist() == [member.kind != "tfidf", True, False]
-    assert opinion.catalogue.isfinite().all()
-    assert not opinion.catalogue[0].any()
+    assert scored.catalogue.isfinite().all()
+    assert not scored.catalogue[0].any()
 
 
 @pytest.mark.parametrize("n_words", [0, 5])
@@ -54,12 +54,12 @@ def test_with_no_text_at_all_the_factors_still_learn_from_ratings(world, member,
     world.counts = np.zeros((60, n_words))
     member = member.model_copy(update={"lambda_v": 1.0}) if member.kind != "tfidf" else member
     state = world.fit(member)
-    scorer, opinion = world.judge(member, state)
-    assert opinion.catalogue.isfinite().all()
+    scorer, scored = world.judge(member, state)
+    assert scored.catalogue.isfinite().all()
     assert not scorer.knows[world.cold].any()
-    KINDS[member.kind].with_items(member, state, world.content[:2])
+    find_kind(member.kind).with_items(member, state, world.content[:2])
     if member.kind != "tfidf":
-        scores, match = opinion.catalogue[:, :48].numpy(), world.match[:, :48]
+        scores, match = scored.catalogue[:, :48].numpy(), world.match[:, :48]
         assert scores[match].mean() > scores[~match].mean() + 0.2
 
 
@@ -68,9 +68,9 @@ def test_tfidf_scores_are_damped_sums_of_cosines(world, damping):
     vectors = TfidfTransformer(sublinear_tf=True).fit_transform(world.counts).toarray()
     cosines = vectors @ vectors.T
     closeness = cosines[world.rated.any(0)].mean(0) + 1e-3
-    _, opinion = world.judge(TfidfSettings(damping=damping))
+    _, scored = world.judge(TfidfSettings(damping=damping))
     expected = world.rated @ cosines / closeness**damping
-    np.testing.assert_allclose(opinion.catalogue, expected, rtol=1e-4)
+    np.testing.assert_allclose(scored.catalogue, expected, rtol=1e-4)
 
 
 def test_topic_proportions_match_scikit_learn(world):

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from bdecf.config.members import FactorSettings
-from bdecf.members.content.factors import Factors, FactorScorer
+from bdecf.members.content.factors import Factors, FactorScorer, FactorSettings
+from bdecf.members.protocol import Query
 
-SETTINGS = FactorSettings(lambda_u=0.7, lambda_v=3, unrated_confidence=0.1)
+SETTINGS = FactorSettings(kind="cdl", lambda_u=0.7, lambda_v=3, unrated_confidence=0.1)
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def test_a_scores_variance_matches_draws_from_the_conditionals(world, codes, ite
     factors = Factors(SETTINGS, world.task(), codes)
     factors.update_users()
     factors.update_items(codes)
-    opinion = FactorScorer(SETTINGS, factors.state(codes), "ranking").read(world.rows)
+    scored = FactorScorer(SETTINGS, factors.state(codes), "ranking").score(Query(world.rows))
 
     user = conditional(world.rated[5, world.rated.any(0)], factors.items, 0.7, 0)
     vector = codes[item].numpy(), 3 * np.eye(7)
@@ -69,8 +69,8 @@ def test_a_scores_variance_matches_draws_from_the_conditionals(world, codes, ite
         vector = conditional(world.rated[:, item], factors.users, 3, vector[0])
     random = np.random.default_rng(0)
     u, v = (random.normal(m, np.diag(p) ** -0.5, (100_000, 7)) for m, p in (user, vector))
-    assert float(opinion.catalogue[5, item]) == pytest.approx(user[0] @ vector[0], abs=1e-5)
-    variance = opinion.variance(torch.tensor([5]), torch.tensor([item]))
+    assert float(scored.catalogue[5, item]) == pytest.approx(user[0] @ vector[0], abs=1e-5)
+    variance = scored.variance(torch.tensor([5]), torch.tensor([item]))
     assert float(variance) == pytest.approx((u * v).sum(1).var(), rel=0.02)
 
 

@@ -9,7 +9,8 @@ from sklearn.metrics import roc_auc_score
 from bdecf.ensemble.candidates import retrieve, sample_rest
 from bdecf.evaluation import confidence
 from bdecf.evaluation.bootstrap import Bootstrap
-from bdecf.evaluation.ranking import fixed_negatives, rank_among, ranking_metrics
+from bdecf.evaluation.outcomes import fixed_negatives
+from bdecf.objectives.metrics import rank_among, ranking_metrics
 from tests.support import ratings, rows_of
 
 

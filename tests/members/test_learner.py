@@ -3,11 +3,11 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from bdecf.config.members import LearnerSettings
 from bdecf.errors import TrainingError
 from bdecf.members.learner import batches, pruning, views
 from bdecf.members.learner.columns import FullColumns, LeftOut
 from bdecf.members.learner.losses import EXCLUDED
+from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.learner.trainer import LearnerTrainer
 from bdecf.members.protocol import Task
 from bdecf.members.tensors import CPU, to_weights

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
-from bdecf.config.members import AlsSettings, EaseSettings, NeighbourSettings
+from bdecf.members.als import AlsSettings
+from bdecf.members.ease import EaseSettings
 from bdecf.members.kinds import make_scorer, make_trainer
-from bdecf.members.protocol import Task
+from bdecf.members.neighbours import NeighbourSettings
+from bdecf.members.protocol import Query, Task
 from bdecf.members.tensors import CPU
 from tests.support import ratings, rows_of
 
@@ -15,7 +17,7 @@ def fitted(settings, rows):
     for _ in range(trainer.epochs):
         trainer.train_epoch()
     scorer = make_scorer(settings, trainer.state(), "ranking", CPU)
-    return trainer.state(), scorer.read(rows).catalogue.numpy()
+    return trainer.state(), scorer.score(Query(rows)).catalogue.numpy()
 
 
 @pytest.mark.parametrize(("users", "form"), [(200, "coefficients"), (40, "kernel")])

@@ -47,6 +47,7 @@ def test_folds_partition_the_users_and_hide_only_their_own():
     assert (hidden.sum(0) == 1).all()
     for fold, own in zip(folds, hidden, strict=True):
         assert own[fold.cases.user_nums].all()
+        assert len(fold.rows.items) == len(fold.rows)  # not even out of sight in its arrays
 
 
 @pytest.mark.parametrize("timed", [True, False])

@@ -5,6 +5,7 @@ import pytest
 from filelock import FileLock
 
 import bdecf
+from bdecf.training import fit
 from bdecf.training.memory import GIB, check_memory
 from bdecf.training.read import Sources, prepare
 from tests.support import items_with_text, ratings, some_pairs, tiny_config, train
@@ -57,3 +58,12 @@ def test_a_run_that_cannot_fit_names_the_setting():
     with pytest.raises(bdecf.InputError, match=r"lower members\.laplace\."):
         check_memory(inputs, True, 8 * GIB)
     assert 2 <= check_memory(prepare(Sources(ratings()), tiny_config()), True, 2 * GIB) <= 4
+
+
+def test_a_fit_made_by_other_code_is_not_reused(copy, monkeypatch):
+    (copy / "metrics.json").unlink()
+    before = len(list(copy.glob("fits/ease-*")))
+    version = fit.code_version
+    monkeypatch.setattr(fit, "code_version", lambda kind: version(kind) + "!" * (kind == "ease"))
+    train(out=copy, items=items_with_text())
+    assert (before, len(list(copy.glob("fits/ease-*")))) == (1, 2)

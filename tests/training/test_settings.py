@@ -1,10 +1,10 @@
 import pytest
 import yaml
 
+from bdecf.config.adapting import adapt
 from bdecf.config.loading import PRESETS, load_config, to_yaml
 from bdecf.config.space import load_space
 from bdecf.errors import InputError
-from bdecf.members.rules import adapt
 from tests.support import ROOT, ratings, rows_of
 
 

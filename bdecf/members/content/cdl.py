@@ -5,23 +5,62 @@ whose code is pulled towards V. That pull is how ratings teach the encoder.
 """
 
 import math
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 from scipy import sparse
 from torch import Tensor
 
-from bdecf.config.members import CdlSettings
 from bdecf.data.seeds import derive_seed, generator
 from bdecf.errors import TrainingError
-from bdecf.members.content.factors import Factors, with_cold_items, with_total
+from bdecf.members.content.factors import (
+    Factors,
+    FactorScorer,
+    FactorSettings,
+    content_cost,
+    with_cold_items,
+    with_total,
+)
 from bdecf.members.content.words import as_bags, rarities, tfidf, word_counts
+from bdecf.members.kinds import Kind
 from bdecf.members.protocol import State, Task
+from bdecf.members.settings import ObjectiveName, Share
+from bdecf.members.shape import DataShape
 from bdecf.members.spectral import item_directions
 from bdecf.nn.noise import Noise
 from bdecf.nn.sdae import Anchor, Sdae
 
 ITEMS_AT_ONCE = 8192  # outside training, where the size changes no result
+# With more ratings than this for each item, they say most of it, and text needs little room.
+LONG_COLUMN = 50
+
+
+class CdlSettings(FactorSettings):
+    """Collaborative deep learning (Wang, Wang and Yeung 2015)."""
+
+    kind: Literal["cdl"] = "cdl"
+
+    # Autoencoder: words, *hidden, factors, and back
+    hidden: list[PositiveInt] = Field(default=[256])
+    activation: Literal["tanh", "sigmoid"] = "tanh"
+    masking: Share = 0.3
+    lambda_w: NonNegativeFloat = 2.0
+    lambda_n: PositiveFloat = 1.0
+    lambda_s: PositiveFloat | None = None  # None is the limit ∞
+
+    # Optimiser
+    pretrain_epochs: NonNegativeInt = 1
+    passes: PositiveInt = 1
+    batch_items: PositiveInt = 2048
+    learning_rate: PositiveFloat = 2e-3
 
 
 def _network(settings: CdlSettings, n_words: int) -> Sdae:
@@ -132,3 +171,19 @@ def cdl_with_items(settings: CdlSettings, state: State, counts: sparse.csr_array
     network.load_state_dict(state, strict=False)  # the decoder is not kept
     codes = _encode(network, tfidf(counts, state["rarity"]))
     return with_cold_items(settings, state, counts, codes)
+
+
+def _defaults(settings: CdlSettings, shape: DataShape, objective: ObjectiveName) -> dict[str, Any]:
+    if shape.column_length > LONG_COLUMN:
+        return {"factors": 48, "hidden": [128], "epochs": 5}
+    return {}
+
+
+KIND = Kind(
+    CdlSettings,
+    CdlTrainer,
+    FactorScorer,
+    defaults=_defaults,
+    cost=content_cost,
+    with_items=cdl_with_items,
+)

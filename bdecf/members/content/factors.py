@@ -7,25 +7,40 @@ column is missing, not zero: nobody has had the chance to pass it over. So its v
 """
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
+from pydantic import (
+    Field,
+    PositiveFloat,
+    PositiveInt,
+)
 from scipy import sparse
 from torch import Tensor
 
-from bdecf.config.members import FactorSettings
-from bdecf.config.run import Objective
-from bdecf.data.interactions import Interactions
 from bdecf.data.seeds import derive_seed
 from bdecf.members.content.words import has_words, word_counts
 from bdecf.members.least_squares import solve_rows
-from bdecf.members.protocol import Scale, Scores, State, Task
+from bdecf.members.protocol import Query, Scale, Scores, State, Task
+from bdecf.members.settings import MemberSettings, ObjectiveName
+from bdecf.members.shape import Cost, DataShape, factor_cost
 from bdecf.members.tensors import sparse_product
-from bdecf.nn.noise import Noise
 
 PAIRS_AT_ONCE = 1 << 14
 # Texts that are all alike give equal codes, from which the factors could never part.
 STARTING_OFFSET = 0.01
+
+
+class FactorSettings(MemberSettings):
+    """Factors whose prior mean comes from an item's text. Each λ is a Gaussian's precision."""
+
+    factors: PositiveInt = 128
+    lambda_u: PositiveFloat = 1.0
+    lambda_v: PositiveFloat = 10.0
+    # A rated cell's is 1. None takes half the square root of the matrix's density.
+    unrated_confidence: Annotated[float, Field(gt=0, lt=1)] | None = None
+    epochs: PositiveInt = 8
 
 
 @dataclass(frozen=True)
@@ -137,7 +152,7 @@ class FactorScorer:
     Var(u·v) = Σₖ uₖ²·s(vₖ) + vₖ²·s(uₖ) + s(uₖ)·s(vₖ).
     """
 
-    def __init__(self, settings: FactorSettings, state: State, objective: Objective) -> None:
+    def __init__(self, settings: FactorSettings, state: State, objective: ObjectiveName) -> None:
         self.scale: Scale = "z-score"
         self.knows = state["knows"]
         self.item_vectors, self.item_variances = state["item_factors"], state["item_variances"]
@@ -146,8 +161,8 @@ class FactorScorer:
             self.item_vectors, state["item_gram"], unrated, settings.lambda_u
         )
 
-    def read(self, rows: Interactions, noise: Noise | None = None) -> Scores:
-        rated = rows.to_csr()
+    def score(self, query: Query) -> Scores:
+        rated = query.rows.to_csr()
         users = self.given_items.means(rated)
 
         def variance(row_nums: Tensor, item_nums: Tensor) -> Tensor:
@@ -161,3 +176,9 @@ class FactorScorer:
             return torch.cat(parts)
 
         return Scores(users @ self.item_vectors.T, variance=variance)
+
+
+def content_cost(settings: FactorSettings, shape: DataShape) -> Cost:
+    """The factors' cost, and that of a network that runs over every item."""
+    cost = factor_cost(shape, settings.factors, settings.epochs)
+    return cost._replace(work=cost.work + 1e7 * settings.epochs * shape.items)

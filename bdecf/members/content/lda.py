@@ -5,10 +5,16 @@ The topics are fitted to the text alone and then stay fixed, so ratings do not r
 
 from scipy import sparse
 
-from bdecf.config.members import LdaSettings
-from bdecf.members.content.factors import Factors, with_cold_items, with_total
-from bdecf.members.content.topics import fit_topics, topic_shares
+from bdecf.members.content.factors import (
+    Factors,
+    FactorScorer,
+    content_cost,
+    with_cold_items,
+    with_total,
+)
+from bdecf.members.content.topics import LdaSettings, fit_topics, topic_shares
 from bdecf.members.content.words import word_counts
+from bdecf.members.kinds import Kind
 from bdecf.members.protocol import State, Task
 
 
@@ -31,3 +37,6 @@ class LdaTrainer:
 
 def lda_with_items(settings: LdaSettings, state: State, counts: sparse.csr_array) -> State:
     return with_cold_items(settings, state, counts, topic_shares(settings, counts, state["topics"]))
+
+
+KIND = Kind(LdaSettings, LdaTrainer, FactorScorer, cost=content_cost, with_items=lda_with_items)

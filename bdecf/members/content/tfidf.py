@@ -4,32 +4,31 @@ A text of common words is near everything. So the sum is divided by the item's m
 the rated items, to the power `damping`.
 """
 
+from typing import Literal
+
 import torch
 from scipy import sparse
 
-from bdecf.config.members import TfidfSettings
-from bdecf.config.run import Objective
-from bdecf.data.interactions import Interactions
 from bdecf.members.content.words import has_words, rarities, tfidf, word_counts
-from bdecf.members.protocol import Scale, Scores, State, Task
-from bdecf.members.tensors import sparse_product
-from bdecf.nn.noise import Noise
+from bdecf.members.kinds import Kind
+from bdecf.members.protocol import Query, Scale, Scores, State, Task
+from bdecf.members.settings import Exponent, MemberSettings, ObjectiveName
+from bdecf.members.tensors import pack_csr, sparse_product, unpack_csr
 
 # The least mean cosine: a text that shares words with no rated item must not divide by zero.
 LEAST_CLOSENESS = 1e-3
+VECTOR_PARTS = ("values", "words", "bounds")
 
 
-def _packed(vectors: sparse.csr_array) -> State:
-    return {
-        "values": torch.from_numpy(vectors.data),
-        "words": torch.from_numpy(vectors.indices),
-        "bounds": torch.from_numpy(vectors.indptr),
-    }
+class TfidfSettings(MemberSettings):
+    """Neighbours by the cosine of TF-IDF vectors."""
+
+    kind: Literal["tfidf"] = "tfidf"
+    damping: Exponent = 0.5
 
 
 def _vectors(state: State) -> sparse.csr_array:
-    values, words, bounds = (state[part].cpu().numpy() for part in ("values", "words", "bounds"))
-    return sparse.csr_array((values, words, bounds), (len(bounds) - 1, len(state["rarity"])))
+    return unpack_csr(state, VECTOR_PARTS, len(state["rarity"]))
 
 
 class TfidfTrainer:
@@ -43,7 +42,7 @@ class TfidfTrainer:
         rarity = rarities(self.counts)
         vectors = tfidf(self.counts, rarity)
         centre = torch.from_numpy(vectors.T @ (self.rated / max(1, self.rated.sum()))).float()
-        self.solution = {"rarity": rarity, "centre": centre} | _packed(vectors)
+        self.solution = {"rarity": rarity, "centre": centre} | pack_csr(vectors, VECTOR_PARTS)
         return {"items": int(has_words(self.counts).sum())}
 
     def state(self) -> State:
@@ -51,17 +50,23 @@ class TfidfTrainer:
 
 
 def tfidf_with_items(settings: TfidfSettings, state: State, counts: sparse.csr_array) -> State:
-    return state | _packed(sparse.vstack([_vectors(state), tfidf(counts, state["rarity"])], "csr"))
+    vectors = sparse.vstack([_vectors(state), tfidf(counts, state["rarity"])], "csr")
+    return state | pack_csr(vectors, VECTOR_PARTS)
 
 
 class TfidfScorer:
-    def __init__(self, settings: TfidfSettings, state: State, objective: Objective) -> None:
+    def __init__(self, settings: TfidfSettings, state: State, objective: ObjectiveName) -> None:
         self.scale: Scale = "z-score"
         self.vectors = _vectors(state)
         self.knows = has_words(self.vectors).to(state["centre"].device)
         closeness = sparse_product(self.vectors, state["centre"][:, None])[:, 0]
         self.weights = (closeness + LEAST_CLOSENESS) ** -settings.damping
 
-    def read(self, rows: Interactions, noise: Noise | None = None) -> Scores:
-        profiles = self.weights.new_tensor((rows.to_csr() @ self.vectors).T.toarray(order="C"))
+    def score(self, query: Query) -> Scores:
+        profiles = self.weights.new_tensor(
+            (query.rows.to_csr() @ self.vectors).T.toarray(order="C")
+        )
         return Scores(sparse_product(self.vectors, profiles).T.contiguous() * self.weights)
+
+
+KIND = Kind(TfidfSettings, TfidfTrainer, TfidfScorer, with_items=tfidf_with_items)

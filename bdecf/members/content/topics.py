@@ -4,14 +4,19 @@ scikit-learn's visits one text at a time, on the CPU. This takes a batch at once
 """
 
 import math
+from typing import Literal
 
 import numpy as np
 import torch
+from pydantic import (
+    PositiveFloat,
+    PositiveInt,
+)
 from scipy import sparse
 from torch import Tensor
 
-from bdecf.config.members import LdaSettings
 from bdecf.data.seeds import generator
+from bdecf.members.content.factors import FactorSettings
 from bdecf.members.content.words import as_bags
 from bdecf.nn.sdae import Bags
 
@@ -20,6 +25,16 @@ BATCH_ITEMS = 512
 INFERENCE_STEPS = 15
 FORGETTING = 0.6
 TINY = 1e-30
+
+
+class LdaSettings(FactorSettings):
+    """Collaborative topic regression (Wang and Blei 2011)."""
+
+    kind: Literal["lda"] = "lda"
+    factors: PositiveInt = 64
+    topic_prior: PositiveFloat = 0.03
+    word_prior: PositiveFloat = 0.3
+    topic_passes: PositiveInt = 5
 
 
 def fit_topics(

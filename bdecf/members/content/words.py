@@ -6,7 +6,7 @@ from scipy import sparse
 from torch import Tensor
 
 from bdecf.members.protocol import Task
-from bdecf.members.tensors import shared_tensor
+from bdecf.members.tensors import csr_parts
 from bdecf.nn.sdae import Bags
 
 
@@ -35,5 +35,5 @@ def tfidf(counts: sparse.csr_array, rarity: Tensor) -> sparse.csr_array:
 
 
 def as_bags(matrix: sparse.csr_array, device: torch.device) -> Bags:
-    parts = matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64), matrix.data
-    return Bags(*(shared_tensor(part, device) for part in parts))
+    words, bounds, values = csr_parts(matrix, device)
+    return Bags(words.long(), bounds.long(), values)

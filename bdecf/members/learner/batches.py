@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bdecf.config.members import LearnerSettings
 from bdecf.data.seeds import generator
 from bdecf.errors import InputError
 from bdecf.members.learner.columns import LeftOut
 from bdecf.members.learner.losses import EXCLUDED
+from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.learner.windows import DeviceRows, RatingScale
 from bdecf.members.protocol import Task
 from bdecf.nn.encoders import Window
@@ -88,7 +88,7 @@ class Batches:
             yield self._batch(on_device, min(round_size(longest - 1) + 1, length), total, noise)
 
     def _batch(self, users: Tensor, length: int, total: int, noise: Noise) -> Batch:
-        cut = self.rows.anywhere if self.settings.encoder == "row" else self.rows.latest
+        cut = self.rows.latest if self.settings.ordered else self.rows.anywhere
         window = cut(users, length, noise)
         n_negatives = 0 if self.task.objective == "rating" else self.settings.negatives
         points = noise.uniform(len(users), n_negatives).double() * self.edges[-1]

@@ -8,10 +8,10 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from bdecf.config.members import LearnerSettings
 from bdecf.data.interactions import Interactions
 from bdecf.members.baseline import Deviations, item_means
 from bdecf.members.learner.columns import FullColumns, LeftOut, SpectralColumns
+from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.learner.windows import RatingScale
 from bdecf.members.protocol import Task
 from bdecf.nn.tables import RowTable

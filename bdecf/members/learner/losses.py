@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bdecf.config.members import LearnerSettings
 from bdecf.members.learner.network import Network, UserVectors
+from bdecf.members.learner.settings import LearnerSettings
 from bdecf.nn.noise import Noise, draw_evenly
 
 EXCLUDED = -1e4  # a logit that counts for nothing, yet keeps every gradient finite

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from bdecf.config.members import LearnerSettings
-from bdecf.config.run import Objective
 from bdecf.members.baseline import PSEUDO_RATINGS
 from bdecf.members.learner.items import ItemVectors
+from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.learner.windows import UNRATED, RatingScale
+from bdecf.members.settings import ObjectiveName
 from bdecf.nn.bayesian import BayesianLinear
-from bdecf.nn.encoders import RecencyEncoder, RecurrentEncoder, RowEncoder, Window
+from bdecf.nn.encoders import ENCODERS, Window
 from bdecf.nn.heads import CosineHead, MatchingHead
 from bdecf.nn.noise import Noise
 from bdecf.nn.towers import TOWERS
@@ -27,7 +27,9 @@ class UserVectors(NamedTuple):
 
 
 class Network(nn.Module):
-    def __init__(self, settings: LearnerSettings, objective: Objective, scale: RatingScale) -> None:
+    def __init__(
+        self, settings: LearnerSettings, objective: ObjectiveName, scale: RatingScale
+    ) -> None:
         super().__init__()
         self.settings, self.objective = settings, objective
         self.mean, self.spread = float(scale.mean), float(scale.spread)
@@ -36,17 +38,11 @@ class Network(nn.Module):
         gates = torch.ones(UNRATED + 1, width)
         learned = settings.rating_input == "learned"
         self.gates = nn.Parameter(gates if learned else gates * scale.strengths[:, None], learned)
-        self.encoder: RowEncoder | RecencyEncoder | RecurrentEncoder
-        if settings.encoder == "recency":
-            self.encoder = RecencyEncoder(width, hidden, settings.half_lives)
-        elif settings.encoder == "recurrent":
-            self.encoder = RecurrentEncoder(width, hidden)
-        else:
-            self.encoder = RowEncoder(width, hidden)
+        self.encoder = ENCODERS[settings.encoder](width, hidden, settings.half_lives)
         self.layers = TOWERS[settings.tower](hidden, settings.depth)
         self.norm = nn.Identity() if plain else nn.LayerNorm(hidden)
         # A row's own direction is already a fair user vector, which the tower need only correct.
-        shortcut = settings.encoder == "row" and not plain
+        shortcut = self.encoder.pools and not plain
         self.shortcut = nn.Parameter(torch.full((width,), 2.0)) if shortcut else None
 
         self.user_last = BayesianLinear(hidden, width, gain=0.1 if shortcut else 1.0)
@@ -57,8 +53,7 @@ class Network(nn.Module):
             # With no norm and no skip, p⊙q would start too faint for the head to learn from.
             for layer in (self.user_last.mean, self.item_last.mean):
                 layer.data[:, :-1] *= PLAIN_GAIN
-            if isinstance(self.encoder, RowEncoder):
-                self.encoder.project.weight.data[:, :-1] *= width**0.5
+            self.encoder.amplify()
 
         self.head: MatchingHead | CosineHead | None = None
         if settings.head == "cosine":
@@ -95,11 +90,7 @@ class Network(nn.Module):
             signed = torch.arange(embedded.shape[2], device=embedded.device) % 4 != 3
             embedded = embedded * torch.where(signed, surprises[..., None], 1.0)
 
-        if isinstance(self.encoder, RowEncoder):
-            pooled = self.encoder.pool(embedded, included)
-            hidden = self.encoder(pooled, included)
-        else:
-            hidden = self.encoder(embedded, window, included)
+        hidden, pooled = self.encoder(embedded, window, included)
         hidden = self.norm(self.layers(hidden))
         if noise is not None and self.settings.dropout:
             hidden = hidden * noise.keep_mask(

@@ -6,14 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bdecf.config.members import LearnerSettings
-from bdecf.config.run import Objective
 from bdecf.data.interactions import Interactions
 from bdecf.members.learner.items import ItemVectors
 from bdecf.members.learner.network import Network, UserVectors
+from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.learner.windows import DeviceRows, RatingScale
-from bdecf.members.protocol import Scale, Scores, State
-from bdecf.nn.noise import Noise
+from bdecf.members.protocol import Query, Scale, Scores, State
+from bdecf.members.settings import ObjectiveName
 
 LONGEST_ROW = 4096  # ratings that the row encoder reads; a longer row is sampled evenly
 ROW_SIZES = (64, 192, 576)
@@ -22,7 +21,7 @@ HEAD_PAIRS = 4096  # at a time, so that the head's intermediates stay in a CPU's
 
 
 class LearnerScorer:
-    def __init__(self, settings: LearnerSettings, state: State, objective: Objective) -> None:
+    def __init__(self, settings: LearnerSettings, state: State, objective: ObjectiveName) -> None:
         def part(name: str) -> State:
             return {k.partition(".")[2]: v for k, v in state.items() if k.startswith(f"{name}.")}
 
@@ -38,7 +37,8 @@ class LearnerScorer:
         self.item_vectors = self.network.items(self.items)
         self.item_variances = self.network.item_last.activation_variance(self.items.hidden)
 
-    def read(self, rows: Interactions, noise: Noise | None = None) -> Scores:
+    def score(self, query: Query) -> Scores:
+        rows, noise = query.rows, query.noise
         network, bayesian = self.network, self.settings.prior != "none"
         sampled = noise is not None and bayesian
         user_weights, item_vectors = None, self.item_vectors
@@ -79,7 +79,7 @@ class LearnerScorer:
 
     def _users(self, rows: Interactions, weights: Tensor | None) -> UserVectors:
         """Rows are padded to the longest among them, so those of unlike length are read apart."""
-        if self.settings.encoder != "row":
+        if self.settings.ordered:
             return self._read_rows(rows, weights)
         sizes = (rows.lengths > np.array(ROW_SIZES)[:, None]).sum(0)
         groups = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
@@ -90,7 +90,7 @@ class LearnerScorer:
     def _read_rows(self, rows: Interactions, weights: Tensor | None) -> UserVectors:
         """One view of each row: all of it."""
         users, places = rows.entries()
-        unordered = self.settings.encoder == "row"
+        unordered = not self.settings.ordered
         by_item = np.lexsort((rows.items[places], users)) if unordered else None
         order = (
             rows.chronological(users, places, rows.items[places]) if by_item is None else by_item

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bdecf.config.members import LearnerSettings
 from bdecf.data.interactions import Interactions
 from bdecf.data.seeds import derive_seed, generator
 from bdecf.errors import TrainingError
@@ -16,6 +15,7 @@ from bdecf.members.learner.batches import Batch, Batches
 from bdecf.members.learner.items import ItemTower
 from bdecf.members.learner.losses import TowerOutputs, ranking_loss, rating_loss
 from bdecf.members.learner.network import Network
+from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.learner.windows import RatingScale
 from bdecf.members.protocol import ALONE, State, Task, WorkerGroup
 from bdecf.nn.encoders import Window
@@ -33,7 +33,7 @@ class LearnerTrainer:
         self.settings, self.task, self.group = settings, task, group
         self.scale = RatingScale.fit(task.rows)
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(task.seed)
+            torch.default_generator.manual_seed(task.seed)
             self.network = Network(settings, task.objective, self.scale)
             self.item_tower = ItemTower(settings, task, self.scale)
         self.modules = nn.ModuleDict({"network": self.network, "item_tower": self.item_tower})
@@ -132,7 +132,7 @@ class LearnerTrainer:
 
     def _views(self, present: Tensor, noise: Noise) -> view_makers.Views:
         settings = self.settings
-        if settings.encoder != "row":
+        if settings.ordered:
             return view_makers.next_item(present, settings.views, settings.horizon)
         if settings.hidden_share:
             return view_makers.masked(present, settings.views, settings.hidden_share, noise)
@@ -183,4 +183,4 @@ def _uses_bf16(precision: str, device: torch.device) -> bool:
         return precision == "bf16"
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))

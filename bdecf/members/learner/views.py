@@ -1,4 +1,4 @@
-"""Exercises cut from a window: which ratings the user tower may read, and which it must predict.
+"""Views of a window: which ratings the user tower may read, and which it must predict.
 
 A target is never among its own view's inputs; otherwise the network learns to read the answer.
 """

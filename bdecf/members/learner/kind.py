@@ -1,0 +1,79 @@
+"""The kind `bayesian`: its defaults, which follow the data, and the cost of a fit."""
+
+from typing import Any
+
+import numpy as np
+
+from bdecf.members.kinds import Kind
+from bdecf.members.learner.scorer import LearnerScorer
+from bdecf.members.learner.settings import LearnerSettings
+from bdecf.members.learner.trainer import LearnerTrainer
+from bdecf.members.settings import ObjectiveName
+from bdecf.members.shape import FLOAT, SPARSE_COPY, THIN_COLUMN, Cost, DataShape
+from bdecf.nn.encoders import ENCODERS
+
+Defaults = dict[str, Any]
+
+
+def _defaults(learner: LearnerSettings, shape: DataShape, objective: ObjectiveName) -> Defaults:
+    return _for_ratings(shape) if objective == "rating" else _for_ranking(learner, shape)
+
+
+def _for_ranking(learner: LearnerSettings, shape: DataShape) -> Defaults:
+    ordered = learner.ordered if "encoder" in learner.model_fields_set else shape.ordered
+    if ordered:
+        return {"epochs": _epochs(shape, 750, 3, 10)}
+    defaults: Defaults = {
+        "encoder": "row",
+        "column": "spectral",
+        "views": 8,
+        "history": 256,
+        "negatives": 256,
+        "damping": 0.3,
+        "width": 128,
+        "dropout": 0.2,
+        "epochs": _epochs(shape, 600, 3, 8),
+    }
+    if shape.column_length < THIN_COLUMN:
+        defaults |= {"item_ids": False, "item_depth": 1, "learning_rate": 2e-3, "epochs": 3}
+    return defaults
+
+
+def _for_ratings(shape: DataShape) -> Defaults:
+    return {"encoder": "row", "views": 4, "history": 256, "epochs": _epochs(shape, 750, 3, 8)}
+
+
+def _epochs(shape: DataShape, steps: int, fewest: int, most: int) -> int:
+    """Enough passes for about this many steps of 32 users."""
+    return int(np.clip(round(steps * 32 / shape.users), fewest, most))
+
+
+def _cost(learner: LearnerSettings, shape: DataShape) -> Cost:
+    width, hidden, users = learner.width, learner.hidden, min(learner.batch_users, shape.users)
+    steps = min(learner.epochs * shape.users / users, learner.max_steps or float("inf"))
+    channels = ENCODERS[learner.encoder].channels(learner.half_lives)
+    reading = channels * width * (learner.history + hidden) + 2 * learner.depth * hidden**2
+    view = reading + width * (learner.negatives + learner.history)
+    touched = min(shape.items, users * (learner.history + learner.negatives))
+    work = 10 * steps * (users * learner.views * view + 4 * touched * width**2)
+
+    tables = FLOAT * width * (10 * shape.items + shape.users)
+    floats_in_view = channels * width + (2 + 4 * learner.depth) * hidden + 6 * learner.history
+    batch = 3 * FLOAT * users * learner.views * (floats_in_view + 3 * learner.negatives)
+    copies = 4 * SPARSE_COPY * shape.ratings * (learner.column == "full")
+    copies += 4 * SPARSE_COPY * shape.ratings * (learner.resample == "bootstrap")
+    weights = FLOAT * (channels * width * hidden + 2 * learner.depth * hidden**2 + 4 * width**2)
+    parts = {"width": tables, "batch_users": batch, "hidden": 4 * weights, "column": copies}
+    stored = 3 * FLOAT * width * shape.items + weights
+    return Cost(work, sum(parts.values()), stored, max(parts, key=parts.__getitem__))
+
+
+KIND = Kind(
+    LearnerSettings,
+    LearnerTrainer,
+    LearnerScorer,
+    defaults=_defaults,
+    cost=_cost,
+    reads_ratings=True,
+    predicts_ratings=True,
+)

@@ -1,0 +1,88 @@
+"""A Bayesian learner's settings. docs/settings.md explains each of them."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from bdecf.members.settings import Exponent, MemberSettings, Share
+from bdecf.nn.encoders import ENCODERS
+
+
+class LearnerSettings(MemberSettings):
+    """Fields that are left unset follow the data, by the rules in `kind.py`."""
+
+    kind: Literal["bayesian"] = "bayesian"
+
+    # User tower
+    encoder: str = "recency"
+    half_lives: list[PositiveFloat] = Field(default=[1.0, 4.0, 16.0, 1000.0], min_length=1)
+    history: Annotated[int, Field(ge=1, le=4096)] = 128
+    rating_input: Literal["learned", "scaled"] = "learned"
+    tower: Literal["residual", "plain"] = "residual"
+    depth: NonNegativeInt = 1
+    width: Annotated[int, Field(gt=0, multiple_of=4)] = 64
+    hidden: PositiveInt = 128
+    dropout: Share = 0.0
+
+    # Item tower
+    column: Literal["spectral", "full", "none"] = "none"
+    item_ids: bool = True
+    item_depth: NonNegativeInt = 0
+    warm_start: bool = True
+    damping: Exponent = 0.5
+
+    # Last layers
+    prior: Literal["gaussian", "laplace", "mixture", "none"] = "gaussian"
+    prior_scale: PositiveFloat = 0.3
+    kl_weight: NonNegativeFloat = 0.1
+
+    # Matching
+    head: Literal["product", "concatenate", "cosine", "none"] = "product"
+    attention: Literal["tokens", "batch", "none"] = "tokens"
+    attention_dropout: Share = 0.1
+    skip: bool = True
+
+    # Loss
+    loss: Literal["softmax", "pairwise", "pointwise"] = "softmax"
+    views: PositiveInt = 100
+    hidden_share: Share = 0.5
+    horizon: NonNegativeFloat = 0.0
+    negatives: PositiveInt = 128
+    negative_power: Exponent = 0.5
+    head_targets: PositiveInt = 8
+    head_negatives: PositiveInt = 4
+    resample: Literal["weights", "bootstrap", "none"] = "weights"
+
+    # Optimiser
+    epochs: PositiveInt = 6
+    max_steps: PositiveInt | None = None
+    batch_users: PositiveInt = 32
+    learning_rate: PositiveFloat = 5e-3
+    weight_decay: NonNegativeFloat = 0.05
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+
+    @property
+    def ordered(self) -> bool:
+        """Whether the encoder reads a row as a sequence."""
+        return ENCODERS[self.encoder].ordered
+
+    @field_validator("encoder")
+    @classmethod
+    def _is_an_encoder(cls, name: str) -> str:
+        if name not in ENCODERS:
+            raise ValueError(f"choose from {', '.join(ENCODERS)}")
+        return name
+
+    @model_validator(mode="after")
+    def _can_score(self) -> Self:
+        if self.head == "none" and not self.skip:
+            raise ValueError("head=none with skip=false leaves nothing to score with")
+        return self

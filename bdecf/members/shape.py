@@ -1,0 +1,68 @@
+"""The size of the data, and the rough cost of a fit on it. Both are known before work starts."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bdecf.data.interactions import Interactions
+from bdecf.members.kinds import find_kind
+from bdecf.members.settings import MemberSettings
+
+# Times count as an order if at least this share of ratings comes later than the one before.
+ORDERED_SHARE = 0.05
+# With fewer ratings than this for each item, an item's own weights only memorise them.
+THIN_COLUMN = 10
+FLOAT = 4
+SPARSE_COPY = 8  # bytes for each rating
+
+
+@dataclass(frozen=True)
+class DataShape:
+    """What a kind's defaults may depend on. Only users and items with a rating count."""
+
+    users: int
+    items: int
+    ratings: int
+    ordered: bool  # whether the times put a user's ratings in an order
+
+    @classmethod
+    def of(cls, rows: Interactions) -> "DataShape":
+        sample = rows.select(slice(None, None, 1 + len(rows) // 1_000_000))
+        users, places = sample.entries()
+        ordered = False
+        if rows.times is not None:
+            later = (np.diff(rows.times[places]) > 0)[np.diff(users) == 0]
+            ordered = bool(later.sum() > ORDERED_SHARE * len(later))
+        sizes = (int(np.count_nonzero(counts)) for counts in (rows.lengths, rows.item_counts))
+        return cls(next(sizes), next(sizes), len(rows), ordered)
+
+    @property
+    def column_length(self) -> float:
+        return self.ratings / self.items
+
+    @property
+    def density(self) -> float:
+        return self.column_length / self.users
+
+
+class Cost(NamedTuple):
+    """It orders the jobs, and lets a run that cannot fit in memory be refused."""
+
+    work: float  # multiplications, weighted by how slowly this kind does them
+    memory: float  # bytes at the peak of the fit
+    stored: float  # bytes of weights
+    setting: str  # the one that most lowers the memory
+
+
+def factor_cost(shape: DataShape, factors: int, epochs: int) -> Cost:
+    """Of alternating least squares."""
+    memory = 4 * FLOAT * factors * (shape.users + shape.items) + 3 * SPARSE_COPY * shape.ratings
+    work = 4 * epochs * shape.ratings * factors**2
+    return Cost(work, memory, FLOAT * factors * shape.items, "factors")
+
+
+def fit_cost(settings: MemberSettings, shape: DataShape) -> Cost:
+    if estimate := find_kind(settings.kind).cost:
+        return estimate(settings, shape)
+    return Cost(shape.ratings, 3 * SPARSE_COPY * shape.ratings, FLOAT * shape.items, "kind")

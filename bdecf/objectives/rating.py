@@ -1,0 +1,116 @@
+"""objective=rating: what rating a user would give, with an interval."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bdecf.data.interactions import Interactions
+from bdecf.data.splits import Holdout, hide_where
+from bdecf.members.baseline import item_means
+from bdecf.objectives.base import Calibrator, Objective
+from bdecf.objectives.examples import Batch, Examples
+from bdecf.objectives.metrics import rating_errors
+
+TEST_SHARE = 0.1
+FOLD_SHARE = 0.05  # of the rows, hidden by each fold
+COVERAGE = 0.9
+
+
+class Rating(Objective):
+    ranks, baseline_name, tuning_metric = False, "item-mean", "-RMSE"
+
+    def test_holdout(self, rows: Interactions, rng: np.random.Generator) -> Holdout:
+        return hide_where(rows, rng.random(len(rows), np.float32) < TEST_SHARE)
+
+    def validation_holdouts(
+        self, rows: Interactions, rng: np.random.Generator
+    ) -> Iterator[Holdout]:
+        assert rows.ratings is not None
+        folds = self.config.folds
+        share = min(FOLD_SHARE, self.config.stack.max_rows / len(rows) / folds, 1 / folds)
+        lots = rng.random(len(rows.items), np.float32) // share
+        for fold in range(folds):
+            yield hide_where(rows, (lots == fold) & ~np.isnan(rows.ratings))
+
+    def targets(self, hidden: Interactions) -> Interactions:
+        return hidden.successes(-np.inf)  # all but those that were only seen
+
+    def baseline(self, train: Interactions) -> np.ndarray:
+        return item_means(train)
+
+    def labels(self, ratings: Tensor) -> Tensor:
+        return ratings
+
+    def label_scale(self, labels: Tensor) -> tuple[float, float]:
+        return float(labels.mean()), float(labels.std(correction=0)) or 1.0
+
+    def loss(self, scores: Tensor, scales: Tensor, batch: Batch, unit: Tensor) -> Tensor:
+        """Squared error for the score, and a Laplace likelihood of its errors for the scale."""
+        errors, scales = scores[:, 0] - batch.labels, scales[:, 0]
+        return ((errors / unit).square() + errors.detach().abs() / scales + scales.log()).mean()
+
+    def calibrator(self) -> "Intervals":
+        return Intervals(1.0, 0.0, 1.0)
+
+    def calibrate(
+        self,
+        examples: Examples,
+        scores: Tensor,
+        scales: Tensor,
+        train: Interactions,
+        answered: float,
+    ) -> "Intervals":
+        assert train.ratings is not None
+        errors = (torch.tensor(examples.ratings) - scores[:, 0]).abs() / scales[:, 0]
+        lowest, highest = float(np.nanmin(train.ratings)), float(np.nanmax(train.ratings))
+        return Intervals(conformal_bound(errors), lowest, highest)
+
+    def metrics(self, examples: Examples, scores: np.ndarray) -> dict[str, float]:
+        return rating_errors(scores[:, 0] - examples.ratings)
+
+    def tuning_score(self, examples: Examples, scores: np.ndarray) -> float:
+        return -self.metrics(examples, scores)["RMSE"]
+
+    def sort_keys(self, keys: Tensor, members: Tensor) -> Tensor:
+        return keys + 1e-4 * members.mean(2)  # orders the scores that the rating scale clips
+
+
+class Intervals(Calibrator):
+    """An interval is the score ± `multiple` times its predicted scale, within the rating scale."""
+
+    multiple: Tensor
+    rating_range: Tensor
+
+    def __init__(self, multiple: float, lowest: float, highest: float) -> None:
+        super().__init__()
+        self.register_buffer("multiple", torch.tensor(multiple))
+        self.register_buffer("rating_range", torch.tensor([lowest, highest]))
+
+    def bounded(self, scores: Tensor) -> Tensor:
+        return scores.clamp(*self.rating_range)
+
+    def pair_columns(self, scores: Tensor, scales: Tensor) -> dict[str, Tensor]:
+        margins = self.multiple * scales
+        return {"low": self.bounded(scores - margins), "high": self.bounded(scores + margins)}
+
+    def log_total(self, scores: Tensor, weights: Tensor) -> Tensor:
+        return scores.new_full((len(scores),), torch.nan)
+
+    def probability(self, scores: Tensor, log_total: Tensor) -> Tensor:
+        return torch.full_like(scores, torch.nan)
+
+    def unknown_columns(self, baseline: np.ndarray, item_nums: np.ndarray) -> dict[str, np.ndarray]:
+        low, high = (np.full(len(item_nums), end) for end in self.rating_range.tolist())
+        return {
+            "score": np.where(item_nums >= 0, baseline[item_nums], low),
+            "low": low,
+            "high": high,
+        }
+
+
+def conformal_bound(errors: Tensor) -> float:
+    """The ⌈(n + 1)·0.9⌉-th smallest, which a fresh case stays under nine times in ten."""
+    rank = min(len(errors), int(np.ceil((len(errors) + 1) * COVERAGE)))
+    return float(errors.kthvalue(rank).values)

@@ -1,0 +1,7 @@
+from bdecf_count import CountSettings
+
+from bdecf.testing import MemberContract
+
+
+class TestCount(MemberContract):
+    settings = CountSettings()
