@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import typer
-from measuring import at_ten, emit, read_answers, run_bdecf, sampled_metrics
+from measuring import at_ten, emit, new_run, read_answers, run_bdecf, sampled_metrics
 
 from bdecf.data.interactions import Interactions
 from bdecf.data.splits import Cases, Holdout
@@ -40,7 +40,9 @@ def main(split: Path, out: Path, preset: str = "default", parts: bool = False) -
     """With --parts, also stack some kinds of member alone, from the same fits."""
     run, answers, ratings = RunFolder(out / preset), read_answers(split), split / "train.csv"
     if not run.is_finished:
-        cost = run_bdecf("train", ratings, "--no-test", "--preset", preset, "--out", run.path)
+        cost = run_bdecf(
+            "train", ratings, "--no-test", "--preset", preset, "--out", new_run(run.path)
+        )
         emit("cost", seconds=cost.seconds, peak_gib=cost.peak, cores=os.cpu_count())
     model = load_model(run.model)
     emit("sampled", model="ensemble", **sampled_metrics(model, answers))

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.metrics import roc_auc_score
 
 from bdecf.ensemble.candidates import retrieve, sample_rest
 from bdecf.evaluation import confidence
@@ -55,12 +54,12 @@ def test_weighted_candidates_estimate_a_sum_over_the_catalogue():
     assert np.mean(totals) == pytest.approx(float(keys[allowed].exp().sum()), rel=0.01)
 
 
-def test_auroc_matches_scikit_learn():
+def test_auroc_matches_a_count_over_pairs():
     rng = np.random.default_rng(0)
     figure, hits = rng.integers(5, size=300), rng.random(300) < 0.3
-    assert confidence.auroc(figure + hits, hits) == pytest.approx(
-        roc_auc_score(hits, figure + hits)
-    )
+    figure += hits
+    wins = [(hit > miss) + (hit == miss) / 2 for hit in figure[hits] for miss in figure[~hits]]
+    assert confidence.auroc(figure, hits) == pytest.approx(np.mean(wins))
 
 
 def test_calibration_and_coverage_by_hand():
