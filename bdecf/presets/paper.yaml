@@ -3,7 +3,7 @@
 learner:
   encoder: row
   rating_input: scaled
-  hidden_share: 0  # a view lacks its target, and nothing else
+  hidden_share: 0  # only the target is hidden from the row
   tower: plain
   column: full
   item_ids: false

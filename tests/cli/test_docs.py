@@ -1,4 +1,4 @@
-"""The manual names the whole public interface, and its links lead somewhere."""
+"""The manual names the whole public interface, and all that it names exists."""
 
 import inspect
 import re
@@ -6,10 +6,13 @@ import re
 import typer
 
 import bdecf
+from bdecf import extend, testing
 from bdecf.cli.main import app
 from bdecf.config.run import Config, EvaluationSettings, StackSettings
 from bdecf.members.kinds import find_kind, installed_kinds, package_of
 from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 
 
 def quoted_in(*pages):
@@ -39,7 +42,42 @@ def test_every_setting_is_listed():
     assert names - quoted_in("settings", "content") == set()
 
 
-def test_links_lead_to_files():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+def test_every_name_for_members_authors_is_listed():
+    assert {*extend.__all__, *testing.__all__} - quoted_in("extending") == set()
+
+
+def test_the_attributes_promised_to_members_authors_exist():
+    page = (ROOT / "docs/extending.md").read_text("utf-8")
+    promised = re.findall(r"`([A-Z]\w+)\.(\w+)`", page)
+    assert ("Task", "rows") in promised
+    for owner, name in promised:
+        found = getattr(extend, owner)
+        assert name in {*dir(found), *found.__dataclass_fields__}, f"{owner}.{name}"
+
+
+def test_the_code_for_members_authors_is_the_tested_examples():
+    page = (ROOT / "docs/extending.md").read_text("utf-8")
+    folder = ROOT / "examples/outside-member"
+    files = [*folder.glob("*.py"), folder / "pyproject.toml"]
+    example = "".join(file.read_text("utf-8") for file in files)
+    blocks = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
+    assert blocks
+    assert [block for block in blocks if block not in example] == []
+
+
+def test_links_lead_to_files_and_headings():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            if anchor:
+                headings = re.findall("^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+                assert anchor in anchors, f"{page.name}: {path}#{anchor}"
+
+
+def test_the_source_files_that_pages_and_comments_name_exist():
+    folders = ("bdecf/presets", "cluster", "tune_configs")
+    for file in (*PAGES, *(file for name in folders for file in (ROOT / name).glob("*.yaml"))):
+        for path in re.findall(r"\w+/[\w/]+\.(?:py|sh|md)\b", file.read_text("utf-8")):
+            assert (ROOT / path).exists(), f"{file.name}: {path}"
