@@ -1,4 +1,7 @@
-"""A recommender that knows how sure it is. These names are the whole public interface."""
+"""A recommender that knows how sure it is.
+
+These names are public, as are `extend` and `testing`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -27,6 +27,7 @@ def train(
     test_file: Source | None = None,
     test_after: str | date | None = None,
     items: Source | None = None,
+    from_: str | Path | None = None,
     address: str | None = None,
     workers: int | None = None,
     options: ReadOptions = DEFAULT_OPTIONS,
@@ -36,19 +37,26 @@ def train(
 
     `settings` holds what `--set` would, such as {"learner.epochs": 3}. Without `out`, the run's
     files are not kept. With `workers=0`, all runs in this process and Ray is not started.
+    `from_` is a run or a model to refresh, in place of training afresh.
     """
     # Imported here, so that a program that only loads a model is spared them.
     from bdecf.report import write_report
     from bdecf.training.progress import Progress
     from bdecf.training.read import Sources
+    from bdecf.training.refresh import refresh_config
     from bdecf.training.run import launch
     from bdecf.training.run_folder import RunFolder
 
     chosen = {
         key: value for key, value in {"seed": seed, "test": test}.items() if value is not None
     }
-    resolved = load_config(preset, config, {**(settings or {}), **chosen})
-    sources = Sources(data, items, test_file, test_after, options)
+    overrides = {**(settings or {}), **chosen}
+    earlier = None if from_ is None else Path(from_).expanduser()
+    if earlier is None:
+        resolved = load_config(preset, config, overrides)
+    else:
+        resolved = refresh_config(earlier, preset, config, overrides)
+    sources = Sources(data, items, test_file, test_after, options, earlier)
     with ExitStack() as cleanup:
         if verbose:
             cleanup.enter_context(_printing_progress())

@@ -40,9 +40,8 @@ def main(split: Path, out: Path, preset: str = "default", parts: bool = False) -
     """With --parts, also stack some kinds of member alone, from the same fits."""
     run, answers, ratings = RunFolder(out / preset), read_answers(split), split / "train.csv"
     if not run.is_finished:
-        cost = run_bdecf(
-            "train", ratings, "--no-test", "--preset", preset, "--out", new_run(run.path)
-        )
+        new_run(run.path)
+        cost = run_bdecf("train", ratings, "--no-test", "--preset", preset, "--out", run.path)
         emit("cost", seconds=cost.seconds, peak_gib=cost.peak, cores=os.cpu_count())
     model = load_model(run.model)
     emit("sampled", model="ensemble", **sampled_metrics(model, answers))

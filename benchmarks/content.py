@@ -20,7 +20,6 @@ from bdecf.config.loading import from_layers, read_preset
 from bdecf.data.dataset import read_dataset
 from bdecf.data.interactions import Interactions
 from bdecf.data.public import public_items
-from bdecf.data.splits import Cases, hide_latest
 from bdecf.distributed.start import open_workers
 from bdecf.ensemble.candidates import Candidates, retrieve
 from bdecf.ensemble.ensemble import Ensemble
@@ -159,10 +158,9 @@ def recall(archive: Path, out: Path, p: int, users: int = 1000) -> None:
         emit("recall", p=p, model=name, **{f"@{k}": round(curve[k - 1], 3) for k in CUTOFFS})
 
     # Each member alone is fitted to every training row, as the published protocol has it.
-    nobody = Cases.of(hide_latest(inputs.train, np.arange(0)))
-    whole = Fold("whole", inputs.train, nobody, inputs.train.item_counts > 0, 0)
+    whole = Plan([Fold("whole", inputs.train)], [])
     with open_workers(None, None) as workers:
-        fits = fit_all(inputs, [whole], out / "fits", out / "events", workers, Progress())
+        fits = fit_all(inputs, whole, out / "fits", out / "events", workers, Progress())
     weights = {name: [fit.weights] for (name, _), fit in fits.items()}
     fitted = FittedMembers(inputs.config, weights, inputs.train.item_counts)
     for member, name in enumerate(ALONE):

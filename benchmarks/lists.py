@@ -31,7 +31,7 @@ def exhaustive(model: Model) -> Model:
     config = config.model_copy(
         update={"stack": config.stack.model_copy(update={"shortlist": None})}
     )
-    fitted = FittedMembers(config, fitted.fits, fitted.item_counts)
+    fitted = FittedMembers(config, fitted.fits, fitted.item_counts, fitted.timeline)
     return replace(model, ensemble=replace(model.ensemble, fitted=fitted))
 
 

@@ -52,13 +52,18 @@ def settings(
     assignments: list[str] | None,
     seed: int | None,
     no_test: bool = False,
+    earlier: Path | None = None,
 ) -> "Config":
     """Call this before importing torch, so that a mistyped setting is refused at once."""
     from bdecf.config.loading import load_config, parse_overrides
 
     overrides = parse_overrides(assignments or [])
     overrides |= ({} if seed is None else {"seed": seed}) | ({"test": False} if no_test else {})
-    return load_config(preset, file, overrides)
+    if earlier is None:
+        return load_config(preset, file, overrides)
+    from bdecf.training.refresh import refresh_config
+
+    return refresh_config(earlier, preset, file, overrides)
 
 
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:

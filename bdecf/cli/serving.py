@@ -15,12 +15,17 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 K = Annotated[int, Option("-k", help="How many items to list.")]
+When = Annotated[
+    str,
+    Option(help="When it is shown: next, later, now, a date, or a file of users and times."),
+]
 
 
 @shared.reads_files
 def predict(
     run: shared.Run,
     pairs: Annotated[Path, Argument(help="A file with the columns user and item.")],
+    when: When = "next",
     out: shared.OutFile = None,
     device: shared.Device = "cpu",
     options: Any = None,
@@ -31,7 +36,9 @@ def predict(
     from bdecf.model.storage import load_model
 
     _check(out)
-    _deliver([predict_pairs(load_model(run, device), read_pairs(pairs, options))], out)
+    _deliver(
+        [predict_pairs(load_model(run, device), read_pairs(pairs, options), when, options)], out
+    )
 
 
 @shared.reads_files
@@ -42,6 +49,7 @@ def recommend(
     history: Annotated[Path | None, Option(help="A file of a new user's ratings.")] = None,
     everyone: Annotated[bool, Option("--all", help="Every known user.")] = False,
     k: K = 10,
+    when: When = "next",
     out: shared.OutFile = None,
     exclude: Annotated[Path | None, Option(help="A file of items never to list.")] = None,
     candidates: Annotated[Path | None, Option(help="A file of items to choose from.")] = None,
@@ -72,13 +80,15 @@ def recommend(
     request = Request(k, choices(model.items, wanted, unwanted), caution, thompson, min_confidence)
     if not on_ray:
         users = user and user + (more_users or [])
-        _deliver(lists_for(model, request, users or None, history, options), out)
+        _deliver(lists_for(model, request, users or None, history, when, options), out)
         return
     from bdecf.distributed.start import open_workers
+    from bdecf.model.when import context_for
     from bdecf.training.score import all_lists
 
+    context = context_for(model, when, model.users.ids, model.rows, options)
     with open_workers(address, workers) as pool:
-        _deliver(all_lists(model, request, pool), out)
+        _deliver(all_lists(model, request, context, pool), out)
 
 
 def similar(

@@ -48,15 +48,19 @@ def train(
     test_file: shared.TestFile = None,
     test_after: shared.TestAfter = None,
     items: shared.Items = None,
+    earlier: Annotated[
+        Path | None, Option("--from", help="A run to refresh. DATA is all rows, old and new.")
+    ] = None,
     address: shared.Address = None,
     workers: shared.Workers = None,
     options: Any = None,
 ) -> None:
     """Train an ensemble on DATA, stack it, and report on a test split."""
-    settings = shared.settings(preset, config, assignments, seed, no_test)
+    earlier = earlier and shared.expanded(earlier)
+    settings = shared.settings(preset, config, assignments, seed, no_test, earlier)
     from bdecf.training.read import Sources
 
-    sources = Sources(data, items, test_file, test_after, options)
+    sources = Sources(data, items, test_file, test_after, options, earlier)
     train_and_show(sources, settings, out, address, workers)
 
 
@@ -69,9 +73,14 @@ def train_and_show(
     from bdecf.training.run_folder import RunFolder
 
     run = RunFolder(out)
-    launch(sources, settings, run, address, workers, make_progress())
+    model = launch(sources, settings, run, address, workers, make_progress())
     print_metrics(run.read_metrics())
     errors.print(plain(f"The model is in {run.model}, and a report in {write_report(out)}."))
+    if model.ensemble.fitted.timeline is not None:
+        errors.print(
+            "For lists that users will see on a later visit, ask `recommend` for --when later. "
+            "The default, next, is for the item that follows a user's latest row."
+        )
 
 
 def evaluate(

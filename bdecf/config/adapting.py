@@ -21,11 +21,13 @@ def adapt(config: Config, rows: Interactions, has_text: bool) -> tuple[Config, l
         kind = find_kind(member.kind)
         if not (kind.predicts_ratings if rating else has_text or not kind.reads_content):
             continue
+        if kind.applies and not kind.applies(shape):
+            continue
         defaults = kind.defaults(member, shape, config.objective) if kind.defaults else {}
         members[name] = member.with_defaults(**defaults)
         if kind.note and (note := kind.note(members[name], shape)):
             notes.append(f"{name} {note}")
     if not members:
-        lack = "predicts ratings" if rating else "can do without text, which needs --items"
+        lack = "predicts ratings" if rating else "can do without dates or the text of --items"
         raise InputError(f"None of the members {lack}.")
     return config.model_copy(update={"members": members}), notes

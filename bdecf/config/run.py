@@ -44,6 +44,8 @@ class StackSettings(Settings):
     sampled: PositiveInt = 96
     shortlist: Annotated[int, Field(ge=10)] | None = 200
     cold_share: Share = 0.2
+    timed: NonNegativeInt = 1500
+    newcomers: NonNegativeInt = 2000
 
 
 class EvaluationSettings(Settings):

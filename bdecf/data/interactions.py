@@ -149,6 +149,20 @@ class Interactions:
             lengths[block] = np.bincount(users[chosen], minlength=block.stop - block.start)
         return self.gather(kept, lengths)
 
+    def pair_keys(self) -> np.ndarray:
+        """A number for each (user, item) pair, in row order."""
+        users, places = self.entries()
+        return users << 32 | self.items[places]
+
+    def without(self, pair_keys: np.ndarray) -> "Interactions":
+        """A copy that lacks these pairs."""
+        wanted, unwanted = np.ones(len(self.items), bool), np.append(np.sort(pair_keys), -1)
+        for block in self.blocks():
+            users, places = self.select(block).entries()
+            keys = (users + block.start) << 32 | self.items[places]
+            wanted[places] = unwanted[unwanted[:-1].searchsorted(keys)] != keys
+        return self.keep(wanted)
+
     def compact(self) -> "Interactions":
         """A copy of just these rows, at a cost that does not depend on the rows left out."""
         return self.gather(self.entries()[1], self.lengths)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bdecf.data.interactions import Interactions
+from bdecf.data.timeline import NEXT, Context
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,7 @@ class Cases:
 
     user_nums: np.ndarray
     holdout: Holdout
+    context: Context = NEXT
 
     @classmethod
     def of(cls, holdout: Holdout) -> "Cases":
@@ -38,7 +40,7 @@ class Cases:
         return len(self.user_nums)
 
     def select(self, users: np.ndarray | slice) -> "Cases":
-        return Cases(self.user_nums[users], self.holdout.select(users))
+        return Cases(self.user_nums[users], self.holdout.select(users), self.context.select(users))
 
     def sample(self, most: int, rng: np.random.Generator) -> "Cases":
         """Users in a random order, until they have `most` hidden ratings between them."""
@@ -48,7 +50,13 @@ class Cases:
 
     def compact(self) -> "Cases":
         visible, hidden = self.holdout.visible.compact(), self.holdout.hidden.compact()
-        return Cases(self.user_nums, Holdout(visible, hidden))
+        return Cases(self.user_nums, Holdout(visible, hidden), self.context)
+
+    def first_times(self) -> np.ndarray:
+        """When each user met the first of their hidden items."""
+        hidden = self.holdout.hidden
+        assert hidden.times is not None
+        return hidden.times[hidden.starts].astype(float)
 
 
 def last_target(rows: Interactions, min_rating: float | None) -> np.ndarray:
@@ -81,13 +89,20 @@ def hide_where(rows: Interactions, hide: np.ndarray) -> Holdout:
     return Holdout(rows.keep(~hide), rows.keep(hide))
 
 
-def answerable(holdout: Holdout, rankable: np.ndarray) -> Holdout:
+def hide_after(rows: Interactions, lengths: np.ndarray) -> Holdout:
+    """Show each user's first rows, this many, and ask for the one that follows if there is one."""
+    stops = np.minimum(rows.starts + lengths, rows.stops)
+    hidden = replace(rows, starts=stops, stops=np.minimum(stops + 1, rows.stops))
+    return Holdout(replace(rows, stops=stops), hidden)
+
+
+def answerable(holdout: Holdout, rankable: np.ndarray, least_history: int = 1) -> Holdout:
     """Drop hidden ratings whose user has no history, or whose item is not `rankable`.
 
     An item whose only rating is hidden would teach, or reward, "no ratings means the answer".
     """
     hidden = holdout.hidden
     users, places = hidden.entries()
-    fair = rankable[hidden.items[places]] & (holdout.visible.lengths[users] > 0)
+    fair = rankable[hidden.items[places]] & (holdout.visible.lengths[users] >= least_history)
     lengths = np.bincount(users[fair], minlength=hidden.n_users)
     return Holdout(holdout.visible, hidden.gather(places[fair], lengths))

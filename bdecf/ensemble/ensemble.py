@@ -12,6 +12,7 @@ from bdecf.ensemble.stack import Stack, features
 from bdecf.nn.bayesian import weight_uncertainty
 from bdecf.objectives import objective_of
 from bdecf.objectives.base import Calibrator, Objective
+from bdecf.objectives.examples import Situation
 
 
 class Prediction(NamedTuple):
@@ -27,6 +28,7 @@ class Shortlist(NamedTuple):
     top: Candidates
     prediction: Prediction  # of `top`
     log_total: Tensor  # (B,): the softmax's normaliser over all allowed items
+    traits: Tensor  # as in `MemberScores`
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +36,12 @@ class Ensemble:
     fitted: FittedMembers
     stack: Stack
     calibrator: Calibrator
+    later_stack: Stack | None = None  # for users who return after the data ends
 
     def to(self, device: torch.device) -> Self:
-        for part in (self.fitted, self.stack, self.calibrator):
-            part.to(device)
+        for part in (self.fitted, self.stack, self.calibrator, self.later_stack):
+            if part is not None:
+                part.to(device)
         return self
 
     @property
@@ -55,6 +59,9 @@ class Ensemble:
     def predict(self, scored: MemberScores, users: Tensor, items: Tensor) -> Prediction:
         described = features(scored, users, items)
         score, scale = self.stack(described)
+        if self.later_stack is not None and Situation.LATER in scored.moments.situations:
+            later = scored.traits[users, 0] == Situation.LATER
+            score = torch.where(later, self.later_stack(described)[0], score)
         members = described[:, : len(self.fitted.fits)]
         # Learners agree on an item that they never saw only because each gives it the average.
         known = self.fitted.on_device.known_to_learners[items]
@@ -82,10 +89,10 @@ class Ensemble:
         if self.shortlist_size and self.objective.ranks:
             everything += sample_rest(keys, allowed, top, self.fitted.config.stack.sampled, 0.5)
         prediction = self.predict_lists(scored, everything)
-        log_total = self.calibrator.log_total(prediction.score, everything.weights)
+        log_total = self.calibrator.log_total(prediction.score, everything.weights, scored.traits)
         of_top = Prediction(*(field[:, : top.items.shape[1]] for field in prediction))
-        return Shortlist(top, of_top, log_total)
+        return Shortlist(top, of_top, log_total, scored.traits)
 
     def probability(self, scores: Tensor, shortlist: Shortlist) -> Tensor:
         """(B, K) scores → the chance that each item is its user's next."""
-        return self.calibrator.probability(scores, shortlist.log_total)
+        return self.calibrator.probability(scores, shortlist.log_total, shortlist.traits)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bdecf.data.interactions import Interactions
 from bdecf.data.seeds import mix
 from bdecf.data.splits import Cases
 from bdecf.ensemble.candidates import Candidates, retrieve, sample_rest
@@ -12,36 +13,53 @@ from bdecf.ensemble.stack import features
 from bdecf.objectives import objective_of
 from bdecf.objectives.examples import Examples
 
+LATER_TARGETS = 16  # of a returning user's hidden rows
+
 
 @torch.no_grad()
 def make_examples(fitted: FittedMembers, cases: Cases, rankable: np.ndarray) -> Examples:
-    """Score each hidden rating, and for ranking its negatives among the `rankable` items."""
-    user_nums, holdout, parts = cases.user_nums, cases.holdout, []
-    for batch in fitted.batches(len(user_nums)):
-        scored = fitted.score(holdout.visible.select(batch))
-        hidden = holdout.hidden.select(batch).compact()
-        owners = hidden.entries()[0]
-        users = torch.tensor(owners, device=fitted.device)
-        targets = torch.tensor(hidden.items, dtype=torch.long, device=fitted.device)
-        candidates = Candidates(targets[:, None], torch.ones(len(targets), 1, device=fitted.device))
+    """Score the hidden rows, and for ranking their negatives among the `rankable` items."""
+    parts = []
+    for batch in fitted.batches(len(cases)):
+        part = cases.select(batch)
+        scored, hidden = fitted.score(part.holdout.visible, part.context), part.holdout.hidden
         if objective_of(fitted.config).ranks:
-            candidates += _negatives(scored, user_nums[batch], targets, rankable)
+            owners = np.arange(len(part))
+            places, present = _spread(hidden, LATER_TARGETS if part.context.later else 1)
+        else:
+            owners, every = hidden.entries()
+            places, present = every[:, None], np.ones((len(every), 1), bool)
+        users = torch.tensor(owners, device=fitted.device)
+        targets = torch.tensor(hidden.items[places], dtype=torch.long, device=fitted.device)
+        candidates = Candidates(targets, torch.tensor(present, device=fitted.device).float())
+        if objective_of(fitted.config).ranks:
+            candidates += _negatives(scored, part.user_nums, targets, rankable)
         lines, items = candidates.pairs()
         described = features(scored, users[lines], items).unflatten(0, candidates.items.shape)
-        variances = scored.variance(fitted.learners, users, targets)
-        ratings = np.full(len(owners), np.nan, "f4") if hidden.ratings is None else hidden.ratings
-        arrays = (x.cpu().numpy() for x in (variances, *candidates, described))
-        parts.append(Examples(user_nums[batch][owners], ratings, *arrays))
+        variances = scored.variance(fitted.learners, users, targets[:, 0])
+        unrated = np.full(len(owners), np.nan, "f4")
+        ratings = unrated if hidden.ratings is None else hidden.ratings[places[:, 0]]
+        shares = (present / present.sum(1, keepdims=True)).astype("f4")
+        arrays = (
+            x.cpu().numpy() for x in (variances, scored.traits[users], *candidates, described)
+        )
+        parts.append(Examples(part.user_nums[owners], ratings, shares, *arrays))
     return Examples.join(parts)
+
+
+def _spread(hidden: Interactions, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """(users, count) places spread evenly over each row from its first on, and which are real."""
+    lengths, slots = hidden.lengths[:, None], np.arange(count)
+    present = slots < lengths
+    return hidden.starts[:, None] + slots * lengths.clip(count) // count * present, present
 
 
 def _negatives(
     scored: MemberScores, user_nums: np.ndarray, targets: Tensor, rankable: np.ndarray
 ) -> Candidates:
-    """For ranking, each user has exactly one target."""
     settings, keys = scored.fitted.config.stack, scored.retrieval_keys
     allowed = scored.unseen & torch.tensor(rankable, device=keys.device)
-    allowed.scatter_(1, targets[:, None], False)
+    allowed.scatter_(1, targets, False)
     top = retrieve(keys, allowed, settings.retrieved)
     phases = keys.new_tensor(mix(user_nums.astype(np.uint64)) % 1024 / 1024)[:, None]
     return top + sample_rest(keys, allowed, top, settings.sampled, phases)

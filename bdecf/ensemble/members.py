@@ -15,6 +15,8 @@ from torch.nn import functional as F
 
 from bdecf.config.run import Config
 from bdecf.data.interactions import Interactions
+from bdecf.data.timeline import NEXT, Context, Timeline
+from bdecf.ensemble.moments import Moments, moments
 from bdecf.ensemble.normalising import normalised
 from bdecf.members.kinds import find_kind, make_scorer, reads_content
 from bdecf.members.protocol import Query, Scorer, Scores, Weights
@@ -46,9 +48,14 @@ class FittedMembers:
     """The members' fits. They travel as plain arrays, and become scorers where they are used."""
 
     def __init__(
-        self, config: Config, fits: dict[str, list[Weights]], item_counts: np.ndarray
+        self,
+        config: Config,
+        fits: dict[str, list[Weights]],
+        item_counts: np.ndarray,
+        timeline: Timeline | None = None,
     ) -> None:
         self.config, self.item_counts, self.device = config, item_counts, CPU
+        self.timeline = timeline
         self.fits = {name: fits[name] for name in config.members}
         members = list(config.members.values())
         self.learners = [m for m, member in enumerate(members) if member.kind == "bayesian"]
@@ -56,7 +63,7 @@ class FittedMembers:
         self._on_device: OnDevice | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FittedMembers, (self.config, self.fits, self.item_counts)
+        return FittedMembers, (self.config, self.fits, self.item_counts, self.timeline)
 
     def to(self, device: torch.device) -> Self:
         if device != self.device:
@@ -77,16 +84,20 @@ class FittedMembers:
         size = int(np.clip(BATCH_CELLS // self.n_items, 16, 128))
         return (slice(first, min(first + size, n_users)) for first in range(0, n_users, size))
 
-    def score(self, rows: Interactions, noise: Noise | None = None) -> "MemberScores":
+    def score(
+        self, rows: Interactions, context: Context = NEXT, noise: Noise | None = None
+    ) -> "MemberScores":
         rows = replace(rows.compact(), n_items=self.n_items)
         unseen = torch.ones(rows.n_users, self.n_items, dtype=torch.bool, device=self.device)
         unseen[rows.entries()[0], rows.items.astype(np.int64)] = False
         successes = rows.successes(self.config.min_rating)
-        scores = []
+        shown, scores = moments(rows, context, self.timeline), []
         for member, fits in zip(self.config.members.values(), self.on_device.scorers, strict=True):
-            query = Query(rows if find_kind(member.kind).reads_ratings else successes, noise)
+            query = Query(
+                rows if find_kind(member.kind).reads_ratings else successes, shown.times, noise
+            )
             scores.append([_score(fit, query, unseen) for fit in fits])
-        return MemberScores(self, rows, unseen, scores)
+        return MemberScores(self, rows, context, shown, unseen, scores)
 
     def _build(self) -> OnDevice:
         counts = torch.tensor(self.item_counts, dtype=torch.float32, device=self.device)
@@ -123,6 +134,8 @@ class MemberScores:
 
     fitted: FittedMembers
     rows: Interactions
+    context: Context
+    moments: Moments
     unseen: Tensor  # (B, I)
     scores: list[list[Scores]]  # by member, then fold
 
@@ -130,6 +143,13 @@ class MemberScores:
     def dense(self) -> list[int]:
         """The members that score the whole catalogue."""
         return [m for m, fits in enumerate(self.scores) if fits[0].catalogue is not None]
+
+    @cached_property
+    def traits(self) -> Tensor:
+        """(B, 4): a user's `Situation`, log row length, whether the gap is known, and its log."""
+        shown = self.moments
+        columns = shown.situations, np.log1p(self.rows.lengths), shown.told, shown.log_gaps
+        return torch.tensor(np.stack(columns, 1), dtype=torch.float32, device=self.fitted.device)
 
     def catalogue(self, member: int) -> Tensor:
         """(B, I): the part of a dense member's score that is cheap enough for every item."""

@@ -1,5 +1,7 @@
 """The stack: what it is told about a pair, the meta-MLPs that score it, and their training."""
 
+import math
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -16,15 +18,14 @@ from bdecf.objectives import objective_of
 from bdecf.objectives.examples import Batch, Examples
 
 BATCH_PAIRS = 16_384
+# A stack that carries on has few examples, so it takes fewer and smaller steps, on a tighter prior.
+CARRIED_SHARE, CARRIED_PENALTY = 0.25, 10.0
 
 
 def count_features(fitted: FittedMembers) -> int:
-    context = 4 if fitted.config.stack.counts else 0
-    return (
-        len(fitted.fits)
-        + context
-        + (1 + len(fitted.content_members) if fitted.content_members else 0)
-    )
+    counts = 4 if fitted.config.stack.counts else 0
+    content = 1 + len(fitted.content_members) if fitted.content_members else 0
+    return len(fitted.fits) + counts + content + (2 if fitted.timeline else 0)
 
 
 def features(scored: MemberScores, users: Tensor, items: Tensor) -> Tensor:
@@ -44,6 +45,8 @@ def features(scored: MemberScores, users: Tensor, items: Tensor) -> Tensor:
         # Products with the flag let even the linear skip trust text more where it is all there is.
         cold = fitted.on_device.cold[items, None].float()
         columns += [cold, cold * scores[:, fitted.content_members]]
+    if fitted.timeline:
+        columns.append(scored.traits[users, 2:])
     return torch.cat(columns, 1)
 
 
@@ -68,6 +71,15 @@ class Stack(nn.Module):
         for name in (*shapes, "unit", "baseline"):
             self.register_buffer(name, torch.ones(shapes.get(name, [])))
 
+    def blind_copies(self, user_nums: np.ndarray) -> np.ndarray:
+        """For each user, the copy that did not learn from them."""
+        return (mix(user_nums.astype(np.uint64)) % len(self.copies)).astype(np.int64)
+
+    def only(self, copy: int) -> "Stack":
+        stack = deepcopy(self)
+        stack.copies = nn.ModuleList([stack.copies[copy]])
+        return stack
+
     def forward(self, features: Tensor, copy: int | None = None) -> tuple[Tensor, Tensor]:
         """Features (..., F) → a score and its scale, from one copy or from the mean of all."""
         standard = (features - self.centre) / self.scale
@@ -84,15 +96,18 @@ class FittedStack(NamedTuple):
     scales: Tensor
 
 
-def fit_stack(config: Config, examples: Examples) -> FittedStack:
+def fit_stack(config: Config, examples: Examples, start: Stack | None = None) -> FittedStack:
+    """With `start`, carry on from that stack, which stays as it is."""
     with torch.random.fork_rng(devices=[]), torch_threads(config.threads):
         torch.default_generator.manual_seed(derive_seed(config.seed, "stack"))
         stack = Stack(config, examples.features.shape[2])
         batch = _prepare(stack, config, examples)
-        parts = torch.tensor(mix(examples.users.astype(np.uint64)) % len(stack.copies)).long()
+        if start is not None:
+            stack.load_state_dict(start.state_dict())
+        parts = torch.tensor(stack.blind_copies(examples.users))
         scores, scales = torch.empty_like(batch.weights), torch.empty_like(batch.weights)
         for copy in range(len(stack.copies)):
-            _train(stack, copy, config, batch, (parts != copy).nonzero()[:, 0])
+            _train(stack, copy, config, batch, (parts != copy).nonzero()[:, 0], start)
             with torch.no_grad():
                 for held in (parts == copy).nonzero()[:, 0].split(1024):
                     scores[held], scales[held] = stack(batch.features[held], copy)
@@ -115,22 +130,28 @@ def _prepare(stack: Stack, config: Config, examples: Examples) -> Batch:
     baseline, unit = objective.label_scale(labels)
     stack.baseline.fill_(baseline)
     stack.unit.fill_(unit)
-    return Batch(features, weights, labels)
+    return Batch(features, weights, labels, shared_tensor(examples.targets, CPU))
 
 
-def _train(stack: Stack, copy: int, config: Config, examples: Batch, cases: Tensor) -> None:
+def _train(
+    stack: Stack, copy: int, config: Config, examples: Batch, cases: Tensor, start: Stack | None
+) -> None:
     if not len(cases):
         return
     settings, objective, mlp = config.stack, objective_of(config), stack.copies[copy]
     # A softmax is blind to a shift, so Adam would move the bias by rounding error alone.
     mlp.get_parameter("output.bias").requires_grad_(objective.learns_shift)
-    optimiser = torch.optim.Adam(mlp.parameters(), settings.learning_rate, fused=True)
+    steps, rate, penalty, centre = settings.steps, settings.learning_rate, settings.penalty, None
+    if start is not None:
+        steps, rate = math.ceil(steps * CARRIED_SHARE), rate * CARRIED_SHARE
+        penalty, centre = penalty * CARRIED_PENALTY, start.copies[copy]
+    optimiser = torch.optim.Adam(mlp.parameters(), rate, fused=True)
     size = min(len(cases), max(1, BATCH_PAIRS // examples.weights.shape[1]), 2048)
-    for step in range(settings.steps):
-        optimiser.param_groups[0]["lr"] = settings.learning_rate * (1 - step / settings.steps)
+    for step in range(steps):
+        optimiser.param_groups[0]["lr"] = rate * (1 - step / steps)
         batch = examples.select(cases[torch.randperm(len(cases))[:size]])
         # A Gaussian prior: the fewer the examples, the closer the stack stays to the plain mean.
-        prior = settings.penalty * mlp.squared_norm() / len(cases)  # type: ignore[operator]
+        prior = penalty * mlp.squared_norm(centre) / len(cases)  # type: ignore[operator]
         optimiser.zero_grad()
         scores, scales = stack(batch.features, copy)
         (objective.loss(scores, scales, batch, stack.unit) + prior).backward()

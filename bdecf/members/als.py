@@ -5,6 +5,7 @@ For ratings, only the rated cells count, less the item's and the user's averages
 A user's factors are solved from their row when they are scored, so only the items' are stored.
 """
 
+import math
 from typing import Any, Literal
 
 import torch
@@ -47,7 +48,8 @@ def _half_step(
 
 class AlsTrainer:
     def __init__(self, settings: AlsSettings, task: Task) -> None:
-        self.settings, self.task, self.epochs = settings, task, settings.epochs
+        self.settings, self.task = settings, task
+        self.epochs = math.ceil(settings.epochs * task.effort)
         self.fixed = {"knows": torch.from_numpy(task.rows.item_counts > 0)}
         if task.objective == "rating":
             means = item_means(task.rows)
@@ -56,6 +58,11 @@ class AlsTrainer:
         else:
             self.by_user = task.rows.to_csr()
         self.by_item = self.by_user.T.tocsr()
+        if task.start is not None:
+            factors = task.start["item_factors"]
+            added = task.rows.n_items - len(factors)
+            self.item_factors = torch.nn.functional.pad(factors, (0, 0, 0, added)).to(task.device)
+            return
         # Starting at the leading singular vectors saves half of the sweeps.
         directions, strengths = item_directions(self.by_user, settings.factors, task.seed)
         self.item_factors = (directions * strengths.sqrt()).to(task.device)
@@ -100,5 +107,11 @@ def _cost(settings: AlsSettings, shape: DataShape) -> Cost:
 
 
 KIND = Kind(
-    AlsSettings, AlsTrainer, AlsScorer, defaults=_defaults, cost=_cost, predicts_ratings=True
+    AlsSettings,
+    AlsTrainer,
+    AlsScorer,
+    defaults=_defaults,
+    cost=_cost,
+    carries_on=lambda settings: True,
+    predicts_ratings=True,
 )

@@ -44,6 +44,12 @@ class Kind:
     reads_ratings: bool = False
     # The other kinds are left out under objective=rating.
     predicts_ratings: bool = False
+    # Whether the data is of a sort that this kind can learn from. If not, it is left out.
+    applies: Callable[[DataShape], bool] | None = None
+    # Whether a fit that carries on from `Task.start` is as good as one made in a single go.
+    carries_on: Callable[[Any], bool] | None = None
+    # For a cheap kind that needs the latest rows: the saved fit reads the folds' hidden rows too.
+    refit: bool = False
 
     @property
     def reads_content(self) -> bool:
@@ -89,6 +95,11 @@ def _package(entry: EntryPoint) -> str:
 
 def reads_content(settings: MemberSettings) -> bool:
     return find_kind(settings.kind).reads_content
+
+
+def carries_on(settings: MemberSettings) -> bool:
+    can = find_kind(settings.kind).carries_on
+    return can is not None and can(settings)
 
 
 def make_trainer(settings: MemberSettings, task: Task) -> Trainer:

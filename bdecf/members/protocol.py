@@ -35,6 +35,13 @@ class Task:
     content: sparse.csr_array | None = None
     # A lower rating is an input, but never a target.
     min_rating: float | None = None
+    # The state of an earlier fit to fewer rows, which a kind may carry on from. Its items keep
+    # their numbers, and new ones follow them.
+    start: State | None = None
+    # With `start`: (users,) bool, those who have rows that it has not learned from.
+    changed_users: np.ndarray | None = None
+    # The share of its usual training that a kind should spend, if it can spend less.
+    effort: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,8 @@ class Query:
     """A batch of users to score. A member knows a user by their row alone."""
 
     rows: Interactions
+    # (users,) when each list will be shown, in microseconds since 1970; NaN if that is unknown.
+    times: np.ndarray | None = None
     # If this is given, a member that has a posterior scores with one draw from it.
     noise: Noise | None = None
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bdecf.data.interactions import Interactions
+from bdecf.data.timeline import has_calendar
 from bdecf.members.kinds import find_kind
 from bdecf.members.settings import MemberSettings
 
@@ -25,6 +26,7 @@ class DataShape:
     items: int
     ratings: int
     ordered: bool  # whether the times put a user's ratings in an order
+    calendar: bool  # whether one user's times can be compared with another's
 
     @classmethod
     def of(cls, rows: Interactions) -> "DataShape":
@@ -35,7 +37,7 @@ class DataShape:
             later = (np.diff(rows.times[places]) > 0)[np.diff(users) == 0]
             ordered = bool(later.sum() > ORDERED_SHARE * len(later))
         sizes = (int(np.count_nonzero(counts)) for counts in (rows.lengths, rows.item_counts))
-        return cls(next(sizes), next(sizes), len(rows), ordered)
+        return cls(next(sizes), next(sizes), len(rows), ordered, has_calendar(rows))
 
     @property
     def column_length(self) -> float:

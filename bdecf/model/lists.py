@@ -9,6 +9,7 @@ from torch import Tensor
 
 from bdecf.data.interactions import Interactions
 from bdecf.data.seeds import derive_seed, hash_ids
+from bdecf.data.timeline import NEXT, Context
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.ensemble.candidates import Candidates, retrieve
 from bdecf.ensemble.ensemble import Prediction
@@ -20,7 +21,7 @@ from bdecf.serving.rules import Request
 
 
 def make_lists(
-    model: Model, user_ids: pa.Array, rows: Interactions, request: Request
+    model: Model, user_ids: pa.Array, rows: Interactions, request: Request, context: Context = NEXT
 ) -> Iterator[pa.Table]:
     """Lists for distinct users with these rows, a batch at a time. There is always one table."""
     if request.min_confidence and not model.ensemble.objective.ranks:
@@ -28,18 +29,20 @@ def make_lists(
     if not len(user_ids):
         yield next(make_lists(model, model.users.ids[:1], model.rows.select(slice(1)), request))[:0]
     for batch in model.ensemble.fitted.batches(len(user_ids)):
-        yield _batch_lists(model, user_ids[batch], rows.select(batch), request)
+        yield _batch_lists(
+            model, user_ids[batch], rows.select(batch), request, context.select(batch)
+        )
 
 
 @torch.no_grad()
 def _batch_lists(
-    model: Model, user_ids: pa.Array, rows: Interactions, request: Request
+    model: Model, user_ids: pa.Array, rows: Interactions, request: Request, context: Context
 ) -> pa.Table:
     ensemble, fitted = model.ensemble, model.ensemble.fitted
-    scored = fitted.score(rows)
+    scored = fitted.score(rows, context)
     # Probabilities come from the unfiltered catalogue, whatever is asked for.
     shortlist = ensemble.rerank(scored, scored.unseen)
-    top, prediction, _ = shortlist
+    top, prediction = shortlist.top, shortlist.prediction
     wide = ensemble.shortlist_size and max(ensemble.shortlist_size, 4 * request.k)
     if request.choices is not None or wide != ensemble.shortlist_size:
         allowed = scored.unseen
@@ -91,7 +94,9 @@ def _posterior_shift(
     if not fitted.learners:
         raise InputError("Thompson sampling needs a Bayesian member, and this model has none.")
     seed = derive_seed(seed, "thompson")
-    drawn = fitted.score(scored.rows, Noise(torch.Generator(fitted.device).manual_seed(seed)))
+    drawn = fitted.score(
+        scored.rows, scored.context, Noise(torch.Generator(fitted.device).manual_seed(seed))
+    )
     scores = drawn.pairs(*top.pairs()).view_as(prediction.members)[..., fitted.learners]
     picks = (hash_ids(Vocabulary(user_ids), seed) % len(fitted.learners)).astype(np.int64)
     picked = scores.take_along_dim(torch.tensor(picks, device=fitted.device)[:, None, None], 2)

@@ -1,22 +1,39 @@
 """Bringing what an earlier release stored up to today's format."""
 
+from typing import Any
+
+import numpy as np
+
 from bdecf.config.run import Config
 from bdecf.members.protocol import Weights
-
-# Format 1 kept both objectives' calibration among the stack's own arrays.
-CALIBRATION_1 = {
-    "ranking": {"temperature": "temperature", "mass": "in_catalogue"},
-    "rating": {"reach": "multiple", "rating_range": "rating_range"},
-}
+from bdecf.members.tensors import to_weights
+from bdecf.objectives.temperature import Temperature
 
 
 def upgraded_stack(arrays: Weights, config: Config, version: int) -> Weights:
+    """Format 1 kept the calibration of both objectives among the stack's own arrays."""
     if version > 1:
         return arrays
-    calibration = {old for names in CALIBRATION_1.values() for old in names}
-    stack = {name: array for name, array in arrays.items() if name not in calibration}
+    stack = dict(arrays)
     stack["max_uncertainty"] = stack.pop("ceilings")
-    calibrator = {new: arrays[old] for old, new in CALIBRATION_1[config.objective].items()}
-    return {f"stack.{name}": array for name, array in stack.items()} | {
-        f"calibrator.{name}": array for name, array in calibrator.items()
+    temperature, mass, reach, rating_range = (
+        stack.pop(name) for name in ("temperature", "mass", "reach", "rating_range")
+    )
+    calibrator = {"multiple": reach, "rating_range": rating_range}
+    if config.objective == "ranking":
+        calibrator = to_weights(Temperature().state_dict())
+        calibrator["coefficients"][:, 0] = np.log(temperature)
+        calibrator["in_catalogue"][:] = mass
+    parts = {"stack": stack, "calibrator": calibrator}
+    return {f"{part}.{name}": array for part in parts for name, array in parts[part].items()}
+
+
+def as_in_format_1(settings: dict[str, Any]) -> dict[str, Any]:
+    """Less what has been added since, so that the command that made an old folder still fits it."""
+    stack = {key: x for key, x in settings["stack"].items() if key not in ("timed", "newcomers")}
+    members = {
+        name: {key: value for key, value in member.items() if key != "gaps"}
+        for name, member in settings["members"].items()
+        if member["kind"] != "trend"
     }
+    return settings | {"stack": stack, "members": members}

@@ -4,14 +4,18 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions
 from bdecf.model.model import Model
+from bdecf.model.when import When, context_for
 from bdecf.nn.bayesian import weight_uncertainty
 
 PAIRS_AT_A_TIME = 1 << 16
 
 
 @torch.no_grad()
-def predict_pairs(model: Model, pairs: pa.Table) -> pa.Table:
+def predict_pairs(
+    model: Model, pairs: pa.Table, when: When = "next", options: ReadOptions = DEFAULT_OPTIONS
+) -> pa.Table:
     """One row for each pair, in order."""
     ensemble, device = model.ensemble, model.ensemble.fitted.device
     user_nums, item_nums = model.users.nums(pairs["user"]), model.items.nums(pairs["item"])
@@ -21,8 +25,10 @@ def predict_pairs(model: Model, pairs: pa.Table) -> pa.Table:
     by_user = np.flatnonzero(known)
     by_user = by_user[np.argsort(user_nums[by_user], kind="stable")]
     distinct, slots = np.unique(user_nums[by_user], return_inverse=True)
+    rows = model.rows.select(distinct)
+    context = context_for(model, when, model.users.take(distinct), rows, options)
     for batch in ensemble.fitted.batches(len(distinct)):
-        scored = ensemble.fitted.score(model.rows.select(distinct[batch]))
+        scored = ensemble.fitted.score(rows.select(batch), context.select(batch))
         first, last = np.searchsorted(slots, [batch.start, batch.stop])
         for start in range(first, last, PAIRS_AT_A_TIME):
             span = slice(start, min(start + PAIRS_AT_A_TIME, last))

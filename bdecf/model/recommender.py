@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from bdecf.model.model import Model
 from bdecf.model.pairs import predict_pairs
 from bdecf.model.similarity import similar_items
 from bdecf.model.storage import save_model
+from bdecf.model.when import When, context_for
 from bdecf.serving.rules import Request, choices
 
 log = logging.getLogger("bdecf")
@@ -42,9 +44,11 @@ class Recommender:
         sizes = f"{len(model.users):,} users, {len(model.items):,} items"
         return f"Recommender({sizes}, {len(model.config.members)} members)"
 
-    def predict(self, pairs: Source, *, options: ReadOptions = DEFAULT_OPTIONS) -> pd.DataFrame:
+    def predict(
+        self, pairs: Source, *, when: When = "next", options: ReadOptions = DEFAULT_OPTIONS
+    ) -> pd.DataFrame:
         """Score each row of a table with the columns `user` and `item`, in order."""
-        return predict_pairs(self._model, read_pairs(pairs, options)).to_pandas()
+        return predict_pairs(self._model, read_pairs(pairs, options), when, options).to_pandas()
 
     def recommend(
         self,
@@ -52,6 +56,7 @@ class Recommender:
         k: int = 10,
         *,
         history: Source | None = None,
+        when: When = "next",
         exclude: Ids | None = None,
         candidates: Ids | None = None,
         caution: float = 0.0,
@@ -61,6 +66,7 @@ class Recommender:
     ) -> pd.DataFrame:
         """The best `k` unseen items for known `users`, for those in a `history`, or for everyone.
 
+        `when` the lists are shown is "next", "later", "now", a date, or a table of users' times.
         `exclude` and `candidates` narrow the items, and leave probabilities as they are. Lists
         are ranked by score − `caution`·uncertainty, on a posterior draw if `thompson` gives a
         seed. A list whose probabilities sum to less than `min_confidence` is withheld.
@@ -69,7 +75,9 @@ class Recommender:
         request = Request(
             k, choices(model.items, candidates, exclude), caution, thompson, min_confidence
         )
-        return pa.concat_tables(lists_for(model, request, users, history, options)).to_pandas()
+        return pa.concat_tables(
+            lists_for(model, request, users, history, when, options)
+        ).to_pandas()
 
     def similar_items(self, items: Ids, k: int = 10) -> pd.DataFrame:
         """For each of these items, the `k` that the members place closest to it."""
@@ -97,26 +105,40 @@ class Recommender:
 
 
 def lists_for(
-    model: Model, request: Request, users: Ids | None, history: Source | None, options: ReadOptions
+    model: Model,
+    request: Request,
+    users: Ids | None,
+    history: Source | None,
+    when: When,
+    options: ReadOptions,
 ) -> Iterator[pa.Table]:
+    if history is not None and users is not None:
+        raise InputError("Give known users or a history, not both.")
     if history is not None:
-        if users is not None:
-            raise InputError("Give known users or a history, not both.")
-        given = read_history(history, options)
-        dataset = renumbered(given, given.users, model.items)
-        rows = Interactions.from_dataset(dataset, model.config.seed)
-        if not rows.lengths.all():
-            user = dataset.users.ids[int(rows.lengths.argmin())].as_py()
-            raise InputError(f"The model knows none of the items in the history of {user!r}.")
-        if unknown := len(given) - len(dataset):
-            log.warning("Passed over %d of the history's rows, whose items are unknown.", unknown)
-        if dataset.times is None and any(m.ordered for m in model.config.learners.values()):
-            log.warning("This model reads order, so a history with times would get better lists.")
-        return make_lists(model, dataset.users.ids, rows, request)
-    if users is None:
-        return make_lists(model, model.users.ids, model.rows, request)
-    nums = known_nums(model.users, users, "user", " For a new user, give their history.")
-    return make_lists(model, model.users.take(nums), model.rows.select(nums), request)
+        ids, rows = _histories(model, history, options)
+    elif users is not None:
+        nums = known_nums(model.users, users, "user", " For a new user, give their history.")
+        ids, rows = model.users.take(nums), model.rows.select(nums)
+    else:
+        ids, rows = model.users.ids, model.rows
+    context = replace(context_for(model, when, ids, rows, options), newcomers=history is not None)
+    return make_lists(model, ids, rows, request, context)
+
+
+def _histories(
+    model: Model, history: Source, options: ReadOptions
+) -> tuple[pa.Array, Interactions]:
+    given = read_history(history, options)
+    dataset = renumbered(given, given.users, model.items)
+    rows = Interactions.from_dataset(dataset, model.config.seed)
+    if not rows.lengths.all():
+        user = dataset.users.ids[int(rows.lengths.argmin())].as_py()
+        raise InputError(f"The model knows none of the items in the history of {user!r}.")
+    if unknown := len(given) - len(dataset):
+        log.warning("Passed over %d of the history's rows, whose items are unknown.", unknown)
+    if dataset.times is None and any(m.ordered for m in model.config.learners.values()):
+        log.warning("This model reads order, so a history with times would get better lists.")
+    return dataset.users.ids, rows
 
 
 def known_nums(vocabulary: Vocabulary, wanted: Ids, noun: str, advice: str = "") -> np.ndarray:

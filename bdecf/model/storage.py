@@ -21,6 +21,7 @@ from torch import nn
 from bdecf.config.run import Config
 from bdecf.data.content import Lexicon
 from bdecf.data.interactions import Interactions
+from bdecf.data.timeline import Timeline
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.ensemble.ensemble import Ensemble
 from bdecf.ensemble.members import FittedMembers
@@ -33,7 +34,6 @@ from bdecf.members.tensors import to_state, to_weights
 from bdecf.model.migrations import upgraded_stack
 from bdecf.model.model import Model
 from bdecf.objectives import objective_of
-from bdecf.objectives.base import Calibrator
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
@@ -44,6 +44,7 @@ class Manifest(BaseModel):
     format_version: int
     config: Config
     packages: dict[str, str] = {}  # that each kind of member came from
+    timeline: Timeline | None = None
     checksums: dict[str, str]  # of each part, by its name with the suffix
 
     def file_name(self, part: str) -> str:
@@ -81,7 +82,7 @@ def load_model(path: Path, device: str = "cpu") -> Model:
         place = torch.empty(0, device=device).device
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"Cannot use the device {device!r}: {error}") from None
-    folder = path / MODEL_FOLDER if (path / MODEL_FOLDER).is_dir() else path
+    folder = _model_folder(path)
     manifest = _read_manifest(folder)
     config = manifest.config
 
@@ -98,19 +99,14 @@ def load_model(path: Path, device: str = "cpu") -> Model:
         name: [load_file(verified(_fit_part(name, fold))) for fold in range(config.folds)]
         for name in config.members
     }
-    fitted = FittedMembers(config, fits, items["count"].to_numpy())
-    with torch.random.fork_rng(devices=[]):
-        stack = Stack(config, count_features(fitted)).requires_grad_(False)
-    calibrator = objective_of(config).calibrator()
-    arrays = upgraded_stack(
-        load_file(verified("stack.safetensors")), config, manifest.format_version
-    )
-    _above_members(stack, calibrator).load_state_dict(to_state(arrays))
+    fitted = FittedMembers(config, fits, items["count"].to_numpy(), manifest.timeline)
+    arrays = load_file(verified("stack.safetensors"))
+    ensemble = _ensemble(fitted, upgraded_stack(arrays, config, manifest.format_version))
     lexicon = None
     if fitted.content_members:
         lexicon = Lexicon(pq.read_table(verified("words.parquet"))["word"].to_pylist())
     return Model(
-        Ensemble(fitted, stack, calibrator).to(place),
+        ensemble.to(place),
         Vocabulary(users["user"]),
         Vocabulary(items["item"]),
         Interactions.from_arrays(load_file(verified("ratings.safetensors")), len(items)),
@@ -120,8 +116,31 @@ def load_model(path: Path, device: str = "cpu") -> Model:
     )
 
 
-def _above_members(stack: Stack, calibrator: Calibrator) -> nn.Module:
-    return nn.ModuleDict({"stack": stack, "calibrator": calibrator})
+def saved_config(path: Path) -> Config:
+    return _read_manifest(_model_folder(path)).config
+
+
+def manifest_digest(path: Path) -> str:
+    """Tells one saved model from another, since the manifest holds each file's checksum."""
+    return _checksum(_model_folder(path) / MANIFEST)
+
+
+def _model_folder(path: Path) -> Path:
+    return path / MODEL_FOLDER if (path / MODEL_FOLDER).is_dir() else path
+
+
+def _ensemble(fitted: FittedMembers, arrays: Weights) -> Ensemble:
+    with torch.random.fork_rng(devices=[]):
+        stack, later = (Stack(fitted.config, count_features(fitted)) for _ in range(2))
+    calibrator = objective_of(fitted.config).calibrator()
+    ensemble = Ensemble(fitted, stack, calibrator, later if "later_stack.unit" in arrays else None)
+    _above_members(ensemble).requires_grad_(False).load_state_dict(to_state(arrays))
+    return ensemble
+
+
+def _above_members(ensemble: Ensemble) -> nn.Module:
+    parts = {name: getattr(ensemble, name) for name in ("stack", "calibrator", "later_stack")}
+    return nn.ModuleDict({name: part for name, part in parts.items() if part is not None})
 
 
 def _parts(model: Model) -> Iterator[tuple[str, pa.Table | Weights]]:
@@ -134,7 +153,7 @@ def _parts(model: Model) -> Iterator[tuple[str, pa.Table | Weights]]:
     yield "ratings.safetensors", model.rows.to_arrays()
     yield (
         "stack.safetensors",
-        to_weights(_above_members(model.ensemble.stack, model.ensemble.calibrator).state_dict()),
+        to_weights(_above_members(model.ensemble).state_dict()),
     )
     for name, fits in fitted.fits.items():
         for fold, weights in enumerate(fits):
@@ -144,7 +163,11 @@ def _parts(model: Model) -> Iterator[tuple[str, pa.Table | Weights]]:
 def _write_parts(model: Model, folder: Path) -> Manifest:
     packages = {member.kind: package_of(member.kind) for member in model.config.members.values()}
     manifest = Manifest(
-        format_version=FORMAT_VERSION, config=model.config, packages=packages, checksums={}
+        format_version=FORMAT_VERSION,
+        config=model.config,
+        packages=packages,
+        timeline=model.ensemble.fitted.timeline,
+        checksums={},
     )
     for part, content in _parts(model):
         if isinstance(content, pa.Table):

@@ -1,5 +1,6 @@
 """Changing a trained model without training it again. The original stays as it is."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from bdecf.data.items import ItemInfo
 from bdecf.data.merging import as_dataset, merged, renumbered
 from bdecf.ensemble.members import FittedMembers
 from bdecf.errors import InputError
+from bdecf.io.reading.raw import counted
 from bdecf.members.kinds import find_kind
 from bdecf.members.learner import pruning
 from bdecf.members.protocol import Weights
@@ -19,15 +21,26 @@ from bdecf.members.settings import MemberSettings
 from bdecf.members.tensors import to_state, to_weights
 from bdecf.model.model import Model
 
+log = logging.getLogger("bdecf")
+
 
 def with_ratings(model: Model, ratings: Dataset) -> Model:
-    """More inputs, for old users and new. Every item must be in the catalogue."""
-    if len(unknown := ratings.items.ids.filter(model.items.nums(ratings.items.ids) < 0)):
-        raise InputError(
-            f"The model does not know {len(unknown):,} of the rated items, such as "
-            f"{unknown[0].as_py()!r}. Add them as items first, or leave their rows out."
+    """More inputs, for old users and new. Rows of items outside the catalogue are left out."""
+    fresh = renumbered(ratings, ratings.users, model.items)
+    if left := len(ratings) - len(fresh):
+        unknown = ratings.items.ids.filter(model.items.nums(ratings.items.ids) < 0)
+        advice = (
+            f"the model does not know {counted(len(unknown), 'item')}, such as "
+            f"{unknown[0].as_py()!r}. To learn new items, use `bdecf train DATA --from RUN`."
         )
-    fresh = renumbered(ratings, model.users.extended(ratings.users.ids), model.items)
+        if not len(fresh):
+            raise InputError(f"No row can be taken, since {advice}")
+        log.warning(
+            "Left out %s of %s, since %s", counted(left, "row"), f"{len(ratings):,}", advice
+        )
+    # A user is added only if one of their rows is.
+    users = model.users.extended(fresh.users.take(np.unique(fresh.user_nums)))
+    fresh = renumbered(fresh, users, model.items)
     dataset = merged(as_dataset(model.rows, model.users, model.items), fresh)
     rows = Interactions.from_dataset(dataset, model.config.seed)
     return replace(model, users=dataset.users, rows=rows)
@@ -78,5 +91,5 @@ def _refitted(
 ) -> Model:
     old, members = model.ensemble.fitted, model.config.members
     fits = {name: [change(members[name], fit) for fit in old.fits[name]] for name in members}
-    fitted = FittedMembers(model.config, fits, item_counts).to(old.device)
+    fitted = FittedMembers(model.config, fits, item_counts, old.timeline).to(old.device)
     return replace(model, ensemble=replace(model.ensemble, fitted=fitted))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-GAP_BUCKETS = 24  # powers of two, in seconds
+GAP_BUCKETS = 24
 
 
 class Window(NamedTuple):
@@ -21,6 +21,7 @@ class Window(NamedTuple):
     ratings: Tensor
     levels: Tensor  # the rating's level, as an index
     gaps: Tensor  # bucket of the time since the rating before; 0 means the same moment
+    times: Tensor
 
 
 def _log_count(included: Tensor) -> Tensor:
@@ -58,6 +59,25 @@ class Encoder(nn.Module):
     def forward(self, embedded: Tensor, window: Window, included: Tensor) -> Encoded:
         """`embedded` is (B, L, D), and `included` (B, V, L) marks what each view may read."""
         raise NotImplementedError
+
+
+class GapGate(nn.Module):
+    """Scales and shifts an encoder's output by the time until its list is shown.
+
+    Bucket 0, for an unknown time, changes nothing. Bucket b + 1 is for a gap in bucket b. Each
+    adds a step to the one below, so that rare long gaps learn from their neighbours.
+    """
+
+    STEP = 0.25
+
+    def __init__(self, hidden: int) -> None:
+        super().__init__()
+        self.steps = nn.Parameter(torch.zeros(GAP_BUCKETS, 2 * hidden))
+
+    def forward(self, hidden: Tensor, buckets: Tensor) -> Tensor:
+        table = F.pad(self.STEP * self.steps.cumsum(0), (0, 0, 1, 0)).to(hidden.dtype)
+        scale, shift = F.embedding(buckets, table).chunk(2, -1)
+        return torch.addcmul(hidden + shift, hidden, scale)
 
 
 class RowEncoder(Encoder):

@@ -24,9 +24,13 @@ class MetaMLP(nn.Module):
         outputs = self.output(self.layers(features))
         return outputs if self.skip is None else outputs + self.skip(features)
 
-    def squared_norm(self) -> Tensor:
-        weights = (p for name, p in self.named_parameters() if name.endswith("weight"))
-        return torch.stack([weight.square().sum() for weight in weights]).sum()
+    def squared_norm(self, centre: nn.Module | None = None) -> Tensor:
+        """Of the weights, or of their distance from those of a network of the same shape."""
+        weights: dict[str, Tensor]
+        weights = {name: p for name, p in self.named_parameters() if name.endswith("weight")}
+        if centre is not None:
+            weights = {name: p - centre.get_parameter(name) for name, p in weights.items()}
+        return torch.stack([weight.square().sum() for weight in weights.values()]).sum()
 
 
 def _zeroed(layer: nn.Linear) -> nn.Linear:

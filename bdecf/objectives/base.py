@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from bdecf.config.run import Config
 from bdecf.data.interactions import Interactions
 from bdecf.data.splits import Holdout
-from bdecf.objectives.examples import Batch, Examples
+from bdecf.objectives.examples import Batch, Examples, HeldOut, Situation
 
 
 class Calibrator(nn.Module, ABC):
@@ -25,11 +25,11 @@ class Calibrator(nn.Module, ABC):
         return {}
 
     @abstractmethod
-    def log_total(self, scores: Tensor, weights: Tensor) -> Tensor:
+    def log_total(self, scores: Tensor, weights: Tensor, traits: Tensor) -> Tensor:
         """(N, C) candidates that stand for a catalogue → (N,), which `probability` divides by."""
 
     @abstractmethod
-    def probability(self, scores: Tensor, log_total: Tensor) -> Tensor:
+    def probability(self, scores: Tensor, log_total: Tensor, traits: Tensor) -> Tensor:
         """The chance that each of (N, C) items is its user's next. NaN if none can be given."""
 
     @abstractmethod
@@ -54,7 +54,7 @@ class Objective(ABC):
     def validation_holdouts(
         self, rows: Interactions, rng: np.random.Generator
     ) -> Iterator[Holdout]:
-        """One for each fold."""
+        """One for each fold, and perhaps one more that is to be hidden from them all."""
 
     @abstractmethod
     def targets(self, hidden: Interactions) -> Interactions:
@@ -87,14 +87,9 @@ class Objective(ABC):
 
     @abstractmethod
     def calibrate(
-        self,
-        examples: Examples,
-        scores: Tensor,
-        scales: Tensor,
-        train: Interactions,
-        answered: float,
+        self, held_out: dict[Situation, HeldOut], train: Interactions, start: Calibrator | None
     ) -> Calibrator:
-        """From held-out scores. `answered` is the share of hidden rows that became examples."""
+        """`start` is an earlier model's calibrator, which stands where examples are few."""
 
     @abstractmethod
     def metrics(self, examples: Examples, scores: np.ndarray) -> dict[str, float]:

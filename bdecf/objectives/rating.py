@@ -10,7 +10,7 @@ from bdecf.data.interactions import Interactions
 from bdecf.data.splits import Holdout, hide_where
 from bdecf.members.baseline import item_means
 from bdecf.objectives.base import Calibrator, Objective
-from bdecf.objectives.examples import Batch, Examples
+from bdecf.objectives.examples import Batch, Examples, HeldOut, Situation
 from bdecf.objectives.metrics import rating_errors
 
 TEST_SHARE = 0.1
@@ -55,14 +55,10 @@ class Rating(Objective):
         return Intervals(1.0, 0.0, 1.0)
 
     def calibrate(
-        self,
-        examples: Examples,
-        scores: Tensor,
-        scales: Tensor,
-        train: Interactions,
-        answered: float,
+        self, held_out: dict[Situation, HeldOut], train: Interactions, start: Calibrator | None
     ) -> "Intervals":
         assert train.ratings is not None
+        examples, scores, scales, _ = held_out[Situation.NEXT]
         errors = (torch.tensor(examples.ratings) - scores[:, 0]).abs() / scales[:, 0]
         lowest, highest = float(np.nanmin(train.ratings)), float(np.nanmax(train.ratings))
         return Intervals(conformal_bound(errors), lowest, highest)
@@ -95,10 +91,10 @@ class Intervals(Calibrator):
         margins = self.multiple * scales
         return {"low": self.bounded(scores - margins), "high": self.bounded(scores + margins)}
 
-    def log_total(self, scores: Tensor, weights: Tensor) -> Tensor:
+    def log_total(self, scores: Tensor, weights: Tensor, traits: Tensor) -> Tensor:
         return scores.new_full((len(scores),), torch.nan)
 
-    def probability(self, scores: Tensor, log_total: Tensor) -> Tensor:
+    def probability(self, scores: Tensor, log_total: Tensor, traits: Tensor) -> Tensor:
         return torch.full_like(scores, torch.nan)
 
     def unknown_columns(self, baseline: np.ndarray, item_nums: np.ndarray) -> dict[str, np.ndarray]:

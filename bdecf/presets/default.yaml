@@ -18,3 +18,4 @@ members:
   nearest: {kind: neighbours, power: 4}
   cdl: {kind: cdl}
   tfidf: {kind: tfidf}
+  trend: {kind: trend}

@@ -30,5 +30,14 @@ members:
   nearest: {kind: neighbours, power: 4}
   cdl: {kind: cdl}
   tfidf: {kind: tfidf}
-stack: {hidden: 64, steps: 1000, max_rows: 100000, retrieved: 64, sampled: 192, shortlist: 400}
+  trend: {kind: trend}
+stack:
+  hidden: 64
+  steps: 1000
+  max_rows: 100000
+  retrieved: 64
+  sampled: 192
+  shortlist: 400
+  timed: 10000
+  newcomers: 10000
 evaluation: {max_rows: 100000, catalogue_rows: 100000}

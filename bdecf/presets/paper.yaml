@@ -45,5 +45,7 @@ stack:
   retrieved: 0
   sampled: 16
   shortlist: null
+  timed: 0
+  newcomers: 0
 # With no dot product to retrieve by, the whole catalogue goes through ten heads for each user.
 evaluation: {catalogue_rows: 500}

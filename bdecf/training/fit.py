@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,18 +22,22 @@ from bdecf.data.seeds import derive_seed
 from bdecf.distributed.jobs import Job, Placement, Workers
 from bdecf.distributed.start import groups_of
 from bdecf.io.files import replacing, save_arrays, writing_to
-from bdecf.members.kinds import installed_kinds, make_trainer, reads_content
+from bdecf.members.kinds import carries_on, find_kind, installed_kinds, make_trainer
 from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.learner.trainer import LearnerTrainer
 from bdecf.members.protocol import Task, Weights
 from bdecf.members.settings import MemberSettings
 from bdecf.members.shape import DataShape, fit_cost
 from bdecf.members.tensors import to_state, to_weights
-from bdecf.training.folds import COLD, Fold
+from bdecf.training.folds import WHOLE, Fold, Plan
 from bdecf.training.progress import Progress
 from bdecf.training.read import Inputs
 
 FitKey = tuple[str, str]  # the member's name and the fold's
+# Shares of a member's usual training. One that can carry on splits it at the backtest's cut.
+BEFORE_CUT, AFTER_CUT = 0.75, 0.3
+BACKTEST_ONLY, REFRESH = 0.2, 0.1
+log = logging.getLogger("bdecf")
 
 
 class Epoch(NamedTuple):
@@ -82,10 +86,14 @@ class ResumePoint:
 
 
 def fit_alone(
-    placement: Placement, settings: MemberSettings, tasks: dict[FitKey, Task], key: FitKey
+    placement: Placement,
+    settings: MemberSettings,
+    tasks: dict[FitKey, Task],
+    key: FitKey,
+    earlier: Weights | None,
 ) -> Iterator[Epoch | Fit]:
     start, curve = time.perf_counter(), []
-    trainer = make_trainer(settings, replace(tasks[key], device=placement.device))
+    trainer = make_trainer(settings, _placed(tasks[key], placement, earlier))
     for epoch in range(trainer.epochs):
         curve.append(trainer.train_epoch())
         yield Epoch(epoch + 1, trainer.epochs, curve[-1])
@@ -99,16 +107,15 @@ def fit_together(
     settings: LearnerSettings,
     tasks: dict[FitKey, Task],
     key: FitKey,
+    earlier: Weights | None,
     resume_point: ResumePoint,
 ) -> Iterator[Epoch | Fit]:
     """Every worker of a group runs this. Such fits are long, so each epoch leaves a checkpoint."""
     start, curve = time.perf_counter(), []
-    trainer = LearnerTrainer(
-        settings, replace(tasks[key], device=placement.device), placement.group
-    )
-    if earlier := resume_point.checkpoint:
-        start, curve = start - earlier.record.seconds, list(earlier.record.curve)
-        trainer.resume(to_state(earlier.weights), len(curve))
+    trainer = LearnerTrainer(settings, _placed(tasks[key], placement, earlier), placement.group)
+    if saved := resume_point.checkpoint:
+        start, curve = start - saved.record.seconds, list(saved.record.curve)
+        trainer.resume(to_state(saved.weights), len(curve))
 
     def record() -> Record:
         return Record(str(placement), time.perf_counter() - start, curve)
@@ -121,7 +128,8 @@ def fit_together(
     yield Fit(to_weights(trainer.state()), record())
 
 
-log = logging.getLogger("bdecf")
+def _placed(task: Task, placement: Placement, earlier: Weights | None) -> Task:
+    return replace(task, device=placement.device, start=to_state(earlier) if earlier else None)
 
 
 def make_task(inputs: Inputs, member: str, fold: Fold) -> Task:
@@ -138,21 +146,66 @@ def make_task(inputs: Inputs, member: str, fold: Fold) -> Task:
 
 
 def fit_all(
+    inputs: Inputs, plan: Plan, store: Path, events: Path, workers: Workers, progress: Progress
+) -> dict[FitKey, Fit]:
+    """Run the fits that `store` lacks. Runs with one store share the fits they have in common."""
+    run = partial(_fit, inputs, store=store, events=events, workers=workers, progress=progress)
+    if inputs.earlier:
+        earlier = inputs.earlier.ensemble.fitted.fits
+        starts = {(m, f.name): earlier[m][n] for m in earlier for n, f in enumerate(plan.folds)}
+        tasks = {key: replace(task, effort=REFRESH) for key, task in _tasks(inputs, plan).items()}
+        return run(tasks, starts)
+
+    tasks = _tasks(inputs, plan)
+    carried = {
+        (name, fold.name): (name, fold.snapshot.name)
+        for fold in plan.folds
+        for name, member in inputs.config.members.items()
+        if fold.snapshot and carries_on(member)
+    }
+    fits = run({key: task for key, task in tasks.items() if key not in carried}, {})
+    starts = {key: fits[snapshot].weights for key, snapshot in carried.items()}
+    fits |= run({key: replace(tasks[key], effort=AFTER_CUT) for key in carried}, starts)
+    return {key: fits[key] for key in tasks}
+
+
+def _tasks(inputs: Inputs, plan: Plan) -> dict[FitKey, Task]:
+    tasks, train = {}, inputs.train
+    whole = Fold(WHOLE, train)
+    cut_whole = plan.backtest.before(train) if plan.backtest and plan.backtest.cases else train
+    changed = None
+    if inputs.earlier:
+        changed = inputs.unseen_by_earlier(train).lengths > 0
+    elif plan.backtest and plan.backtest.cases:
+        changed = train.lengths > cut_whole.lengths
+
+    for name, member in inputs.config.members.items():
+        kind = find_kind(member.kind)
+        for fold in plan.folds:
+            if fold.snapshot and not inputs.earlier:
+                snapshot = replace(fold.snapshot, rows=cut_whole) if kind.refit else fold.snapshot
+                effort = BEFORE_CUT if carries_on(member) else BACKTEST_ONLY
+                tasks[name, snapshot.name] = replace(
+                    make_task(inputs, name, snapshot), effort=effort
+                )
+            tasks[name, fold.name] = replace(make_task(inputs, name, fold), changed_users=changed)
+        if plan.cold and kind.reads_content:
+            tasks[name, plan.cold.name] = make_task(inputs, name, plan.cold)
+        if kind.refit:
+            tasks[name, WHOLE] = make_task(inputs, name, whole)
+    return tasks
+
+
+def _fit(
     inputs: Inputs,
-    folds: list[Fold],
+    tasks: dict[FitKey, Task],
+    starts: dict[FitKey, Weights],
     store: Path,
     events: Path,
     workers: Workers,
     progress: Progress,
 ) -> dict[FitKey, Fit]:
-    """Run the fits that `store` lacks. Runs with one store share the fits they have in common."""
     config = inputs.config
-    tasks = {
-        (name, fold.name): make_task(inputs, name, fold)
-        for fold in folds
-        for name, member in config.members.items()
-        if fold.name != COLD or reads_content(member)
-    }
     paths = {key: store / _file_name(inputs, key) for key in tasks}
     fits = {key: fit for key in tasks if (fit := Fit.read(paths[key]))}
     if fits:
@@ -167,7 +220,7 @@ def fit_all(
         for key in missing
         if config.gpus_per_member > 1 and key[0] in config.learners
     }
-    for key, report in _run(config, missing, resume_points, workers):
+    for key, report in _run(config, missing, starts, resume_points, workers):
         if isinstance(report, Epoch):
             progress.epoch(_label(config, key), *report)
             _log_curves(events / "-".join(key), report)
@@ -186,6 +239,7 @@ def fit_all(
 def _run(
     config: Config,
     tasks: dict[FitKey, Task],
+    starts: dict[FitKey, Weights],
     resume_points: dict[FitKey, ResumePoint],
     workers: Workers,
 ) -> Iterator[tuple[FitKey, Epoch | Fit]]:
@@ -201,9 +255,9 @@ def _run(
 
     def job(key: FitKey, function: Any, *more: Any) -> Job:
         member, name = config.members[key[0]], f"Member {_label(config, key)}"
-        return Job(
-            name, function, (member, shared[key[1]], key, *more), fit_cost(member, shape).work
-        )
+        start = workers.share(starts[key]) if key in starts else None
+        work = fit_cost(member, shape).work * tasks[key].effort
+        return Job(name, function, (member, shared[key[1]], key, start, *more), work)
 
     together = {
         job(key, fit_together, resume_point): key for key, resume_point in resume_points.items()
@@ -224,14 +278,16 @@ def _log_curves(folder: Path, epoch: Epoch) -> None:
 
 def _label(config: Config, key: FitKey) -> str:
     member, fold = key
-    return member if config.folds == 1 and fold != COLD else f"{member} ({fold})"
+    return member if config.folds == 1 and fold == "fold0" else f"{member} ({fold})"
 
 
 def _file_name(inputs: Inputs, key: FitKey) -> str:
     """Ends in a digest of all that the fit depends on."""
     config, member = inputs.config, inputs.config.members[key[0]]
     split = config.model_dump(exclude={"members", "stack", "evaluation"})
-    split |= config.stack.model_dump(include={"rows", "max_rows", "cold_share"})
+    split |= config.stack.model_dump(
+        include={"rows", "max_rows", "cold_share", "timed", "newcomers"}
+    )
     causes = [inputs.fingerprint, split, member.model_dump(), code_version(member.kind)]
     digest = hashlib.sha256(json.dumps(causes, sort_keys=True).encode()).hexdigest()
     return f"{'-'.join(key)}-{digest[:12]}.safetensors"

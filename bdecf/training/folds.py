@@ -1,55 +1,178 @@
-"""Folds: for each, the rows that its fits see, and the hidden ones that the stack learns from."""
+"""The plan of a run: which rows each fit sees, and which hidden rows the stack learns from.
 
-from dataclasses import dataclass
+A fold hides some users' latest rows, and one early row of some others, who stand for newcomers.
+With dates there is also a backtest: each fold's fits are first made on the rows before a cut,
+are asked what users took after it, and then carry on with the rest.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
-from bdecf.config.run import Config
 from bdecf.data.interactions import Interactions
 from bdecf.data.seeds import generator
-from bdecf.data.splits import (
-    Cases,
-    answerable,
-)
+from bdecf.data.splits import Cases, Holdout, answerable, hide_after
+from bdecf.data.timeline import Context, Timeline
 from bdecf.errors import InputError
 from bdecf.objectives import objective_of
+from bdecf.objectives.examples import Situation
+from bdecf.training.backtest import Backtest, make_backtest
+from bdecf.training.read import Inputs
 
-COLD = "cold"
+COLD, WHOLE = "cold", "whole"
+MOST_EARLY_SHARE = 0.02  # of the rows, hidden for the newcomers' sake
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
     name: str
     rows: Interactions  # all that its fits see: no hidden row is in these arrays
+    snapshot: "Fold | None" = None  # the same rows, up to the backtest's cut
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """Hidden rows, and the folds that did not see them. Their fits' scores are averaged."""
+
+    folds: list[Fold]
     cases: Cases
     rankable: np.ndarray  # (items,) bool: those that could have been a case's answer
-    asked: int  # hidden ratings, counting those that no model could have answered
+    asked: int  # hidden rows, counting those that no model could have answered
+    # What it calibrates. None if it is not scored as the saved model will score.
+    situation: Situation | None
+    # Whether its cases are plain ones, which no other validation repeats.
+    reported: bool = False
 
 
-def make_folds(train: Interactions, config: Config) -> list[Fold]:
-    folds = []
-    holdouts = objective_of(config).validation_holdouts(train, generator(config.seed, "folds"))
-    for number, holdout in enumerate(holdouts):
-        rankable = holdout.visible.item_counts > 0
-        cases = Cases.of(answerable(holdout, rankable))
-        rows = train if config.stack.rows == "in-sample" else holdout.visible
-        folds.append(Fold(f"fold{number}", rows, cases, rankable, len(holdout.hidden)))
-    if not any(len(fold.cases) for fold in folds):
+@dataclass(frozen=True, eq=False)
+class Plan:
+    folds: list[Fold]  # whose fits are saved
+    validations: list[Validation]
+    cold: Fold | None = None
+    backtest: Backtest | None = None
+
+    @property
+    def timeline(self) -> Timeline | None:
+        return self.backtest.timeline if self.backtest else None
+
+
+def make_plan(inputs: Inputs) -> Plan:
+    config, train = inputs.config, inputs.train
+    objective, out_of_fold = objective_of(config), config.stack.rows == "out-of-fold"
+    holdouts = list(objective.validation_holdouts(train, generator(config.seed, "folds")))
+    early = _early_rows(inputs) if objective.ranks and out_of_fold else None
+    backtest = make_backtest(inputs) if objective.ranks and out_of_fold else None
+
+    # Any holdout past the last fold's is hidden from every fold.
+    common = [holdout.hidden for holdout in holdouts[config.folds :]]
+    common += [] if early is None else [early.hidden]
+    folds, validations = [], []
+    for number, holdout in enumerate(holdouts[: config.folds]):
+        rows = _without(holdout.visible, common)
+        fold = Fold(f"fold{number}", rows if out_of_fold else train)
+        if backtest is not None and backtest.cases is not None:
+            fold = replace(fold, snapshot=Fold(f"backtest{number}", backtest.before(rows)))
+        folds.append(fold)
+        situation = Situation.NEXT if len(holdouts) == config.folds else None
+        validations.append(_validation(inputs, [fold], holdout, rows.item_counts > 0, situation))
+
+    rankable = np.all([validation.rankable for validation in validations], 0)
+    for holdout in holdouts[config.folds :]:
+        validations.append(_validation(inputs, folds, holdout, rankable, Situation.NEXT))
+    plain = [replace(validation, reported=True) for validation in validations]
+    if not any(len(validation.cases) for validation in plain):
         raise InputError(
             "There are too few ratings to train on. The stack needs users with two training "
             "ratings or more, on items that other users rated too."
+            + (" With --from, only new rows count." if inputs.earlier else "")
         )
-    return folds
+
+    others = []
+    if backtest is not None:
+        others.append(_told_the_time(plain[-1], inputs))
+    if early is not None:
+        others.append(_newcomers(inputs, folds, early, rankable, backtest is not None))
+    if backtest is not None and backtest.cases is not None:
+        snapshots = [fold.snapshot for fold in folds if fold.snapshot]
+        others.append(_returns(snapshots, backtest.cases))
+    if cold := _cold_fold(inputs, folds[0]):
+        others.append(replace(plain[0], folds=[cold], situation=None, reported=False))
+    return Plan(folds, [v for v in plain + others if len(v.cases)], cold, backtest)
 
 
-def cold_fold(first: Fold, content: sparse.csr_array, config: Config) -> Fold:
-    """The first fold's cases again, with some items hidden whole from the fits.
+def _validation(
+    inputs: Inputs,
+    folds: list[Fold],
+    holdout: Holdout,
+    rankable: np.ndarray,
+    situation: Situation | None,
+) -> Validation:
+    holdout = Holdout(holdout.visible, inputs.unseen_by_earlier(holdout.hidden))
+    least_history = 0 if situation == Situation.NEWCOMER else 1
+    cases = Cases.of(answerable(holdout, rankable, least_history))
+    return Validation(folds, cases, rankable, len(holdout.hidden), situation)
 
-    Only content members are fitted to it. The others cannot score an item without
-    ratings, so their first fits serve, with those items struck out.
+
+def _told_the_time(plain: Validation, inputs: Inputs) -> Validation:
+    """Some of the same cases again, with the time of the hidden row."""
+    cases = plain.cases.sample(inputs.config.stack.timed, generator(inputs.config.seed, "timed"))
+    asked = round(len(cases) * plain.asked / max(1, len(plain.cases)))
+    told = replace(cases, context=Context(cases.first_times()))
+    return replace(plain, cases=told, asked=asked, reported=False)
+
+
+def _early_rows(inputs: Inputs) -> Holdout | None:
+    """For some users, the row after their first few. Short histories are the most frequent."""
+    config, train = inputs.config, inputs.train
+    count = min(config.stack.newcomers, int(MOST_EARLY_SHARE * len(train)))
+    if not count:
+        return None
+    rng = generator(config.seed, "newcomers")
+    longest = np.quantile(train.lengths[train.lengths > 0], 0.75)
+    lengths = np.exp(rng.uniform(0, np.log(longest + 1), train.n_users)).astype(int) - 1
+    holdout = hide_after(train, lengths)
+    hidden = inputs.unseen_by_earlier(objective_of(config).targets(holdout.hidden.keep()))
+    chosen = np.zeros(train.n_users, bool)
+    chosen[rng.permutation(np.flatnonzero(hidden.lengths))[:count]] = True
+    return Holdout(holdout.visible, hidden.keep(np.repeat(chosen, hidden.lengths)))
+
+
+def _newcomers(
+    inputs: Inputs, folds: list[Fold], early: Holdout, rankable: np.ndarray, timed: bool
+) -> Validation:
+    validation = _validation(inputs, folds, early, rankable, Situation.NEWCOMER)
+    cases, times = validation.cases, None
+    if timed:
+        # Of a user with no rows, nothing but the time can tell the trend.
+        told = (np.arange(len(cases)) % 4 == 0) | (cases.holdout.visible.lengths == 0)
+        times = np.where(told, cases.first_times(), np.nan)
+    return replace(validation, cases=replace(cases, context=Context(times, newcomers=True)))
+
+
+def _returns(snapshots: list[Fold], returning: Cases) -> Validation:
+    """Half of the users are asked about at the time of their return, and half at `later`."""
+    rankable = np.all([fold.rows.item_counts > 0 for fold in snapshots], 0)
+    hidden = returning.holdout.hidden
+    # A probability speaks of the first item, so a user counts only if that one can be listed.
+    cases = returning.select(np.flatnonzero(rankable[hidden.items[hidden.starts]]))
+    times = np.where(np.arange(len(cases)) % 2, cases.first_times(), np.nan)
+    cases = Cases(cases.user_nums, answerable(cases.holdout, rankable), Context(times, later=True))
+    return Validation(snapshots, cases, rankable, len(returning), Situation.LATER)
+
+
+def _cold_fold(inputs: Inputs, first: Fold) -> Fold | None:
+    """The first fold again, with some items hidden whole from the fits.
+
+    Only content members are fitted to it. The others cannot score an item without ratings, so
+    their first fits serve, with those items struck out.
     """
+    config, content = inputs.config, inputs.content
+    if content is None or not config.stack.cold_share or inputs.earlier:
+        return None
     lots = generator(config.seed, COLD).random(content.shape[0])
     cold = (lots < config.stack.cold_share) & (np.diff(content.indptr) > 0)
-    rows = first.rows.keep(~cold[first.rows.items])
-    return Fold(COLD, rows, first.cases, first.rankable, first.asked)
+    return Fold(COLD, first.rows.keep(~cold[first.rows.items]))
+
+
+def _without(rows: Interactions, hidden: list[Interactions]) -> Interactions:
+    return rows.without(np.concatenate([part.pair_keys() for part in hidden])) if hidden else rows

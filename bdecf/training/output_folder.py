@@ -12,6 +12,8 @@ from filelock import FileLock, Timeout
 from bdecf.config.loading import read_yaml
 from bdecf.errors import InputError
 from bdecf.io.files import read_json, write_text, writing_to
+from bdecf.model.migrations import as_in_format_1
+from bdecf.model.storage import FORMAT_VERSION
 
 IDENTITY = "identity.json"
 
@@ -34,7 +36,10 @@ def claimed(path: Path, kind: str, fingerprint: str, settings: dict[str, Any]) -
             if conflict := _conflict(read_json(identity), kind, fingerprint, config, settings):
                 raise InputError(f"{path} is {conflict}. Choose another --out.")
         else:
-            write_text(identity, json.dumps({"kind": kind, "fingerprint": fingerprint}))
+            write_text(
+                identity,
+                json.dumps({"kind": kind, "fingerprint": fingerprint, "format": FORMAT_VERSION}),
+            )
             write_text(config, yaml.safe_dump(settings, sort_keys=False))
         yield
     finally:
@@ -52,14 +57,19 @@ def _conflict(
         return f"a {old.get('kind')}, not a {kind}"
     if old.get("fingerprint") != fingerprint:
         return f"a {kind} on other data"
-    change = next(_differences(read_yaml(config), settings), None)
+    saved = read_yaml(config)
+    if "format" not in old and kind != "reproduction":
+        settings = as_in_format_1(settings)
+    change = next(differences(saved, settings), None)
     return change and f"a {kind} with other settings: {change}"
 
 
-def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
+def differences(old: Any, new: Any, only_new: bool = False, key: str = "") -> Iterator[str]:
+    """In words. With `only_new`, a setting that `new` leaves out is no difference."""
     if isinstance(old, dict) and isinstance(new, dict):
-        for name in old | new:
-            yield from _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+        for name in new if only_new else old | new:
+            inner = f"{key}.{name}".lstrip(".")
+            yield from differences(old.get(name), new.get(name), only_new, inner)
     elif isinstance(old, dict) or isinstance(new, dict):
         yield f"{key} is in only one of the two"
     elif old != new:

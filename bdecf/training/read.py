@@ -27,10 +27,12 @@ from bdecf.data.splits import (
 )
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
-from bdecf.io.reading import ReadOptions, Source, parse_time
+from bdecf.io.reading import ReadOptions, Source, parse_given_time
 from bdecf.io.reading.options import DEFAULT_OPTIONS, for_item_files
 from bdecf.members.kinds import reads_content
+from bdecf.model.storage import load_model, manifest_digest
 from bdecf.objectives import objective_of
+from bdecf.training.refresh import Earlier, check_refresh, numbered_after
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Sources:
     test_file: Source | None = None
     test_after: str | date | None = None
     options: ReadOptions = DEFAULT_OPTIONS
+    earlier: Path | None = None  # the run to refresh
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +58,11 @@ class Inputs:
     titles: pa.Array | None = None
     lexicon: Lexicon | None = None
     content: sparse.csr_array | None = None
+    earlier: Earlier | None = None
+
+    def unseen_by_earlier(self, rows: Interactions) -> Interactions:
+        """Less any that the model being refreshed may have learned from."""
+        return self.earlier.unseen(rows) if self.earlier else rows
 
 
 def run_names(sources: list[str]) -> list[str]:
@@ -76,6 +84,12 @@ def prepare(sources: Sources, config: Config) -> Inputs:
     dataset = read_dataset(sources.ratings, sources.options)
     summary, identity = dataset.summary(), [dataset.fingerprint]
     _check_ratings(dataset, config)
+
+    model = None
+    if sources.earlier is not None:
+        model, digest = load_model(sources.earlier), manifest_digest(sources.earlier)
+        dataset = numbered_after(model, dataset)
+        identity.append(digest)
 
     test_keys = None
     if sources.test_file is not None:
@@ -104,15 +118,19 @@ def prepare(sources: Sources, config: Config) -> Inputs:
     users, items = dataset.users, dataset.items
     rows = Interactions.from_dataset(dataset, config.seed)
     del dataset  # as large as the rows themselves
+    earlier = None if model is None else Earlier.of(model, users, rows)
     train, cases = rows, None
     if config.test:
-        train, cases = _split(rows, config, test_keys, cutoff, summary["notes"])
+        train, cases = _split(rows, config, test_keys, cutoff, earlier, summary["notes"])
     titles = None
     if info is not None and info.titles is not None:
         titles = _aligned(info, info.titles, items)
         identity += titles.to_pylist()
-    config, notes = adapt(config, train, has_text=content is not None)
-    summary["notes"] += notes
+    if model is None:
+        config, notes = adapt(config, train, has_text=content is not None)
+        summary["notes"] += notes
+    else:
+        check_refresh(model, train, has_text=content is not None)
     return Inputs(
         config,
         users,
@@ -125,6 +143,7 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         titles,
         None if content is None else lexicon,
         content,
+        earlier,
     )
 
 
@@ -136,13 +155,9 @@ def _check_ratings(dataset: Dataset, config: Config) -> None:
 
 
 def _cutoff(text: str, date_format: str | None, dataset: Dataset) -> int:
-    """Spelled as the file's times are, or in any way that needs no format."""
     if dataset.times is None:
         raise InputError("--test-after needs a time column, and the ratings have none.")
-    try:
-        cutoff = parse_time(text, date_format)
-    except InputError:
-        cutoff = parse_time(text)
+    cutoff = parse_given_time(text, date_format)
     if not dataset.times.min() < cutoff <= dataset.times.max():
         first, last = dataset.summary()["time_range"]
         raise InputError(
@@ -177,6 +192,7 @@ def _split(
     config: Config,
     test_keys: np.ndarray | None,
     cutoff: int | None,
+    earlier: Earlier | None,
     notes: list[str],
 ) -> tuple[Interactions, Cases]:
     objective, rng = objective_of(config), generator(config.seed, "test")
@@ -187,6 +203,9 @@ def _split(
     else:
         holdout = objective.test_holdout(rows, rng)
     train, asked = holdout.visible, objective.targets(holdout.hidden)
+    if earlier is not None:
+        asked = earlier.unseen(asked)
+        notes.append("Only new rows are tested, since the earlier run may have learned the others.")
     fair = answerable(Holdout(train, asked), train.item_counts > 0)
     if not len(fair.hidden):
         raise InputError(

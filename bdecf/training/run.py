@@ -21,7 +21,7 @@ from bdecf.model.model import Model
 from bdecf.model.storage import load_model, save_model
 from bdecf.objectives import objective_of
 from bdecf.training.fit import Fit, FitKey, fit_all
-from bdecf.training.folds import Fold, cold_fold, make_folds
+from bdecf.training.folds import WHOLE, Plan, make_plan
 from bdecf.training.memory import check_memory, machine_memory
 from bdecf.training.progress import Progress
 from bdecf.training.read import Inputs, Sources, prepare
@@ -40,6 +40,8 @@ def launch(
     workers: int | None,
     progress: Progress,
 ) -> Model:
+    if sources.earlier is not None and run.path.resolve().is_relative_to(sources.earlier.resolve()):
+        raise InputError("--from leaves its run as it is, so --out must lie outside it.")
     with progress.stage("read"):
         inputs = prepare(sources, config)
     describe(inputs.summary)
@@ -73,10 +75,7 @@ def run_training(
 ) -> Model:
     """Workers start only once the data and the folder have been accepted."""
     config = inputs.config
-    folds = make_folds(inputs.train, config)
-    cold = []
-    if inputs.content is not None and config.stack.cold_share:
-        cold = [cold_fold(folds[0], inputs.content, config)]
+    plan = make_plan(inputs)
 
     with run.claim(config, inputs.fingerprint), ExitStack() as open_until_done:
         if run.is_finished:
@@ -89,12 +88,12 @@ def run_training(
             workers = open_until_done.enter_context(start_workers())
         with progress.stage("fit"):
             store = fit_store or run.fits
-            fits = fit_all(inputs, folds + cold, store, run.events, workers, progress)
+            fits = fit_all(inputs, plan, store, run.events, workers, progress)
         with progress.stage("score"):
-            examples = out_of_fold(config, folds + cold, fits, workers)
+            examples = out_of_fold(inputs, plan, fits, workers)
         with progress.stage("stack"):
-            stacked = stack_members(inputs, folds, examples, run.out_of_fold)
-        model = _assemble(inputs, folds, fits, stacked)
+            stacked = stack_members(inputs, plan, examples, run.out_of_fold, workers)
+        model = _assemble(inputs, plan, fits, stacked)
         with progress.stage("save"):
             save_model(model, run.model)
         tested = None
@@ -119,15 +118,16 @@ def run_training(
     return model
 
 
-def _assemble(
-    inputs: Inputs, folds: list[Fold], fits: dict[FitKey, Fit], stacked: Stacked
-) -> Model:
-    """The towers read rows, so the hidden ratings return as inputs and nothing is refitted."""
+def _assemble(inputs: Inputs, plan: Plan, fits: dict[FitKey, Fit], stacked: Stacked) -> Model:
+    """Members read rows, so the hidden ratings return as inputs, and few need fitting again."""
     config, train = inputs.config, inputs.train
-    weights = {name: [fits[name, fold.name].weights for fold in folds] for name in config.members}
+    weights = {
+        name: [fits.get((name, WHOLE), fits[name, fold.name]).weights for fold in plan.folds]
+        for name in config.members
+    }
     baseline = objective_of(config).baseline(train)
-    fitted = FittedMembers(config, weights, train.item_counts)
-    ensemble = Ensemble(fitted, stacked.stack, stacked.calibrator)
+    fitted = FittedMembers(config, weights, train.item_counts, plan.timeline)
+    ensemble = Ensemble(fitted, stacked.stack, stacked.calibrator, stacked.later_stack)
     return Model(
         ensemble, inputs.users, inputs.items, inputs.rows, baseline, inputs.titles, inputs.lexicon
     )

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bdecf.config.run import Config
 from bdecf.data.splits import Cases
+from bdecf.data.timeline import Context
 from bdecf.distributed.jobs import Job, Placement, Workers, gather
 from bdecf.ensemble.ensemble import Ensemble
 from bdecf.ensemble.examples import make_examples
@@ -21,28 +21,45 @@ from bdecf.model.model import Model
 from bdecf.objectives.examples import Examples
 from bdecf.serving.rules import Request
 from bdecf.training.fit import Fit, FitKey
-from bdecf.training.folds import Fold
+from bdecf.training.folds import Fold, Plan
+from bdecf.training.read import Inputs
 
 SHARD_USERS = 256
 SHARDS_IN_MEMORY = 128  # of lists, while they wait their turn to be written
 
 
 def out_of_fold(
-    config: Config, folds: list[Fold], fits: dict[FitKey, Fit], workers: Workers
-) -> Examples:
-    """Each fold's hidden ratings, scored by that fold's fits alone."""
+    inputs: Inputs, plan: Plan, fits: dict[FitKey, Fit], workers: Workers
+) -> list[Examples]:
+    """For each of the plan's validations, its hidden rows, scored by fits that never saw them."""
+    shared: dict[tuple[Fold, ...], FittedMembers] = {}
     jobs = []
-    for fold in folds:
-        own = {
-            name: [fits.get((name, fold.name), fits[name, folds[0].name]).weights]
-            for name in config.members
-        }
-        fitted = workers.share(FittedMembers(config, own, fold.rows.item_counts))
-        jobs += [
-            Job(f"Scoring {fold.name}", _examples, (fitted, shard, fold.rankable))
-            for shard in _shards(fold.cases)
+    for validation in plan.validations:
+        if (folds := tuple(validation.folds)) not in shared:
+            shared[folds] = workers.share(members_of(inputs, plan, fits, validation.folds))
+        name, rankable = f"Scoring {folds[0].name}", validation.rankable
+        shards = _shards(validation.cases)
+        jobs.append([Job(name, _examples, (shared[folds], cases, rankable)) for cases in shards])
+    parts = iter(gather(workers, [job for group in jobs for job in group]))
+    return [Examples.join([next(parts) for _ in group]) for group in jobs]
+
+
+def members_of(
+    inputs: Inputs, plan: Plan, fits: dict[FitKey, Fit], folds: list[Fold]
+) -> FittedMembers:
+    config, timeline, counts = inputs.config, plan.timeline, folds[0].rows.item_counts
+    if plan.backtest and folds[0] is plan.folds[0].snapshot:
+        timeline = plan.backtest.timeline_at_cut
+        if inputs.earlier:  # it ends at the cut, so it is the snapshot
+            return FittedMembers(config, inputs.earlier.ensemble.fitted.fits, counts, timeline)
+    # A member that is not fitted to the cold fold has its first fit there.
+    weights = {
+        name: [
+            fits.get((name, fold.name), fits[name, plan.folds[0].name]).weights for fold in folds
         ]
-    return Examples.join(gather(workers, jobs))
+        for name in config.members
+    }
+    return FittedMembers(config, weights, counts, timeline)
 
 
 def evaluate_cases(model: Model, cases: Cases, workers: Workers) -> pd.DataFrame:
@@ -61,12 +78,14 @@ def evaluate_cases(model: Model, cases: Cases, workers: Workers) -> pd.DataFrame
     return outcomes
 
 
-def all_lists(model: Model, request: Request, workers: Workers) -> Iterator[pa.Table]:
+def all_lists(
+    model: Model, request: Request, context: Context, workers: Workers
+) -> Iterator[pa.Table]:
     """Every known user's list, in the users' order and in bounded memory."""
     shared, firsts = workers.share(model), range(0, len(model.users), SHARD_USERS)
     for start in range(0, len(firsts), SHARDS_IN_MEMORY):
         wave = firsts[start : start + SHARDS_IN_MEMORY]
-        yield from gather(workers, [Job("Lists", _lists, (shared, n, request)) for n in wave])
+        yield from gather(workers, [_lists_job(shared, first, request, context) for first in wave])
 
 
 def _shards(cases: Cases) -> Iterator[Cases]:
@@ -90,9 +109,14 @@ def _outcomes(
     yield make_outcomes(ensemble.to(placement.device), cases, baseline, whole_catalogue)
 
 
-def _lists(placement: Placement, model: Model, first: int, request: Request) -> Iterator[pa.Table]:
-    model.ensemble.to(placement.device)
+def _lists_job(model: Model, first: int, request: Request, context: Context) -> Job:
     shard = slice(first, first + SHARD_USERS)
-    yield pa.concat_tables(
-        make_lists(model, model.users.ids[shard], model.rows.select(shard), request)
-    )
+    return Job("Lists", _lists, (model, shard, request, context.select(shard)))
+
+
+def _lists(
+    placement: Placement, model: Model, shard: slice, request: Request, context: Context
+) -> Iterator[pa.Table]:
+    model.ensemble.to(placement.device)
+    ids, rows = model.users.ids[shard], model.rows.select(shard)
+    yield pa.concat_tables(make_lists(model, ids, rows, request, context))

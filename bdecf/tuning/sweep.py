@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bdecf.config.loading import to_yaml
+from bdecf.config.loading import read_yaml, to_yaml
 from bdecf.config.run import Config
 from bdecf.config.space import STACK, Axes, Space, changed
 from bdecf.data.seeds import derive_seed, generator
@@ -19,9 +19,11 @@ from bdecf.distributed.trials import RUNGS, Search, Trial
 from bdecf.errors import InputError
 from bdecf.io.files import write_text
 from bdecf.objectives import objective_of
+from bdecf.objectives.examples import Examples
 from bdecf.training.fit import fit_all, make_task
-from bdecf.training.folds import Fold, make_folds
+from bdecf.training.folds import Plan, make_plan
 from bdecf.training.memory import check_memory, machine_memory
+from bdecf.training.output_folder import differences
 from bdecf.training.progress import Progress
 from bdecf.training.read import Inputs, Sources, prepare
 from bdecf.training.run import describe
@@ -50,11 +52,12 @@ def tune(
     room = check_memory(inputs, runs_here(address), machine_memory())
     config, most = inputs.config, most or room
     # Even for a stack that learns in-sample, a trial is judged on rows that it has not seen.
-    folds = make_folds(inputs.train, changed(config, STACK, {"rows": "out-of-fold"}))
+    plain = {"rows": "out-of-fold", "timed": 0, "newcomers": 0, "cold_share": 0}
+    plan = make_plan(replace(inputs, config=changed(config, STACK, plain)))
     # Members that read text have left if there is none.
     members = {name: own for name, own in axes.items() if name in config.members}
     # Half of the users stay unread, so that the stack also meets members where they were not tuned.
-    cases = folds[0].cases
+    cases = plan.validations[0].cases
     limit = min(space.validation_users, -(-len(cases) // 2))
     cases = cases.select(np.sort(generator(config.seed, "tuning").permutation(len(cases))[:limit]))
 
@@ -63,13 +66,13 @@ def tune(
         open_workers(address, most, config.threads) as workers,
     ):
         sweep = Sweep(space, folder, config, most)
-        tasks = {name: make_task(inputs, name, folds[0]) for name in members}
-        trial_data = MemberTrialData(config, tasks, cases.compact(), folds[0].rankable)
+        tasks = {name: make_task(inputs, name, plan.folds[0]) for name in members}
+        trial_data = MemberTrialData(config, tasks, cases.compact(), plan.validations[0].rankable)
         share = MEMBERS_SHARE if STACK in axes else 1.0
         sweep.search(members, try_member, trial_data, RUNGS, share)
         if STACK in axes:
             tuned = replace(inputs, config=sweep.best)
-            _search_stack(sweep, axes[STACK], tuned, folds, cases, workers)
+            _search_stack(sweep, axes[STACK], tuned, plan, cases, workers)
         summary = sweep.summary()
         folder.finish(sweep.best, summary)
     return summary
@@ -136,17 +139,18 @@ class Sweep:
 
 
 def _search_stack(
-    sweep: Sweep, axes: Axes, inputs: Inputs, folds: list[Fold], cases: Cases, workers: Workers
+    sweep: Sweep, axes: Axes, inputs: Inputs, plan: Plan, cases: Cases, workers: Workers
 ) -> None:
     folder, config = sweep.folder, inputs.config
     # A larger budget can change the members, and scores on the old ones would then mislead.
     stacked = folder.path / "stacked.yaml"
-    if not stacked.exists() or stacked.read_text("utf-8") != to_yaml(config):
+    now = config.model_dump(mode="json")
+    if not stacked.exists() or any(differences(now, read_yaml(stacked), only_new=True)):
         folder.forget(STACK)
         write_text(stacked, to_yaml(config))
     events = folder.path / "tensorboard"
-    fits = fit_all(inputs, folds, folder.path / "fits", events, workers, Progress())
-    examples = out_of_fold(config, folds, fits, workers)
+    fits = fit_all(inputs, plan, folder.path / "fits", events, workers, Progress())
+    examples = Examples.join(out_of_fold(inputs, plan, fits, workers))
     workers.close()  # Tune needs their CPUs and GPUs
     trial_data = StackTrialData(config, examples, np.isin(examples.users, cases.user_nums))
     sweep.search({STACK: axes}, try_stack, trial_data, RUNGS[-1:], 1 - MEMBERS_SHARE)

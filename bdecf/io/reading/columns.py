@@ -21,6 +21,7 @@ class Shape:
 RATINGS = Shape("ratings", ("user", "item", "rating", "time"), ("user", "item"))
 HISTORY = Shape("ratings", RATINGS.roles, ("item",))
 PAIRS = Shape("pairs", ("user", "item"), ("user", "item"))
+USER_TIMES = Shape("times", ("user", "time"), ("user", "time"))
 ITEM_IDS = Shape("items", ("item",), ("item",))
 ITEMS = Shape("items", ("item", "title", "text"), ("item",))
 

@@ -39,6 +39,14 @@ def parse_time(text: str, date_format: str | None = None) -> int:
         raise InputError(error.problem) from None
 
 
+def parse_given_time(text: str, date_format: str | None) -> int:
+    """A time in an argument: spelled as a file's times are, or in any way that needs no format."""
+    try:
+        return parse_time(text, date_format)
+    except InputError:
+        return parse_time(text)
+
+
 def to_times(chunks: Iterable[Chunk], date_format: str | None, notes: list[str]) -> Times:
     """Read a column of times, and add to `notes` whatever had to be assumed."""
     column = whole_column(chunks)

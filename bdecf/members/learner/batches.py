@@ -12,7 +12,7 @@ from bdecf.errors import InputError
 from bdecf.members.learner.columns import LeftOut
 from bdecf.members.learner.losses import EXCLUDED
 from bdecf.members.learner.settings import LearnerSettings
-from bdecf.members.learner.windows import DeviceRows, RatingScale
+from bdecf.members.learner.windows import DeviceRows
 from bdecf.members.protocol import Task
 from bdecf.nn.encoders import Window
 from bdecf.nn.noise import Noise
@@ -22,6 +22,7 @@ from bdecf.nn.tables import distinct, round_size
 MIN_BATCHES = 8
 # Users' loss weights are Gamma(shape)/shape. Shape 1, the Bayesian bootstrap, wastes half the data.
 RESAMPLE_SHAPE = 8.0
+CHANGED_WEIGHT = 8.0
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,10 @@ class Batches:
     """The host only orders the users. All else happens on the device, with nothing read back."""
 
     def __init__(
-        self, settings: LearnerSettings, task: Task, scale: RatingScale, multiple_of: int
+        self, settings: LearnerSettings, task: Task, on_device: DeviceRows, multiple_of: int
     ) -> None:
-        self.settings, self.task = settings, task
+        self.settings, self.task, self.rows = settings, task, on_device
         rows, device = task.rows, task.device
-        self.rows = DeviceRows(rows, scale, device)
         self.users = np.flatnonzero(rows.lengths >= 2)
         if len(self.users) < multiple_of:
             raise InputError(f"Too few users have the two ratings that {task.name} learns from.")
@@ -74,15 +74,21 @@ class Batches:
     def __len__(self) -> int:
         return len(self.users) // self.size
 
-    def epoch(self, number: int, noise: Noise) -> Iterator[Batch]:
+    def epoch(self, number: int, noise: Noise, most: int | None = None) -> Iterator[Batch]:
         """Batches of users with rows of about equal length, so that little is padding."""
         rng, lengths = generator(self.task.seed, "epoch", number), self.task.rows.lengths
-        users = rng.permutation(self.users)[: len(self) * self.size]
+        users, count = rng.permutation(self.users), len(self)
+        if self.task.start is not None and (changed := self.task.changed_users) is not None:
+            # A short fit should spend its few steps on what is new, but not on that alone.
+            count = min(count, most or count)
+            lots = rng.exponential(size=len(users)) / np.where(changed[users], CHANGED_WEIGHT, 1)
+            users = users[lots.argsort()]
+        users = users[: count * self.size]
         length = self.settings.history + 1
         users = users[
             np.argsort(lengths[users].clip(max=length) * rng.lognormal(0, 0.1, len(users)))
         ]
-        groups = rng.permutation(users.reshape(len(self), self.size))
+        groups = rng.permutation(users.reshape(count, self.size))
         for group, on_device in zip(groups, torch.tensor(groups).to(self.task.device), strict=True):
             longest, total = int(lengths[group].max()), int(lengths[group].sum())
             yield self._batch(on_device, min(round_size(longest - 1) + 1, length), total, noise)

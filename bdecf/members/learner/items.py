@@ -1,7 +1,5 @@
 """The item tower, up to its Bayesian last layer."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from scipy import sparse
@@ -12,21 +10,15 @@ from bdecf.data.interactions import Interactions
 from bdecf.members.baseline import Deviations, item_means
 from bdecf.members.learner.columns import FullColumns, LeftOut, SpectralColumns
 from bdecf.members.learner.settings import LearnerSettings
+from bdecf.members.learner.state import ItemVectors, LearnerState
 from bdecf.members.learner.windows import RatingScale
 from bdecf.members.protocol import Task
+from bdecf.members.tensors import sparse_product
 from bdecf.nn.tables import RowTable
 from bdecf.nn.towers import TOWERS
 
 WARM_START_NORM = 1.5
-
-
-class ItemVectors(NamedTuple):
-    """All that scoring needs of the item tower. An item's vector is last(hidden) + offset."""
-
-    inputs: Tensor  # (items, width): the item as a part of a user's row
-    hidden: Tensor  # (items, width)
-    offsets: Tensor  # (items, width)
-    biases: Tensor  # (items,)
+COUNT_POWER = 0.75
 
 
 class ItemTower(nn.Module):
@@ -83,12 +75,53 @@ class ItemTower(nn.Module):
             inputs = whole * self.gates[0] + (inputs if settings.item_ids else 0)
         if settings.skip and not self.rating:
             log_counts = (counts + 0.5).log()
-            biases = biases + 0.75 * log_counts + self.popularity(log_counts - 2)
+            biases = biases + COUNT_POWER * log_counts + self.popularity(log_counts - 2)
         return ItemVectors(inputs, self.layers(hidden), offsets, biases.squeeze(1))
 
-    def whole_catalogue(self) -> ItemVectors:
-        items = torch.arange(len(self.counts), device=self.counts.device)
-        return self(items, self.table.weights[:-1], None)
+
+class CarriedItemTower(nn.Module):
+    """The items of an earlier fit, as free vectors. A new item starts near those rated with it."""
+
+    counts: Tensor
+    from_columns: Tensor  # what the earlier tower added to an item's embedding
+
+    def __init__(self, settings: LearnerSettings, task: Task, earlier: LearnerState) -> None:
+        super().__init__()
+        rows, items = task.rows, earlier.items
+        counts = torch.tensor(rows.item_counts).float()
+        self.power = COUNT_POWER * (settings.skip and task.objective != "rating")
+        # Without its share of the count, a bias rises by itself as the item gains ratings.
+        then = counts[: len(earlier.knows)] if earlier.counts is None else earlier.counts
+        biases = items.biases - self.power * (then + 0.5).log()
+        table = torch.cat([items.inputs, items.offsets, biases[:, None], items.hidden], 1)
+        added = rows.n_items - len(table)
+        knows, table = F.pad(earlier.knows, (0, added)), F.pad(table, (0, 0, 0, added))
+        table = torch.where(knows[:, None], table, _neighbours_mean(rows, table, knows))
+        table, hidden = table.split([2 * settings.width + 1, settings.width], 1)
+
+        self.width, self.table = settings.width, RowTable(table)
+        self.register_buffer("counts", counts, persistent=False)
+        self.register_buffer("from_columns", hidden - table[:, : self.width], persistent=False)
+
+    def forward(self, items: Tensor, table_rows: Tensor, left_out: LeftOut | None) -> ItemVectors:
+        inputs, offsets, biases = table_rows.split([self.width, self.width, 1], 1)
+        counts = self.counts[items]
+        if left_out is not None:
+            counts = counts - left_out.rated.sum(0)
+        biases = biases[:, 0] + self.power * (counts + 0.5).log()
+        return ItemVectors(inputs, inputs + self.from_columns[items], offsets, biases)
+
+
+def whole_catalogue(tower: ItemTower | CarriedItemTower) -> ItemVectors:
+    items = torch.arange(len(tower.counts), device=tower.counts.device)
+    return tower(items, tower.table.weights[:-1], None)
+
+
+def _neighbours_mean(rows: Interactions, table: Tensor, knows: Tensor) -> Tensor:
+    """For each item, the mean over its users of the mean of their known items' rows."""
+    matrix, known = rows.to_csr(), knows[:, None].float()
+    users = sparse_product(matrix, table * known) / sparse_product(matrix, known).clamp(min=1)
+    return sparse_product(matrix.T.tocsr(), users) / torch.tensor(rows.item_counts.clip(1))[:, None]
 
 
 def _strength_matrix(rows: Interactions, scale: RatingScale) -> sparse.csr_array:

@@ -22,7 +22,7 @@ def _defaults(learner: LearnerSettings, shape: DataShape, objective: ObjectiveNa
 def _for_ranking(learner: LearnerSettings, shape: DataShape) -> Defaults:
     ordered = learner.ordered if "encoder" in learner.model_fields_set else shape.ordered
     if ordered:
-        return {"epochs": _epochs(shape, 750, 3, 10)}
+        return {"epochs": _epochs(shape, 750, 3, 10), "gaps": shape.calendar}
     defaults: Defaults = {
         "encoder": "row",
         "column": "spectral",
@@ -68,12 +68,18 @@ def _cost(learner: LearnerSettings, shape: DataShape) -> Cost:
     return Cost(work, sum(parts.values()), stored, max(parts, key=parts.__getitem__))
 
 
+def _carries_on(learner: LearnerSettings) -> bool:
+    """A state holds the items' vectors, and these are the whole item tower only in this case."""
+    return learner.column == "none" and learner.item_ids and not learner.item_depth
+
+
 KIND = Kind(
     LearnerSettings,
     LearnerTrainer,
     LearnerScorer,
     defaults=_defaults,
     cost=_cost,
+    carries_on=_carries_on,
     reads_ratings=True,
     predicts_ratings=True,
 )

@@ -7,12 +7,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bdecf.members.baseline import PSEUDO_RATINGS
-from bdecf.members.learner.items import ItemVectors
 from bdecf.members.learner.settings import LearnerSettings
+from bdecf.members.learner.state import ItemVectors
 from bdecf.members.learner.windows import UNRATED, RatingScale
 from bdecf.members.settings import ObjectiveName
 from bdecf.nn.bayesian import BayesianLinear
-from bdecf.nn.encoders import ENCODERS, Window
+from bdecf.nn.encoders import ENCODERS, GapGate, Window
 from bdecf.nn.heads import CosineHead, MatchingHead
 from bdecf.nn.noise import Noise
 from bdecf.nn.towers import TOWERS
@@ -39,6 +39,7 @@ class Network(nn.Module):
         learned = settings.rating_input == "learned"
         self.gates = nn.Parameter(gates if learned else gates * scale.strengths[:, None], learned)
         self.encoder = ENCODERS[settings.encoder](width, hidden, settings.half_lives)
+        self.gap_gate = GapGate(hidden) if settings.gaps else None
         self.layers = TOWERS[settings.tower](hidden, settings.depth)
         self.norm = nn.Identity() if plain else nn.LayerNorm(hidden)
         # A row's own direction is already a fair user vector, which the tower need only correct.
@@ -78,6 +79,7 @@ class Network(nn.Module):
         items: ItemVectors,
         weights: Tensor | None = None,
         noise: Noise | None = None,
+        gaps: Tensor | None = None,
     ) -> UserVectors:
         """Run the user tower on each view. `window.items` index `items`; `noise` is for dropout."""
         embedded = F.embedding(window.items, items.inputs) * F.embedding(window.levels, self.gates)
@@ -91,6 +93,8 @@ class Network(nn.Module):
             embedded = embedded * torch.where(signed, surprises[..., None], 1.0)
 
         hidden, pooled = self.encoder(embedded, window, included)
+        if self.gap_gate is not None and gaps is not None:
+            hidden = self.gap_gate(hidden, gaps)
         hidden = self.norm(self.layers(hidden))
         if noise is not None and self.settings.dropout:
             hidden = hidden * noise.keep_mask(

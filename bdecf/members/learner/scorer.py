@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from bdecf.data.interactions import Interactions
-from bdecf.members.learner.items import ItemVectors
+from bdecf.data.timeline import last_times
 from bdecf.members.learner.network import Network, UserVectors
 from bdecf.members.learner.settings import LearnerSettings
+from bdecf.members.learner.state import LearnerState
 from bdecf.members.learner.windows import DeviceRows, RatingScale
 from bdecf.members.protocol import Query, Scale, Scores, State
 from bdecf.members.settings import ObjectiveName
@@ -22,17 +23,14 @@ HEAD_PAIRS = 4096  # at a time, so that the head's intermediates stay in a CPU's
 
 class LearnerScorer:
     def __init__(self, settings: LearnerSettings, state: State, objective: ObjectiveName) -> None:
-        def part(name: str) -> State:
-            return {k.partition(".")[2]: v for k, v in state.items() if k.startswith(f"{name}.")}
-
+        saved = LearnerState.unpack(state)
         self.settings, self.objective, self.knows = settings, objective, state["knows"]
         self.scale: Scale = "log-softmax" if objective == "ranking" and settings.skip else "raw"
-        self.rating_scale = RatingScale(**part("scale"))
-        self.items = ItemVectors(**part("items"))
+        self.rating_scale, self.gap_scale, self.items = saved.scale, saved.gap_scale, saved.items
         with torch.random.fork_rng(devices=[]):
             on_host = RatingScale(*(field.cpu() for field in self.rating_scale))
             self.network = Network(settings, objective, on_host).to(self.knows.device)
-        self.network.load_state_dict(part("network"))
+        self.network.load_state_dict(saved.network)
         self.network.requires_grad_(False)
         self.item_vectors = self.network.items(self.items)
         self.item_variances = self.network.item_last.activation_variance(self.items.hidden)
@@ -45,7 +43,7 @@ class LearnerScorer:
         if noise is not None and sampled:
             user_weights = network.user_last.sample(noise)
             item_vectors = network.items(self.items, network.item_last.sample(noise))
-        users = self._users(rows, user_weights)
+        users = self._users(query, user_weights)
         unit = network.spread if self.objective == "rating" else 1.0
 
         typical = item_vectors.new_zeros(rows.n_users)
@@ -77,17 +75,20 @@ class LearnerScorer:
             catalogue, None if network.head is None else residual, variance if bayesian else None
         )
 
-    def _users(self, rows: Interactions, weights: Tensor | None) -> UserVectors:
+    def _users(self, query: Query, weights: Tensor | None) -> UserVectors:
         """Rows are padded to the longest among them, so those of unlike length are read apart."""
+        rows = query.rows
         if self.settings.ordered:
-            return self._read_rows(rows, weights)
+            return self._read_rows(rows, weights, query.times)
         sizes = (rows.lengths > np.array(ROW_SIZES)[:, None]).sum(0)
         groups = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
         parts = [self._read_rows(rows.select(group), weights) for group in groups]
         order = torch.from_numpy(np.concatenate(groups).argsort())
         return UserVectors(*(torch.cat(field)[order] for field in zip(*parts, strict=True)))
 
-    def _read_rows(self, rows: Interactions, weights: Tensor | None) -> UserVectors:
+    def _read_rows(
+        self, rows: Interactions, weights: Tensor | None, times: np.ndarray | None = None
+    ) -> UserVectors:
         """One view of each row: all of it."""
         users, places = rows.entries()
         unordered = not self.settings.ordered
@@ -98,14 +99,18 @@ class LearnerScorer:
         own = _with_spare_entry(rows.gather(places[order], rows.lengths))
 
         device = self.knows.device
-        on_device = DeviceRows(own, self.rating_scale, device)
+        on_device = DeviceRows(own, self.rating_scale, self.gap_scale, device)
         cut = on_device.anywhere if unordered else on_device.latest
         longest = LONGEST_ROW if unordered else self.settings.history
         window = cut(
             torch.arange(own.n_users, device=device), int(own.lengths.max().clip(1, longest))
         )
         included = (window.present & self.knows[window.items])[:, None].float()
-        found = self.network.users(window, included, self.items, weights)
+        buckets = None
+        if times is not None:
+            gaps = torch.tensor(times - last_times(rows), dtype=torch.float32, device=device)
+            buckets = ((on_device.gap_scale.buckets(gaps) + 1) * ~gaps.isnan())[:, None]
+        found = self.network.users(window, included, self.items, weights, gaps=buckets)
         return UserVectors(*(field[:, 0] for field in found))
 
 

@@ -25,6 +25,7 @@ class LearnerSettings(MemberSettings):
     encoder: str = "recency"
     half_lives: list[PositiveFloat] = Field(default=[1.0, 4.0, 16.0, 1000.0], min_length=1)
     history: Annotated[int, Field(ge=1, le=4096)] = 128
+    gaps: bool = False
     rating_input: Literal["learned", "scaled"] = "learned"
     tower: Literal["residual", "plain"] = "residual"
     depth: NonNegativeInt = 1
@@ -85,4 +86,6 @@ class LearnerSettings(MemberSettings):
     def _can_score(self) -> Self:
         if self.head == "none" and not self.skip:
             raise ValueError("head=none with skip=false leaves nothing to score with")
+        if self.gaps and not self.ordered:
+            raise ValueError(f"gaps needs an encoder that reads order, which {self.encoder} is not")
         return self

@@ -1,5 +1,6 @@
 """Training a Bayesian learner by maximising the ELBO (Algorithm 1 of the paper)."""
 
+import math
 from dataclasses import replace
 from itertools import islice
 
@@ -12,11 +13,12 @@ from bdecf.data.seeds import derive_seed, generator
 from bdecf.errors import TrainingError
 from bdecf.members.learner import views as view_makers
 from bdecf.members.learner.batches import Batch, Batches
-from bdecf.members.learner.items import ItemTower
+from bdecf.members.learner.items import CarriedItemTower, ItemTower, whole_catalogue
 from bdecf.members.learner.losses import TowerOutputs, ranking_loss, rating_loss
 from bdecf.members.learner.network import Network
 from bdecf.members.learner.settings import LearnerSettings
-from bdecf.members.learner.windows import RatingScale
+from bdecf.members.learner.state import LearnerState
+from bdecf.members.learner.windows import DeviceRows, GapScale, RatingScale
 from bdecf.members.protocol import ALONE, State, Task, WorkerGroup
 from bdecf.nn.encoders import Window
 from bdecf.nn.noise import Noise
@@ -24,6 +26,7 @@ from bdecf.nn.priors import PRIORS
 from bdecf.nn.tables import BETAS
 
 WARM_UP = 0.15  # share of the steps over which the learning rate rises
+CARRIED_RATE = 0.5  # share of the learning rate, for a fit that carries on from an earlier one
 
 
 class LearnerTrainer:
@@ -31,16 +34,28 @@ class LearnerTrainer:
         if settings.resample == "bootstrap":
             task = replace(task, rows=_bootstrap(task.rows, task.seed))
         self.settings, self.task, self.group = settings, task, group
-        self.scale = RatingScale.fit(task.rows)
+        earlier = None if task.start is None else LearnerState.unpack(task.start)
+        self.scale = earlier.scale if earlier else RatingScale.fit(task.rows)
+        self.gap_scale = GapScale.in_seconds()
+        if settings.gaps:
+            self.gap_scale = earlier.gap_scale if earlier else GapScale.fit(task.rows)
+        self.item_tower: ItemTower | CarriedItemTower
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(task.seed)
             self.network = Network(settings, task.objective, self.scale)
-            self.item_tower = ItemTower(settings, task, self.scale)
+            if earlier:
+                self.network.load_state_dict(earlier.network)
+                self.item_tower = CarriedItemTower(settings, task, earlier)
+            else:
+                self.item_tower = ItemTower(settings, task, self.scale)
         self.modules = nn.ModuleDict({"network": self.network, "item_tower": self.item_tower})
         self.modules.to(task.device)
-        self.batches = Batches(settings, task, self.scale, self.group.size)
+        on_device = DeviceRows(task.rows, self.scale, self.gap_scale, task.device)
+        self.batches = Batches(settings, task, on_device, self.group.size)
 
-        self.steps = min(settings.epochs * len(self.batches), settings.max_steps or 2**62)
+        usual = min(settings.epochs * len(self.batches), settings.max_steps or 2**62)
+        self.steps = math.ceil(task.effort * usual)
+        self.peak_rate = settings.learning_rate * (CARRIED_RATE if earlier else 1)
         self.epochs = -(-self.steps // len(self.batches))
         self.epoch = 0
         self.n_targets = int(task.rows.lengths.clip(max=settings.history).sum())
@@ -58,7 +73,8 @@ class LearnerTrainer:
         whole = Noise(torch.Generator(self.task.device).manual_seed(seed))
         mine = replace(whole, shard=self.group.rank, n_shards=self.group.size)
         first = self.epoch * len(self.batches)
-        batches = islice(self.batches.epoch(self.epoch, whole), self.steps - first)
+        left = self.steps - first
+        batches = islice(self.batches.epoch(self.epoch, whole, left), left)
         figures = torch.stack(
             [self.step(batch, mine, self._rate(step)) for step, batch in enumerate(batches, first)]
         ).cpu()  # the one moment in an epoch when the host waits for the device
@@ -103,7 +119,7 @@ class LearnerTrainer:
                 prior, item_weights
             )
 
-        views = self._views(window.present, noise)
+        views = self._views(window, noise)
         readable = Window(*(field[:, : views.included.shape[2]] for field in window))
         asked = Window(*(field[:, -views.targets.shape[2] :] for field in window))
         # The spare table row is padding, and nothing refers to it.
@@ -118,7 +134,7 @@ class LearnerTrainer:
             weights = weights * (asked.ratings >= self.task.min_rating)[:, None]
         strengths = self.batches.rows.scale.strengths
         outputs = TowerOutputs(
-            network.users(readable, views.included, items, user_weights, noise),
+            network.users(readable, views.included, items, user_weights, noise, views.gaps),
             network.items(items, item_weights),
             items.biases,
             asked.items,
@@ -130,27 +146,25 @@ class LearnerTrainer:
         losses = (rating_loss if rating else ranking_loss)(settings, network, outputs, noise)
         return (losses * batch.user_weights).mean(), kl / self.n_targets
 
-    def _views(self, present: Tensor, noise: Noise) -> view_makers.Views:
-        settings = self.settings
+    def _views(self, window: Window, noise: Noise) -> view_makers.Views:
+        settings, present = self.settings, window.present
         if settings.ordered:
-            return view_makers.next_item(present, settings.views, settings.horizon)
+            views = view_makers.next_item(present, settings.views, settings.horizon)
+            scale = self.batches.rows.gap_scale
+            return view_makers.timed(views, window, scale, noise) if settings.gaps else views
         if settings.hidden_share:
             return view_makers.masked(present, settings.views, settings.hidden_share, noise)
         return view_makers.leave_one_out(present, settings.views, noise)
 
     def _rate(self, step: int) -> float:
         progress = (step + 0.5) / self.steps
-        return self.settings.learning_rate * min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP))
+        return self.peak_rate * min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP))
 
     @torch.no_grad()
     def state(self) -> State:
-        parts = {
-            "network": self.network.state_dict(),
-            "items": self.item_tower.whole_catalogue()._asdict(),
-            "scale": self.scale._asdict(),
-        }
-        state = {f"{part}.{key}": value for part in parts for key, value in parts[part].items()}
-        return state | {"knows": self.item_tower.counts > 0}
+        counts, items = self.item_tower.counts, whole_catalogue(self.item_tower)
+        network = self.network.state_dict()
+        return LearnerState(network, items, self.scale, self.gap_scale, counts > 0, counts).pack()
 
     def checkpoint(self) -> State:
         """All that `resume` needs. Randomness follows from the seed and the epoch's number."""

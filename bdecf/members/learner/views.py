@@ -8,7 +8,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from bdecf.members.learner.windows import GapScale
+from bdecf.nn.encoders import Window
 from bdecf.nn.noise import Noise
+
+# Shares of the views. Those that are told no time teach the learner to do without one.
+TOLD, SKIPPING, TOLD_AT_END = 0.3, 0.2, 0.6
+LATER_HALF_LIFE = 8.0  # in rows
 
 
 class Views(NamedTuple):
@@ -16,6 +22,7 @@ class Views(NamedTuple):
 
     included: Tensor  # (B, V, L), 1 for an input
     targets: Tensor  # (B, V, S), each target's weight
+    gaps: Tensor | None = None  # (B, V), for `GapGate`
 
 
 def next_item(present: Tensor, views: int, horizon: float) -> Views:
@@ -51,3 +58,28 @@ def leave_one_out(present: Tensor, views: int, noise: Noise) -> Views:
     chosen = (noise.uniform(users, length) + present).topk(min(views, length)).indices
     hidden = chosen[..., None] == torch.arange(length, device=present.device)
     return Views((present[:, None] & ~hidden).float(), (present[:, None] & hidden).float())
+
+
+def timed(views: Views, window: Window, scale: GapScale, noise: Noise) -> Views:
+    """Views from `next_item`, of which some are told how long it is until their target.
+
+    Long gaps are rare in a log, so some views skip the rest of their visit. They predict the rows
+    from the user's next visit on, and are told the gap to that visit.
+    """
+    count = views.targets.shape[1]
+    now, then = window.times[:, -count - 1 : -1], window.times[:, -count:]
+    leaves = then - now > scale.session
+    visits = leaves.cumsum(1)
+    later = visits[:, None] > (visits - leaves.long())[..., None]
+    first = count - later.sum(2)  # the place of the next visit's first row
+    ahead = (torch.arange(count, device=first.device) - first[..., None]).clamp(min=0)
+    weights = later * torch.exp2(-ahead / LATER_HALF_LIFE)
+    weights = weights / weights.sum(2, keepdim=True).clamp(min=1e-9)
+
+    lots = noise.uniform(len(now), count)
+    skips = (first < count) & (lots < torch.where(leaves, TOLD_AT_END, SKIPPING))
+    skips &= window.present[:, -count - 1 : -1]
+    told = skips | (~leaves & (lots > 1 - TOLD))
+    shown = torch.where(skips, then.gather(1, first.clamp(max=count - 1)), then)
+    targets = torch.where(skips[..., None], weights, views.targets)
+    return Views(views.included, targets, (scale.buckets(shown - now) + 1) * told)

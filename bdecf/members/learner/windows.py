@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from bdecf.data.interactions import Interactions
+from bdecf.data.timeline import positive_gaps, session_gap
 from bdecf.members.tensors import shared_tensor
 from bdecf.nn.encoders import GAP_BUCKETS, Window
 from bdecf.nn.noise import Noise
@@ -46,10 +47,37 @@ class RatingScale(NamedTuple):
         return torch.bucketize(ratings, self.edges).masked_fill(ratings.isnan(), UNRATED)
 
 
+class GapScale(NamedTuple):
+    """Gaps in time as buckets of their logarithm. Bucket 0 is for no gap at all."""
+
+    edges: Tensor  # (GAP_BUCKETS − 2,): a gap above edge k is above bucket k + 1
+    session: Tensor  # a longer gap starts a new visit
+
+    @classmethod
+    def fit(cls, rows: Interactions) -> "GapScale":
+        if rows.times is None or not len(gaps := positive_gaps(rows)):
+            return cls.in_seconds()
+        shortest, longest = np.quantile(gaps, [0.01, 0.99])
+        edges = np.geomspace(shortest, longest, GAP_BUCKETS - 2)
+        return cls(torch.tensor(edges).float(), torch.tensor(session_gap(gaps)).float())
+
+    @classmethod
+    def in_seconds(cls) -> "GapScale":
+        """Powers of two, for a learner that is not told the time."""
+        edges = (2.0 ** torch.arange(1, GAP_BUCKETS - 1) - 1) * MICROSECONDS
+        return cls(edges, torch.zeros(()))
+
+    def buckets(self, gaps: Tensor) -> Tensor:
+        return (torch.bucketize(gaps.float(), self.edges) + 1) * (gaps > 0)
+
+
 class DeviceRows:
     """The matrix where the network is. On the CPU, it shares the arrays that it is given."""
 
-    def __init__(self, rows: Interactions, scale: RatingScale, device: torch.device) -> None:
+    def __init__(
+        self, rows: Interactions, scale: RatingScale, gap_scale: GapScale, device: torch.device
+    ) -> None:
+        self.gap_scale = GapScale(*(field.to(device) for field in gap_scale))
         self.scale = RatingScale(*(field.to(device) for field in scale))
         self.starts = shared_tensor(rows.starts, device)
         self.lengths = shared_tensor(rows.lengths, device)
@@ -69,16 +97,12 @@ class DeviceRows:
         are shuffled by `noise`, and without it are put in the items' order."""
         offsets = self.lengths[users, None] + torch.arange(-length, 0, device=users.device)
         places, present = self.starts[users, None] + offsets.clamp(min=0), offsets >= 0
-        gaps = torch.zeros_like(places)
-        if self.times is not None:
-            times = self.times[places]
-            seconds = times.diff(prepend=times[:, :1]) / MICROSECONDS
-            buckets = torch.log2(seconds + 1).ceil().long().clamp(1, GAP_BUCKETS - 1)
-            gaps = buckets * (seconds > 0)
+        times = torch.zeros_like(places) if self.times is None else self.times[places]
+        gaps = self.gap_scale.buckets(times.diff(prepend=times[:, :1]))
         ties = self.items[places] if noise is None else noise.uniform(len(users), length) * 2**30
         sessions = (gaps.ne(0).cumsum(1) + 1) * present
         order = (sessions * 2**32 + ties.long()).argsort(dim=1, stable=True)
-        return self._window(places.gather(1, order), present, gaps)
+        return self._window(places.gather(1, order), present, gaps, times)
 
     def anywhere(self, users: Tensor, length: int, noise: Noise | None = None) -> Window:
         """Up to `length` ratings spread evenly over each row, from a start that `noise` picks."""
@@ -88,9 +112,12 @@ class DeviceRows:
         if noise is not None:
             offsets = offsets + (noise.uniform(len(users), 1) * lengths).long()
         places = self.starts[users, None] + offsets % lengths.clamp(min=1)
-        return self._window(places, slots < lengths, torch.zeros_like(places))
+        timeless = torch.zeros_like(places)
+        return self._window(places, slots < lengths, timeless, timeless)
 
-    def _window(self, places: Tensor, present: Tensor, gaps: Tensor) -> Window:
+    def _window(self, places: Tensor, present: Tensor, gaps: Tensor, times: Tensor) -> Window:
         unrated = torch.full(places.shape, torch.nan, device=places.device)
         ratings = unrated if self.ratings is None else self.ratings[places]
-        return Window(self.items[places].long(), present, ratings, self.scale.levels(ratings), gaps)
+        return Window(
+            self.items[places].long(), present, ratings, self.scale.levels(ratings), gaps, times
+        )

@@ -1,0 +1,90 @@
+"""The data's own time scales. Times and gaps are in microseconds."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bdecf.data.interactions import Interactions
+
+SAMPLE_RATINGS = 1_000_000
+# Gaps fall into two kinds, within a visit and between visits, if their means are this far apart.
+BIMODAL_RATIO = 100
+# If this share of the users starts at one moment, times are only places in each user's sequence.
+COMMON_START = 0.9
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """What a model knows of time."""
+
+    start: int  # of the training rows
+    end: int
+    session_gap: float  # a longer pause starts a new visit
+    delay: float  # from the end to a typical user's next visit
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """When some users' lists are shown, and where their rows came from."""
+
+    times: np.ndarray | None = None  # (users,), NaN where the time is unknown
+    # Each list is for the user's next visit after the data ends, whether or not its time is known.
+    later: bool = False
+    # The rows are histories that were passed in. Such users have only reached that length, while
+    # a known user with a short row has stopped there, and is easier to predict.
+    newcomers: bool = False
+
+    def select(self, users: np.ndarray | slice) -> "Context":
+        return self if self.times is None else replace(self, times=self.times[users])
+
+
+NEXT = Context()
+
+
+def has_calendar(rows: Interactions) -> bool:
+    """Whether different users' times can be compared, as dates can and places in a list cannot."""
+    if rows.times is None:
+        return False
+    firsts = rows.times[rows.starts[rows.lengths > 0]]
+    if (firsts == firsts.min()).mean() < COMMON_START:
+        return True
+    gaps = positive_gaps(rows)
+    return bool(len(gaps) and (gaps == gaps.min()).mean() < COMMON_START)
+
+
+def positive_gaps(rows: Interactions) -> np.ndarray:
+    """Between one row of a user's and their next, for a sample of the users."""
+    assert rows.times is not None
+    users, places = rows.select(slice(None, None, 1 + len(rows) // SAMPLE_RATINGS)).entries()
+    gaps = np.diff(rows.times[places])[np.diff(users) == 0]
+    return gaps[gaps > 0].astype(float)
+
+
+def session_gap(gaps: np.ndarray) -> float:
+    """The pause that best parts short gaps from long ones: Otsu's threshold on their logarithms.
+
+    If they are all of one kind, as with dates that have no time of day, any gap starts a visit.
+
+    >>> round(session_gap(np.array([5.0, 10, 20, 50_000, 90_000])))
+    1000
+    >>> session_gap(np.array([1.0, 2, 7, 30]))
+    0.0
+    """
+    logs = np.sort(np.log(gaps))
+    if len(logs) < 2:
+        return 0.0
+    below = np.arange(1, len(logs))
+    short = logs.cumsum()[:-1] / below
+    long = (logs.sum() - short * below) / below[::-1]
+    best = np.argmax(below * below[::-1] * (long - short) ** 2)
+    if long[best] - short[best] < np.log(BIMODAL_RATIO):
+        return 0.0
+    return float(np.exp(logs[best : best + 2].mean()))
+
+
+def last_times(rows: Interactions) -> np.ndarray:
+    """Of each user's latest row; NaN for a row that is empty or has no times."""
+    times = np.full(rows.n_users, np.nan)
+    if rows.times is not None:
+        times[rows.lengths > 0] = rows.times[rows.stops[rows.lengths > 0] - 1]
+    return times

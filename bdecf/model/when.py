@@ -1,0 +1,85 @@
+"""From `--when` to the time at which each user's list is shown."""
+
+import logging
+import os
+import time
+from datetime import date
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from bdecf.data.interactions import Interactions
+from bdecf.data.timeline import NEXT, Context, has_calendar, last_times
+from bdecf.data.vocabulary import Vocabulary
+from bdecf.errors import InputError
+from bdecf.io.reading import ReadOptions, Source, parse_given_time, read_user_times
+from bdecf.io.reading.raw import counted
+from bdecf.model.model import Model
+
+When: TypeAlias = Source | date | np.datetime64
+log = logging.getLogger("bdecf")
+
+
+def context_for(
+    model: Model, when: When, user_ids: pa.Array, rows: Interactions, options: ReadOptions
+) -> Context:
+    word = when.strip().casefold() if isinstance(when, str) else None
+    if word == "next":
+        return NEXT
+    if word == "later":
+        context = Context(later=True)
+    elif word == "now":
+        context = Context(np.full(len(user_ids), time.time() * 1e6))
+    elif isinstance(when, date | np.datetime64) or (word is not None and not _is_file(str(when))):
+        context = Context(np.full(len(user_ids), float(_one_time(str(when), options))))
+    else:
+        context = Context(_from_table(when, user_ids, options))
+
+    if model.ensemble.fitted.timeline is None:
+        log.warning("--when can change nothing, since %s.", _why_timeless(model))
+        return NEXT
+    if context.times is not None and (early := int((context.times < last_times(rows)).sum())):
+        log.warning(
+            "For %s, --when is before their latest row. All of their rows are still read.",
+            counted(early, "user"),
+        )
+    return context
+
+
+def _is_file(text: str) -> bool:
+    return os.path.lexists(Path(text).expanduser())
+
+
+def _one_time(text: str, options: ReadOptions) -> int:
+    try:
+        return parse_given_time(text, options.date_format)
+    except InputError as error:
+        raise InputError(
+            f"--when takes next, later, now, a date or a file, and there is no file {text!r}. "
+            f"As a date, {error}"
+        ) from None
+
+
+def _from_table(source: Source, user_ids: pa.Array, options: ReadOptions) -> np.ndarray:
+    listed, times = read_user_times(source, options)
+    places = Vocabulary(listed).nums(user_ids)
+    if len(places) and (places < 0).all():
+        raise InputError("--when has a time for none of these users.")
+    if missing := int((places < 0).sum()):
+        log.warning("--when has no time for %s, who are given `next`.", counted(missing, "user"))
+    return np.where(places >= 0, times[places], np.nan)
+
+
+def _why_timeless(model: Model) -> str:
+    if model.rows.times is None:
+        return "the model was trained without times"
+    if not has_calendar(model.rows):
+        return "the model's times are only places in each user's sequence"
+    if not model.ensemble.objective.ranks:
+        return "objective=rating takes no notice of when a rating is given"
+    return (
+        "the model was not told the time: it is from bdecf's first release, or was trained with "
+        "stack.timed=0 or stack.rows=in-sample. Train a new one"
+    )

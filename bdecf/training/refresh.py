@@ -1,0 +1,96 @@
+"""`train --from`: what a refresh takes from the earlier model, and what it must not change."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bdecf.config.loading import from_layers, load_config
+from bdecf.config.run import Config
+from bdecf.data.dataset import Dataset
+from bdecf.data.interactions import Interactions
+from bdecf.data.merging import pair_keys, renumbered
+from bdecf.data.vocabulary import Vocabulary
+from bdecf.ensemble.ensemble import Ensemble
+from bdecf.errors import InputError
+from bdecf.model.model import Model
+from bdecf.model.storage import saved_config
+from bdecf.training.output_folder import differences
+
+# The other settings made the weights that a refresh starts from.
+FREE_SETTINGS = ("seed", "test", "threads", "gpus_per_member", "evaluation")
+LEAST_KEPT = 0.5  # share of the earlier model's rows that the data should still have
+log = logging.getLogger("bdecf")
+
+
+@dataclass(frozen=True, eq=False)
+class Earlier:
+    ensemble: Ensemble
+    pair_keys: np.ndarray  # of its rows, in the new run's numbering
+
+    @classmethod
+    def of(cls, model: Model, users: Vocabulary, rows: Interactions) -> "Earlier":
+        owners, places = model.rows.entries()
+        keys = pair_keys(users.nums(model.users.ids)[owners], model.rows.items[places])
+        earlier = cls(model.ensemble, np.sort(keys[keys >= 0]))
+        new = len(earlier.unseen(rows))
+        if not new:
+            raise InputError("The data has no row that the model of --from lacks.")
+        if len(rows) - new < LEAST_KEPT * len(model.rows):
+            log.warning(
+                "The data has only %s of the earlier model's %s rows, and the new model will "
+                "read no others. --from expects all rows, old and new.",
+                f"{len(rows) - new:,}",
+                f"{len(model.rows):,}",
+            )
+        return earlier
+
+    def unseen(self, rows: Interactions) -> Interactions:
+        return rows.without(self.pair_keys)
+
+
+def refresh_config(
+    run: Path, preset: str | None, file: str | Path | None, overrides: Mapping[str, Any]
+) -> Config:
+    """The earlier run's settings. Any others that are given must be free, or agree with them."""
+    saved = saved_config(run)
+    old = saved.model_dump(mode="json")
+    if preset is None and file is None:
+        given = from_layers([old], overrides)
+    else:
+        given = load_config(preset, file, overrides)
+    asked = given.model_dump(mode="json", exclude_unset=True)
+    free = {key: asked.pop(key) for key in FREE_SETTINGS if key in asked}
+    # A preset names members that the data, or an earlier release, gave the run no use for.
+    for name in [name for name in asked["members"] if name not in old["members"]]:
+        del asked["members"][name]
+        log.info("Leaving out the member %s, which the earlier run does not have.", name)
+    dropped = (
+        f"it has the member {name}" for name in old["members"] if name not in asked["members"]
+    )
+    if change := next(differences(old, asked, only_new=True), None) or next(dropped, None):
+        raise InputError(
+            f"--from keeps the settings of {run}, but {change}. Only these may change: "
+            f"{', '.join(FREE_SETTINGS)}."
+        )
+    return from_layers([old, free])
+
+
+def numbered_after(model: Model, dataset: Dataset) -> Dataset:
+    """Items keep the numbers that the earlier fits know them by."""
+    return renumbered(dataset, dataset.users, model.items.extended(dataset.items.ids))
+
+
+def check_refresh(model: Model, train: Interactions, has_text: bool) -> None:
+    for column in ("ratings", "times"):
+        had, has = (getattr(rows, column) is not None for rows in (model.rows, train))
+        if had != has:
+            raise InputError(
+                f"The earlier run was trained {'with' if had else 'without'} {column}, and this "
+                f"data has {'them' if has else 'none'}. Give the same columns, or train afresh."
+            )
+    if model.lexicon is not None and not has_text:
+        raise InputError("The earlier run has members that read text, so this one needs --items.")
