@@ -27,7 +27,7 @@ from bdecf.ensemble.members import FittedMembers, MemberScores
 from bdecf.model.model import Model
 from bdecf.objectives.metrics import rank_among, ranking_metrics
 from bdecf.training.fit import fit_all
-from bdecf.training.folds import Fold
+from bdecf.training.folds import Fold, Plan
 from bdecf.training.progress import Progress
 from bdecf.training.read import Sources, prepare
 from bdecf.training.run import run_training
