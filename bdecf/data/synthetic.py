@@ -47,3 +47,31 @@ def synthetic_items(items: int = 400) -> pd.DataFrame:
     """Titles for `synthetic_ratings`, which spell out each item's genre and place in its series."""
     titles = [f"{GENRES[i % len(GENRES)]} {i // len(GENRES) + 1}" for i in range(items)]
     return pd.DataFrame({"item": [f"i{i}" for i in range(items)], "title": titles})
+
+
+def synthetic_visits(
+    users: int = 300, items: int = 240, mean_visits: float = 6, days: int = 120, seed: int = 0
+) -> pd.DataFrame:
+    """Ratings with two patterns in time: a trend, and tastes that differ between visits.
+
+    Items come out in the order of their numbers, rise for a tenth of the `days`, and then fade.
+    A visit lasts minutes and keeps to one genre (i mod 8): half of the time the user's favourite,
+    and otherwise one that suits a passing mood.
+    """
+    rng = np.random.default_rng(seed)
+    genre, appeal = np.arange(items) % len(GENRES), rng.normal(0, 0.5, items)
+    release = np.linspace(-0.3, 1, items)  # as a share of the days
+    rows = []
+    for user in range(users):
+        favourite, unseen = rng.integers(len(GENRES)), np.ones(items, bool)
+        for moment in np.sort(rng.random(2 + rng.poisson(max(0, mean_visits - 2)))):
+            mood = favourite if rng.random() < 0.5 else rng.integers(len(GENRES))
+            shelf = np.flatnonzero(unseen & (genre == mood) & (release < moment))
+            age = (moment - release[shelf]) / 0.1
+            wish = appeal[shelf] + 2 * (np.log(age) - age) + rng.gumbel(size=len(shelf))
+            time = FIRST_DAY + int(moment * days * 86_400)
+            for item in shelf[np.argsort(-wish)][: rng.integers(2, 5)]:
+                unseen[item], time = False, time + int(rng.integers(20, 300))
+                stars = rng.normal(3 + (mood == favourite) + appeal[item], 0.7)
+                rows.append((f"u{user}", f"i{item}", float(np.clip(round(stars), 1, 5)), time))
+    return pd.DataFrame(rows, columns=["user", "item", "rating", "timestamp"])
