@@ -4,7 +4,6 @@ import logging
 import os
 import time
 from datetime import date
-from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -49,7 +48,8 @@ def context_for(
 
 
 def _is_file(text: str) -> bool:
-    return os.path.lexists(Path(text).expanduser())
+    # Path takes empty text for the working folder, and raises on the home of an unknown user.
+    return os.path.lexists(os.path.expanduser(text))  # noqa: PTH111
 
 
 def _one_time(text: str, options: ReadOptions) -> int:
