@@ -67,7 +67,7 @@ def refresh_config(
     # A preset names members that the data, or an earlier release, gave the run no use for.
     for name in [name for name in asked["members"] if name not in old["members"]]:
         del asked["members"][name]
-        log.info("Leaving out the member %s, which the earlier run does not have.", name)
+        log.warning("Leaving out the member %s, which the earlier run does not have.", name)
     dropped = (
         f"it has the member {name}" for name in old["members"] if name not in asked["members"]
     )
