@@ -29,6 +29,19 @@ def model(run):
 
 
 @pytest.fixture(scope="session")
+def timed_run(tmp_path_factory):
+    """A finished run on the first 108 days of `support.visits`, which tests only read."""
+    folder = tmp_path_factory.mktemp("timed") / "run"
+    support.train_briefly(support.visits(before=108), folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def timed_model(timed_run):
+    return bdecf.load(timed_run)
+
+
+@pytest.fixture(scope="session")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
     support.ratings().to_csv(folder / "ratings.csv", index=False)

@@ -5,14 +5,16 @@ import sys
 import time
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
+from safetensors.numpy import load_file
 
 import bdecf
 from bdecf.config.loading import load_config
 from bdecf.data.dataset import read_dataset
 from bdecf.data.interactions import Interactions
-from bdecf.data.synthetic import synthetic_items, synthetic_ratings
+from bdecf.data.synthetic import FIRST_DAY, synthetic_items, synthetic_ratings, synthetic_visits
 
 ROOT = Path(__file__).parent.parent
 ITEMS = 160
@@ -28,6 +30,16 @@ TINY = {
     },
     "stack": {"steps": 40, "retrieved": 8, "sampled": 16, "shortlist": 40},
 }
+# Fewer members and steps still, for tests that train many times.
+BRIEF = {
+    "members": {
+        "gaussian": TINY["members"]["gaussian"],
+        "als": TINY["members"]["als"],
+        "trend": {"kind": "trend", "checkpoints": 12},
+    },
+    "stack": {"steps": 20, "hidden": 8, "retrieved": 8, "sampled": 16, "shortlist": 40},
+}
+DAY = 86_400
 
 
 @cache
@@ -37,6 +49,17 @@ def _ratings():
 
 def ratings():
     return _ratings().copy()
+
+
+@cache
+def _visits():
+    return synthetic_visits()
+
+
+def visits(before=200, since=0):
+    """Ratings with a trend and moods, between two of their 120 days."""
+    days = (_visits()["timestamp"] - FIRST_DAY) / DAY
+    return _visits()[(since <= days) & (days < before)].copy()
 
 
 def items_with_text():
@@ -49,6 +72,13 @@ def rows_of(frame):
     return Interactions.from_dataset(read_dataset(frame), seed=0)
 
 
+def pairs_of(rows, user_nums=None):
+    """As numbers. `user_nums` says whose rows they are, if not everyone's."""
+    users, places = rows.entries()
+    users = users if user_nums is None else user_nums[users]
+    return set(zip(users.tolist(), rows.items[places].tolist(), strict=True))
+
+
 def tiny_config(settings=None):
     return load_config(overrides=TINY | (settings or {}))
 
@@ -57,6 +87,18 @@ def train(data=None, out=None, settings=None, **arguments):
     data = ratings() if data is None else data
     arguments = {"workers": 0, "verbose": False} | arguments
     return bdecf.train(data, out, settings=TINY | (settings or {}), **arguments)
+
+
+def train_briefly(data, out=None, settings=None, **arguments):
+    """Without a test unless one is asked for, and without the report, which takes seconds."""
+    with patch("bdecf.report.write_report"):
+        return train(data, out, BRIEF | (settings or {}), **{"test": False} | arguments)
+
+
+def stored(folder, pattern):
+    arrays = [load_file(file) for file in sorted(folder.glob(pattern))]
+    assert arrays, f"no {pattern} in {folder}"
+    return arrays
 
 
 def some_pairs():

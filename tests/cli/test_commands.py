@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -41,7 +42,9 @@ def test_mistakes_are_refused_before_ray_starts(files, tmp_path):
 
 def test_train_prints_plain_progress_and_evaluate_repeats_its_figures(cli, files, tmp_path):
     done = cli("train", files.ratings, "--config", files.config, "--out", tmp_path, "--workers", 0)
-    assert "gaussian: epoch 3 of 3" in done.err
+    assert re.search(r"gaussian \(backtest0\): epoch (\d) of \1", done.err)
+    assert re.search(r"gaussian: epoch (\d) of \1", done.err)
+    assert "--when later" in done.err
     assert "\x1b" not in done.err + done.out
     assert "popularity" in done.out
     again = cli("evaluate", tmp_path, "--json", "--workers", 0)

@@ -61,6 +61,8 @@ MEMBERS = {
         "cdl-finite": {"kind": "cdl", "hidden": [8], "lambda_s": 50, **FACTORS},
         "lda": {"kind": "lda", "topic_passes": 1, **FACTORS},
         "tfidf": {"kind": "tfidf"},
+        "trend": {"kind": "trend", "checkpoints": 4},
+        "gaps": {"gaps": True},
     },
     "rating": ENCODERS | LINEAR,
 }
@@ -162,6 +164,8 @@ def test_a_saved_model_serves_the_same_on_either_device(runs):
         yield model.recommend(USERS, 5, caution=1, exclude=["i1"])
         yield model.recommend(history=history, k=2, candidates=["i1", "i2", "i3"])
         yield model.recommend(USERS, 5, thompson=0)
+        yield model.recommend(USERS, 5, when="later")
+        yield model.predict(PAIRS, when=pd.DataFrame({"user": ["u1"], "time": ["2030-01-01"]}))
         yield model.similar_items(["i1", "i2"], 3).drop(
             columns=["similar", "title"], errors="ignore"
         )

@@ -10,6 +10,7 @@ from bdecf.members.content.topics import LdaSettings
 from bdecf.members.ease import EaseSettings
 from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.neighbours import NeighbourSettings
+from bdecf.members.trend import TrendSettings
 from bdecf.testing import MemberContract
 
 SMALL = {"width": 16, "hidden": 32, "history": 24, "negatives": 32, "epochs": 5}
@@ -22,7 +23,7 @@ def learner(**settings):
 
 MEMBERS = {
     "recency": learner(prior="mixture", horizon=2),
-    "recurrent": learner(encoder="recurrent", prior="laplace"),
+    "recurrent": learner(encoder="recurrent", prior="laplace", gaps=True),
     "row": learner(encoder="row", column="spectral", views=4),
     "pairwise": learner(loss="pairwise"),
     "headless": learner(head="none", prior="none"),
@@ -35,6 +36,7 @@ MEMBERS = {
     "cdl": CdlSettings(factors=8, hidden=[16], epochs=3),
     "lda": LdaSettings(factors=8, epochs=3),
     "tfidf": TfidfSettings(),
+    "trend": TrendSettings(checkpoints=8),
 }
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 

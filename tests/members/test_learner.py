@@ -28,7 +28,7 @@ def noise(device="cpu"):
 
 def test_no_view_reads_its_own_target():
     present = torch.arange(12) >= torch.tensor([[0], [5], [10]])
-    for included, targets in (
+    for included, targets, _ in (
         views.next_item(present, 6, horizon=2),
         views.masked(present, 6, 0.5, noise()),
         views.leave_one_out(present, 6, noise()),

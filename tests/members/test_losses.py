@@ -13,8 +13,9 @@ from bdecf.members.learner.batches import Batches
 from bdecf.members.learner.losses import EXCLUDED, TowerOutputs, ranking_loss, rating_loss
 from bdecf.members.learner.network import UserVectors
 from bdecf.members.learner.settings import LearnerSettings
-from bdecf.members.learner.windows import RatingScale
+from bdecf.members.learner.windows import DeviceRows, GapScale, RatingScale
 from bdecf.members.protocol import Task
+from bdecf.members.tensors import CPU
 from bdecf.nn.heads import MatchingHead
 from bdecf.nn.noise import Noise
 from tests.support import ratings, rows_of
@@ -209,7 +210,8 @@ def test_corrected_negatives_stand_for_each_unrated_item_once(power):
     """So the sampled softmax's denominator estimates the full one's, whatever the sampler."""
     rows = rows_of(ratings())
     settings = LearnerSettings(negatives=200_000, negative_power=power, batch_users=2)
-    batches = Batches(settings, Task("member", rows, 0), RatingScale.fit(rows), 1)
+    on_device = DeviceRows(rows, RatingScale.fit(rows), GapScale.fit(rows), CPU)
+    batches = Batches(settings, Task("member", rows, 0), on_device, 1)
     batch = next(batches.epoch(0, noise()))
     for place, user in enumerate(batch.left_out.users.tolist()):
         items = batch.items[batch.negatives[place]]

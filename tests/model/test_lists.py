@@ -37,9 +37,11 @@ def test_lists_are_unseen_ordered_and_agree_with_predict(model):
 
 
 def test_retrieval_finds_the_exhaustive_top_ten_and_all_the_probability(model):
-    everything = model.recommend(USERS, k=1000)
+    everything = model.recommend(k=1000)
     best = everything.query("rank <= 10")[["user", "item"]]
-    assert len(best.merge(model.recommend(USERS))) >= 0.97 * len(best)
+    # A longer list is drawn from a longer shortlist: 40 items, then 80.
+    for k, share in ((10, 0.92), (20, 0.99)):
+        assert len(best.merge(model.recommend(k=k).query("rank <= 10"))) >= share * len(best)
     # With only 16 items sampled beyond the shortlist, one user's total is rough.
     assert everything.groupby("user")["probability"].sum().mean() == pytest.approx(1, abs=0.03)
 
@@ -57,7 +59,11 @@ def test_filters_leave_probabilities_as_they_are(model):
 def test_a_history_gives_the_list_of_the_user_who_has_it(model):
     history = ratings().query("user == 'u3'").drop(columns="user")
     found, known = model.recommend(history=history), model.recommend(["u3"])
-    pd.testing.assert_frame_equal(found.drop(columns="user"), known.drop(columns="user"))
+    own = ["user", "probability"]  # a history is calibrated on newcomers
+    pd.testing.assert_frame_equal(found.drop(columns=own), known.drop(columns=own))
+    assert not np.allclose(found["probability"], known["probability"], rtol=1e-3)
+    assert found["probability"].is_monotonic_decreasing
+    assert 0 < found["probability"].sum() < 1
 
 
 def test_caution_trades_score_for_certainty(model):

@@ -21,8 +21,19 @@ def test_fresh_ratings_are_inputs_and_seen(model, tmp_path):
     assert model.recommend(["u0"])["item"][0] == top
 
 
-def test_ratings_of_unknown_items_are_refused(model):
-    with pytest.raises(bdecf.InputError, match="such as 'novel'"):
+def test_rows_of_unknown_items_are_left_out_and_counted(model, caplog):
+    twin = ratings().query("user == 'u3'").assign(user="twin")
+    novel = twin.head(2).assign(user=["twin", "stranger"], item="novel")
+    updated = model.with_ratings(pd.concat([twin, novel]))
+    assert f"Left out 2 rows of {len(twin) + 2}" in caplog.text
+    assert "--from" in caplog.text
+    assert updated.recommend(["twin"])["item"].tolist() == model.recommend(["u3"])["item"].tolist()
+    with pytest.raises(bdecf.InputError, match="knows no user 'stranger'"):
+        updated.recommend(["stranger"])
+
+
+def test_ratings_of_unknown_items_alone_are_refused(model):
+    with pytest.raises(bdecf.InputError, match=r"such as 'novel'.*--from"):
         model.with_ratings(ratings().head(1).assign(item="novel"))
 
 

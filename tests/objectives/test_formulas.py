@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from bdecf.objectives import objective_of
-from bdecf.objectives.examples import Batch, Examples
+from bdecf.objectives.examples import Batch, Examples, HeldOut, Situation
 from tests.support import ratings, rows_of, tiny_config
 
 # Each row is a hidden item and then its negatives. A weight is how many items a candidate stands
@@ -23,9 +23,9 @@ def objective(name, stack_loss="listwise"):
     return objective_of(tiny_config({"objective": name, "stack.loss": stack_loss}))
 
 
-def loss(objective, scores, scales=None, unit=1.0):
+def loss(objective, scores, scales=None, unit=1.0, targets=((1.0,),) * 4):
     weights = torch.tensor(WEIGHTS, dtype=torch.float32)[:, : scores.shape[1]]
-    batch = Batch(None, weights, objective.labels(torch.tensor(RATINGS)))
+    batch = Batch(None, weights, objective.labels(torch.tensor(RATINGS)), torch.tensor(targets))
     return objective.loss(scores, scales, batch, torch.tensor(unit))
 
 
@@ -39,6 +39,15 @@ def test_listwise_is_cross_entropy_over_the_catalogue_that_the_candidates_stand_
         catalogue = [scores[0], *negatives_written_out(scores, weights)]
         losses.append(-log(exp(scores[0]) / sum(map(exp, catalogue))))
     assert loss(objective("ranking"), torch.tensor(SCORES)).item() == pytest.approx(fmean(losses))
+
+
+def test_listwise_shares_a_users_loss_among_their_hidden_items():
+    targets, losses = [[0.5, 0.5], [0.25, 0.75], [1, 0], [1, 0]], []
+    for scores, weights, shares in zip(SCORES, WEIGHTS, targets, strict=True):
+        total = sum(map(exp, [scores[0], *negatives_written_out(scores, weights)]))
+        losses.append(-sum(share * log(exp(scores[n]) / total) for n, share in enumerate(shares)))
+    found = loss(objective("ranking"), torch.tensor(SCORES), targets=targets)
+    assert found.item() == pytest.approx(fmean(losses))
 
 
 def test_mse_is_squared_error_on_the_hidden_item_and_four_uniform_negatives():
@@ -80,9 +89,11 @@ def intervals():
     train = replace(train, ratings=np.resize(np.float32([-50, 50, np.nan]), len(train)))
 
     def fit(truths, scores, scales):
-        examples = Examples(None, np.float32(truths), None, None, None, None)
+        examples = Examples(None, np.float32(truths), *[None] * 6)
         columns = (torch.tensor(x, dtype=torch.float32)[:, None] for x in (scores, scales))
-        calibrator = rating.calibrate(examples, *columns, train, 1.0)
+        calibrator = rating.calibrate(
+            {Situation.NEXT: HeldOut(examples, *columns, 1.0)}, train, None
+        )
 
         def interval(score, scale):
             ends = calibrator.pair_columns(torch.tensor(float(score)), torch.tensor(float(scale)))

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from safetensors.numpy import load_file
 
-from bdecf.training.folds import make_folds
+from bdecf.objectives.examples import Situation
+from bdecf.training.folds import make_plan
 from bdecf.training.read import Sources, prepare
 from bdecf.training.run_folder import RunFolder
-from tests.support import items_with_text, ratings, some_pairs, tiny_config, train
+from tests.support import items_with_text, pairs_of, ratings, some_pairs, stored, tiny_config, train
 
 
 def with_other_item(frame, from_end):
@@ -22,13 +22,9 @@ def with_other_item(frame, from_end):
     return changed
 
 
-def stored(folder, pattern):
-    return [load_file(file) for file in sorted(folder.glob(pattern))]
-
-
 def test_a_test_row_changes_no_fit_and_no_stack(run, tmp_path):
     train(with_other_item(ratings(), 1), tmp_path, items=items_with_text())
-    assert len(stored(run, "fits/*")) == 7
+    assert [len(stored(run, f"fits/*-{x}-*")) for x in ("fold0", "backtest0", "cold")] == [6, 6, 1]
     for pattern in ("fits/*", "model/stack.*"):
         np.testing.assert_equal(stored(tmp_path, pattern), stored(run, pattern))
 
@@ -40,14 +36,41 @@ def test_a_folds_hidden_row_changes_the_stack_and_no_fit(run, tmp_path):
         np.testing.assert_equal(stored(tmp_path, "model/stack.*"), stored(run, "model/stack.*"))
 
 
-def test_folds_partition_the_users_and_hide_only_their_own():
-    inputs = prepare(Sources(ratings()), tiny_config({"folds": 3}))
-    folds = make_folds(inputs.train, inputs.config)
-    hidden = np.stack([inputs.train.lengths - fold.rows.lengths for fold in folds])
-    assert (hidden.sum(0) == 1).all()
-    for fold, own in zip(folds, hidden, strict=True):
-        assert own[fold.cases.user_nums].all()
-        assert len(fold.rows.items) == len(fold.rows)  # not even out of sight in its arrays
+def test_folds_partition_the_users_and_one_more_part_is_hidden_from_all():
+    inputs = prepare(Sources(ratings()), tiny_config({"folds": 3, "stack.newcomers": 0}))
+    plan = make_plan(inputs)
+    hidden = np.stack([inputs.train.lengths - fold.rows.lengths for fold in plan.folds])
+    parts = [validation for validation in plan.validations if validation.reported]
+    assert [part.folds for part in parts] == [*([fold] for fold in plan.folds), plan.folds]
+    assert (hidden.max(0) == 1).all()
+    assert np.bincount(hidden.sum(0)).tolist() == [0, 150, 0, 50]
+    for part in parts:
+        by_fold = [fold in part.folds for fold in plan.folds]
+        assert (by_fold == hidden[:, part.cases.user_nums].T).all()
+
+
+@pytest.mark.parametrize("folds", [1, 3])
+def test_no_fit_holds_a_row_that_it_is_asked_about(folds):
+    plan = make_plan(prepare(Sources(ratings(), items_with_text()), tiny_config({"folds": folds})))
+    assert {validation.situation for validation in plan.validations} == {*Situation, None}
+    for validation in plan.validations:
+        cases = validation.cases
+        asked = pairs_of(cases.holdout.hidden, cases.user_nums)
+        assert not asked & pairs_of(cases.holdout.visible, cases.user_nums)
+        for fold in validation.folds:
+            assert not asked & pairs_of(fold.rows)
+            assert len(fold.rows.items) == len(fold.rows)  # not even out of sight in its arrays
+
+
+def test_newcomers_are_asked_for_the_row_after_their_first_few():
+    inputs = prepare(Sources(ratings()), tiny_config())
+    (cases,) = (v.cases for v in make_plan(inputs).validations if v.situation == Situation.NEWCOMER)
+    rows, (visible, hidden) = inputs.train, (cases.holdout.visible, cases.holdout.hidden)
+    assert {0, 1, 3} < set(visible.lengths)
+    for n, user in enumerate(cases.user_nums):
+        found = [x.items[x.starts[n] : x.stops[n]].tolist() for x in (visible, hidden)]
+        whole = rows.items[rows.starts[user] : rows.stops[user]].tolist()
+        assert found == [whole[: len(found[0])], [whole[len(found[0])]]]
 
 
 @pytest.mark.parametrize("timed", [True, False])

@@ -20,7 +20,10 @@ def test_a_run_holds_what_it_promises_and_no_pickle(run):
     assert {"config.yaml", "metrics.json", "out_of_fold.parquet", "report.html"} <= {
         path.name for path in run.iterdir()
     }
-    assert sum(f.read_bytes().count(b"loss") for f in run.glob("tensorboard/gaussian*/*")) == 3
+    for fold in ("backtest0", "fold0"):
+        curve = fit.Fit.read(next(run.glob(f"fits/gaussian-{fold}-*"))).record.curve
+        events = run.glob(f"tensorboard/gaussian-{fold}/*")
+        assert sum(file.read_bytes().count(b"loss") for file in events) == len(curve) > 0
     assert {path.suffix for path in run.glob("model/*")} == {".json", ".parquet", ".safetensors"}
 
 
@@ -62,8 +65,8 @@ def test_a_run_that_cannot_fit_names_the_setting():
 
 def test_a_fit_made_by_other_code_is_not_reused(copy, monkeypatch):
     (copy / "metrics.json").unlink()
-    before = len(list(copy.glob("fits/ease-*")))
+    before = len(list(copy.glob("fits/ease-fold0-*")))
     version = fit.code_version
     monkeypatch.setattr(fit, "code_version", lambda kind: version(kind) + "!" * (kind == "ease"))
     train(out=copy, items=items_with_text())
-    assert (before, len(list(copy.glob("fits/ease-*")))) == (1, 2)
+    assert (before, len(list(copy.glob("fits/ease-fold0-*")))) == (1, 2)

@@ -1,0 +1,206 @@
+"""`train --from` carries a run on with new rows, users and items."""
+
+import shutil
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bdecf
+from bdecf.data.synthetic import synthetic_items
+from bdecf.training.folds import make_plan
+from bdecf.training.read import Sources, prepare
+from bdecf.training.refresh import refresh_config
+from tests.support import ROOT, pairs_of, stored, train_briefly, visits
+
+RELEASED = ROOT / "tests" / "released" / "format-1" / "folders"
+OLD = visits(before=108)
+# The newcomer's id sorts before all others, so every user gets another number.
+NEW = pd.concat([visits(before=114), visits(114, since=108).head(3).assign(user="a")])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_report():
+    with patch("bdecf.report.write_report"):
+        yield
+
+
+def refresh(data, earlier, out=None, **arguments):
+    return bdecf.train(data, out, from_=earlier, **{"workers": 0, "verbose": False} | arguments)
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def recall(model, coming):
+    coming = coming[coming["user"].isin(OLD["user"])]
+    lists = model.recommend(coming["user"].unique(), when="later")
+    return len(lists.merge(coming, on=["user", "item"])) / len(coming)
+
+
+def assert_serves(model, data, old):
+    """Every user gets a list of unseen items, and each new item a score of its own."""
+    lists = model.recommend(data["user"].unique(), k=3)
+    assert len(lists) == 3 * data["user"].nunique()
+    assert lists.merge(data, on=["user", "item"]).empty
+    items = sorted(set(data["item"]) - set(old["item"]))
+    scores = model.predict(pd.DataFrame({"user": data["user"].iloc[0], "item": items}))
+    assert len(items) > 0
+    assert scores["known"].all()
+    assert scores["score"].nunique() == len(items)
+    assert np.isfinite(scores[["score", "uncertainty"]]).all(axis=None)
+
+
+@pytest.fixture(scope="module")
+def refreshed(timed_run, tmp_path_factory):
+    folder, before = tmp_path_factory.mktemp("refreshed"), contents(timed_run)
+    model = refresh(NEW, timed_run, folder)
+    return SimpleNamespace(model=model, folder=folder, earlier_files=before)
+
+
+def test_new_users_and_items_are_served_and_the_earlier_run_is_untouched(refreshed, timed_run):
+    assert_serves(bdecf.load(refreshed.folder), NEW, OLD)
+    assert contents(timed_run) == refreshed.earlier_files
+
+
+def test_a_refresh_keeps_up_with_the_trend(refreshed, timed_model):
+    coming = visits(since=114)
+    assert recall(refreshed.model, coming) > 1.1 * recall(timed_model, coming)
+    listed = set(refreshed.model.recommend(when="later")["item"])
+    assert listed - set(OLD["item"])
+
+
+def test_a_learner_carries_on_from_its_weights(refreshed, timed_run):
+    new, old = (stored(run, "fits/gaussian-fold0-*")[0] for run in (refreshed.folder, timed_run))
+    new, old = new["items.inputs"][: len(old["knows"])].ravel(), old["items.inputs"].ravel()
+    assert 0.9 < np.corrcoef(new, old)[0, 1] < 1 - 1e-6
+
+
+def test_a_refresh_can_be_refreshed_from_its_model_folder(refreshed):
+    data = pd.concat([NEW, visits(since=114)])
+    assert_serves(refresh(data, refreshed.folder / "model"), data, NEW)
+
+
+def test_an_interrupted_refresh_resumes_and_only_from_the_same_run(refreshed, timed_run, tmp_path):
+    folder = shutil.copytree(refreshed.folder, tmp_path / "run")
+    shutil.rmtree(folder / "model")
+    for file in (folder / "metrics.json", *folder.glob("fits/gaussian-*")):
+        file.unlink()
+    kept = {file: file.stat().st_mtime_ns for file in folder.glob("fits/*")}
+    refresh(NEW, timed_run, folder)
+    assert kept == {file: file.stat().st_mtime_ns for file in kept}
+    pattern = "model/*.safetensors"
+    np.testing.assert_equal(stored(folder, pattern), stored(refreshed.folder, pattern))
+
+    bdecf.load(timed_run).pruned(0.5).save(tmp_path / "other")
+    with pytest.raises(bdecf.InputError, match="Choose another --out"):
+        refresh(NEW, tmp_path / "other", folder)
+
+
+def test_no_validation_or_test_row_is_one_that_the_earlier_run_had(timed_run):
+    config = refresh_config(timed_run, None, None, {"test": True})
+    inputs = prepare(Sources(NEW, earlier=timed_run), config)
+    had = set(zip(inputs.users.nums(OLD["user"]), inputs.items.nums(OLD["item"]), strict=True))
+    validations = make_plan(inputs).validations
+    assert len(validations) >= 3
+    for cases in (inputs.test, *(validation.cases for validation in validations)):
+        asked = pairs_of(cases.holdout.hidden, cases.user_nums)
+        assert asked
+        assert not asked & had
+
+
+@pytest.mark.parametrize(
+    ("columns", "settings"),
+    [(["user", "item"], {}), (list(OLD), {"folds": 2})],
+    ids=["no times", "two folds"],
+)
+def test_other_runs_can_be_refreshed(columns, settings, tmp_path):
+    old, new = visits(before=30)[columns], visits(before=40)[columns]
+    train_briefly(old, tmp_path, settings)
+    model = refresh(new, tmp_path, test=True)
+    assert_serves(model, new, old)
+    assert model.metrics["test"]["cases"] > 0
+
+
+@pytest.mark.parametrize("objective", ["ranking", "rating"])
+def test_a_released_run_can_be_refreshed_with_the_command_that_made_it(objective, cli, tmp_path):
+    old = pd.read_csv(RELEASED / "ratings.csv")
+    twins = old.query("user < 'u3'").assign(user=lambda rows: rows["user"] + "b")
+    novel = twins.groupby("user").head(1).assign(item="novel", timestamp=1_700_000_000)
+    new = pd.concat([old, twins, novel])
+    new.to_csv(tmp_path / "new.csv", index=False)
+    before = contents(RELEASED / objective)
+    done = cli(
+        *("train", tmp_path / "new.csv", "--from", RELEASED / objective, "--out", tmp_path / "run"),
+        *("--items", RELEASED / "items.csv", "--config", RELEASED / "settings.yaml"),
+        *("--set", f"objective={objective}", "--workers", 0),
+    )
+    assert done.code == 0, done.err
+    model = bdecf.load(tmp_path / "run")
+    assert_serves(model, new, old)
+    assert contents(RELEASED / objective) == before
+    pairs = old[["user", "item"]].assign(item=old["item"].to_numpy()[::-1])
+    scores = [own.predict(pairs)["score"] for own in (model, bdecf.load(RELEASED / objective))]
+    assert scores[0].corr(scores[1]) > 0.7
+
+
+def test_a_refresh_needs_the_text_again_and_ranks_new_items_by_it(tmp_path):
+    items = synthetic_items(248).assign(text=lambda x: x["title"].str.split().str[0] + " film")
+    members = {"ease": {"kind": "ease"}, "tfidf": {"kind": "tfidf"}}
+    train_briefly(OLD, tmp_path, {"members": members}, items=items.head(240))
+    with pytest.raises(bdecf.InputError, match="needs --items"):
+        refresh(NEW, tmp_path)
+    model = refresh(NEW, tmp_path, items=items[::-1])
+    history = NEW[NEW["item"].isin(items["item"][items["text"] == "Drama film"])].head(4)
+    best = model.recommend(history=history.assign(user="b"), k=1, candidates=items["item"].tail(8))
+    assert best["title"].tolist() == ["Drama 31"]
+
+
+@pytest.mark.parametrize(
+    ("data", "arguments", "message"),
+    [
+        (NEW, {"settings": {"folds": 2}}, "folds was 1, not 2"),
+        (NEW, {"settings": {"objective": "rating"}}, "objective"),
+        (NEW, {"settings": {"members.gaussian.width": 8}}, "width was 16, not 8"),
+        (NEW, {"settings": {"learner.width": 8}}, "width"),
+        (NEW, {"preset": "quick"}, "keeps the settings"),
+        (NEW.drop(columns="timestamp"), {}, "trained with times"),
+        (NEW.drop(columns="rating"), {}, "trained with ratings"),
+        (OLD, {}, "no row that the model of --from lacks"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_settings_or_data_that_disagree_are_refused(timed_run, tmp_path, data, arguments, message):
+    with pytest.raises(bdecf.InputError, match=message):
+        refresh(data, timed_run, tmp_path / "run", **arguments)
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_seed_and_the_evaluation_may_change(timed_run):
+    config = refresh_config(timed_run, None, None, {"seed": 5, "evaluation.negatives": 7})
+    assert (config.seed, config.evaluation.negatives) == (5, 7)
+
+
+def test_a_member_that_the_earlier_run_lacks_is_left_out_with_a_warning(timed_run, caplog):
+    assert (
+        "ease" not in refresh_config(timed_run, None, None, {"members.ease.kind": "ease"}).members
+    )
+    assert "Leaving out the member ease" in caplog.text
+
+
+def test_a_refresh_needs_a_run_and_a_folder_outside_it(timed_run, tmp_path):
+    for out in (timed_run, timed_run / "inside"):
+        with pytest.raises(bdecf.InputError, match="must lie outside"):
+            refresh(NEW, timed_run, out)
+    with pytest.raises(bdecf.InputError, match="no trained model"):
+        refresh(NEW, tmp_path)
+
+
+def test_new_rows_alone_get_a_warning(timed_run, caplog):
+    prepare(
+        Sources(visits(since=108), earlier=timed_run), refresh_config(timed_run, None, None, {})
+    )
+    assert "--from expects all rows" in caplog.text
