@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from bdecf.errors import BdecfError, InputError, TrainingError
 
 if TYPE_CHECKING:
-    from bdecf.api import ReadOptions, Recommender, load, train
+    from bdecf.api import ReadOptions, Recommender, evaluate, load, train
 
 __all__ = [
     "BdecfError",
@@ -17,6 +17,7 @@ __all__ = [
     "ReadOptions",
     "Recommender",
     "TrainingError",
+    "evaluate",
     "load",
     "train",
 ]

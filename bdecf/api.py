@@ -3,13 +3,14 @@
 import logging
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 from bdecf.config.loading import load_config
+from bdecf.errors import InputError
 from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
 from bdecf.model.recommender import Recommender
 from bdecf.model.storage import load_model
@@ -68,9 +69,38 @@ def train(
         return Recommender(model, run.read_metrics())
 
 
+def evaluate(
+    run: str | Path,
+    *,
+    on: Source | None = None,
+    against: str | Path | None = None,
+    k: int | Sequence[int] | None = None,
+    address: str | None = None,
+    workers: int | None = None,
+    options: ReadOptions = DEFAULT_OPTIONS,
+) -> dict[str, Any]:
+    """Judge a run's or a model's folder, and return what `bdecf evaluate --json` prints.
+
+    It is judged on the run's test rows, or `on` fresh ones. `against` is another folder, to compare
+    with on the same rows. `k` is the lists' length, or several; 10 if it is left out.
+    """
+    from bdecf.training.evaluate_saved import evaluate_saved
+
+    other = None if against is None else _folder(against, "against")
+    return evaluate_saved(_folder(run, "run"), on, other, k, options, address, workers)
+
+
 def load(path: str | Path, device: str = "cpu") -> Recommender:
     """Open a run's folder, or a model's, to score on `device`. Ray is not imported."""
     return Recommender(load_model(Path(path).expanduser(), device))
+
+
+def _folder(path: object, argument: str) -> Path:
+    if not isinstance(path, str | Path):
+        raise InputError(
+            f"`{argument}` must be a run's or a saved model's path, not a {type(path).__name__}."
+        )
+    return Path(path).expanduser()
 
 
 @contextmanager

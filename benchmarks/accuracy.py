@@ -15,11 +15,11 @@ from bdecf.distributed.start import open_workers
 from bdecf.evaluation.summary import summarise
 from bdecf.model.model import Model
 from bdecf.model.storage import load_model
+from bdecf.training.evaluate import evaluate_cases
 from bdecf.training.progress import Progress
 from bdecf.training.read import Sources, prepare
 from bdecf.training.run import run_training
 from bdecf.training.run_folder import RunFolder
-from bdecf.training.score import evaluate_cases
 
 PARTS = {
     "learners": ("bayesian",),

@@ -4,17 +4,10 @@ import logging
 
 from rich.console import Console
 
+from bdecf.io.printable import plain
+
 output = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 errors = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
-
-
-def plain(text: object) -> str:
-    r"""Text with its control characters spelled out, so that a terminal shows them.
-
-    >>> print(plain("\x1b[31mred\n"))
-    \x1b[31mred\n
-    """
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
 class _ConsoleHandler(logging.Handler):

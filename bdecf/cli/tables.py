@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bdecf.cli.console import output, plain
+from bdecf.evaluation import tables
 
 WIDEST = 1000  # with no terminal to fit, a row stays on one line
 
@@ -17,46 +18,87 @@ def print_table(title: str | None, columns: Sequence[str], rows: Iterable[Sequen
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name, value in zip(columns, rows[0] if rows else columns, strict=True):
         is_text = isinstance(value, str)
-        table.add_column(Text(name), justify="left" if is_text else "right", overflow="fold")
+        table.add_column(Text(plain(name)), justify="left" if is_text else "right", overflow="fold")
     for row in rows:
         table.add_row(*map(_cell, row))
     if not output.is_terminal:
         output.width = WIDEST
     if title:
-        output.print(f"\n{title}", style="bold")
+        _print_heading(title)
     output.print(table, soft_wrap=False)
 
 
 def print_metrics(metrics: Mapping[str, Any]) -> None:
     """The closing tables of a run: on test rows if it has any, else on validation rows."""
-    test = metrics["test"]
-    if test is None:
+    if metrics["test"] is None:
         scope = "" if metrics["objective"] == "rating" else ", estimated over the whole catalogue"
         _print_nested(f"Validation rows{scope}", "model", metrics["validation"])
-    elif metrics["objective"] == "rating":
-        _print_nested(f"{test['cases']:,} test ratings", "model", test["errors"])
-        _print_nested("90% intervals", "cases", test["intervals"])
     else:
-        _print_nested(
-            f"{test['cases']:,} test rows, against sampled negatives", "model", test["sampled"]
-        )
-        title = f"{test['catalogue_cases']:,} test rows, against the whole catalogue"
-        _print_nested(title, "model", test["catalogue"])
-        signals = {
-            name: {
-                "AUROC": figures["auroc"],
-                "calibration": figures["calibration_error"],
-                **{f"{float(c):.0%}": x for c, x in figures["hit_rate_by_coverage"].items()},
-            }
-            for name, figures in test["confidence"].items()
+        print_evaluation(metrics["test"])
+    if later := metrics.get("later"):
+        _print_heading("Lists for a later visit")
+        if segment := later["segments"].get("returning"):
+            output.print(plain(tables.later_scope(later)))
+            output.print(plain(segment["verdict"]))
+            _print_nested(*next(tables.metric_tables(segment, later["k"])))
+        else:
+            output.print(plain(later["note"]))
+
+
+def print_evaluation(figures: Mapping[str, Any]) -> None:
+    if "lists" in figures:
+        _print_lists(figures["lists"])
+    if "errors" in figures:
+        _print_nested(f"{figures['cases']:,} test ratings", "model", figures["errors"])
+        _print_nested("90% intervals", "cases", figures["intervals"])
+    if "catalogue" in figures:
+        _print_single_rows(figures)
+    for name, segment in figures.get("against", {}).items():
+        title = f"{tables.WHO[name]}, paired over {segment['users']:,} users, with 95% intervals"
+        _print_nested(title, "metric", segment["metrics"])
+        output.print(segment["verdict"])
+    for note in figures.get("notes", []):
+        output.print(f"\n{plain(note)}")
+
+
+def _print_lists(lists: dict[str, Any]) -> None:
+    for place, (name, segment) in enumerate(lists["segments"].items()):
+        _print_heading(tables.scope(lists, name))
+        output.print(plain(segment["verdict"]))
+        shown = list(tables.metric_tables(segment, lists["k"]))
+        if place == 0:  # the report and the JSON have these for every segment
+            shown += tables.metric_tables(segment, lists["k"], of_reach=True)
+            shown += tables.breakdown_tables(segment, lists["k"][0])
+        for table in shown:
+            _print_nested(*table)
+    _print_nested(*tables.calibration_table(lists))
+
+
+def _print_single_rows(test: Mapping[str, Any]) -> None:
+    title = f"{test['catalogue_cases']:,} test rows, each against the whole catalogue"
+    _print_nested(title, "model", test["catalogue"])
+    title = f"{test['cases']:,} test rows, each against sampled negatives"
+    _print_nested(title, "model", test["sampled"])
+    signals = {
+        name: {
+            "AUROC": figures["auroc"],
+            "calibration": figures["calibration_error"],
+            **{f"{float(c):.0%}": x for c, x in figures["hit_rate_by_coverage"].items()},
         }
-        title = "Telling a top 10 that misses: AUROC, calibration error, hit rate by coverage"
-        _print_nested(title, "figure", signals)
+        for name, figures in test["confidence"].items()
+    }
+    title = "Telling a top 10 that misses: AUROC, calibration error, hit rate by coverage"
+    _print_nested(title, "figure", signals)
+
+
+def _print_heading(text: str) -> None:
+    output.print(f"\n{plain(text)}", style="bold")
 
 
 def _print_nested(title: str, label: str, rows: Mapping[str, Mapping[str, Any]]) -> None:
     columns = list(next(iter(rows.values())))
-    print_table(title, [label, *columns], ([name, *row.values()] for name, row in rows.items()))
+    lines = ([name, *map(row.get, columns)] for name, row in rows.items())
+    print_table(title, [label, *columns], lines)
 
 
 def _cell(value: Any) -> Text:

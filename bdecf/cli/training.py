@@ -8,7 +8,7 @@ from typer import Option
 
 from bdecf.cli import options as shared
 from bdecf.cli.console import errors, output, plain
-from bdecf.cli.tables import print_metrics
+from bdecf.cli.tables import print_evaluation, print_metrics
 
 if TYPE_CHECKING:
     from bdecf.config.run import Config
@@ -83,18 +83,29 @@ def train_and_show(
         )
 
 
+@shared.reads_files
 def evaluate(
     run: shared.Run,
+    on: Annotated[
+        str | None, Option(help="Fresh ratings to judge on, in place of the run's test rows.")
+    ] = None,
+    against: Annotated[
+        Path | None, Option(help="Another run or model, to compare with on the same rows.")
+    ] = None,
+    k: Annotated[
+        list[int] | None, Option("-k", help="The lists' length, 10 if left out. May be repeated.")
+    ] = None,
     as_json: shared.AsJson = False,
     address: shared.Address = None,
     workers: shared.Workers = None,
+    options: Any = None,
 ) -> None:
-    """Judge a run's saved model on its test rows: accuracy, and how well it knows its misses."""
-    from bdecf.training.run import evaluate_run
-    from bdecf.training.run_folder import RunFolder
+    """Judge a saved model on its test rows or on fresh ones, alone or against another."""
+    from bdecf.training.evaluate_saved import evaluate_saved
 
-    metrics = evaluate_run(RunFolder(run), address, workers)
+    against = against and shared.expanded(against)
+    figures = evaluate_saved(run, on, against, k or None, options, address, workers)
     if as_json:
-        print(json.dumps(metrics["test"], indent=1))
+        print(json.dumps(figures, indent=1))
     else:
-        print_metrics(metrics)
+        print_evaluation(figures)

@@ -11,11 +11,10 @@ from bdecf.data.splits import Cases
 from bdecf.ensemble.candidates import Candidates, retrieve
 from bdecf.ensemble.ensemble import Ensemble, Prediction, Shortlist
 from bdecf.ensemble.members import MemberScores
+from bdecf.evaluation.served import Lists, Ranked, rank_candidates, scores_by_model, top_lists
 from bdecf.evaluation.summary import LIST_LENGTH
 from bdecf.objectives.metrics import rank_among
 
-# A member's head moves an item only a few places, so its own top 10 lies within this many.
-MEMBER_SHORTLIST = 32
 Columns = dict[str, Tensor]
 
 
@@ -24,12 +23,16 @@ def make_outcomes(
     ensemble: Ensemble,
     cases: Cases,
     baseline: np.ndarray,
-    whole_catalogue: bool,
-) -> pd.DataFrame:
-    """One row for each hidden rating. `baseline` is each item's popularity or mean rating."""
+    listable: np.ndarray | None,
+) -> tuple[pd.DataFrame, list[Lists]]:
+    """One row for each hidden rating. `baseline` is each item's popularity or mean rating.
+
+    With `listable`, the rows are also ranked over the whole catalogue. That takes each model's top
+    10, so these are returned too, less the items that are not `listable`.
+    """
     fitted, config = ensemble.fitted, ensemble.fitted.config
     by_item = torch.tensor(baseline, dtype=torch.float32, device=fitted.device)
-    user_nums, frames = cases.user_nums, []
+    user_nums, frames, lists = cases.user_nums, [], []
     for batch in fitted.batches(len(user_nums)):
         part = cases.holdout.select(batch)
         scored, hidden = fitted.score(part.visible), part.hidden.compact()
@@ -61,8 +64,17 @@ def make_outcomes(
                 )
                 for name in own
             }
-            if whole_catalogue:
-                columns |= _over_catalogue(ensemble, scored, users, targets, own, by_item)
+            if listable is not None:
+                shortlist = ensemble.rerank(scored, scored.unseen)
+                ranked = rank_candidates(ensemble, scored, shortlist, LIST_LENGTH)
+                lists.append(
+                    top_lists(ensemble, shortlist, ranked, user_nums[batch], listable, LIST_LENGTH)
+                )
+                everything = by_item.expand_as(scored.unseen)
+                ranked["popularity"] = retrieve(everything, scored.unseen, None), everything
+                columns |= _catalogue_ranks(ranked, users, targets, own)
+                signals = _list_signals(ensemble, scored, shortlist)
+                columns |= {name: values[users] for name, values in signals.items()}
         context = {
             "user": user_nums[batch][owners],
             "item": hidden.items,
@@ -71,51 +83,22 @@ def make_outcomes(
             "rating_deviation": scored.rows.rating_deviations()[owners],
         }
         frames.append(pd.DataFrame(context | {k: v.cpu().numpy() for k, v in columns.items()}))
-    return pd.concat(frames, ignore_index=True)
+    return pd.concat(frames, ignore_index=True), lists
 
 
 def _by_model(ensemble: Ensemble, prediction: Prediction, baseline: Tensor) -> Columns:
-    members = dict(zip(ensemble.fitted.fits, prediction.members.unbind(-1), strict=True))
-    name = ensemble.objective.baseline_name
-    return {
-        "ensemble": prediction.score,
-        "mean": prediction.members.mean(-1),
-        **members,
-        name: baseline,
-    }
+    return scores_by_model(ensemble, prediction) | {ensemble.objective.baseline_name: baseline}
 
 
-def _over_catalogue(
-    ensemble: Ensemble,
-    scored: MemberScores,
-    users: Tensor,
-    targets: Tensor,
-    own: Columns,
-    popularity: Tensor,
-) -> Columns:
+def _catalogue_ranks(ranked: Ranked, users: Tensor, targets: Tensor, own: Columns) -> Columns:
     """Ranks as each model would serve them: infinite for a target that it did not retrieve."""
-    allowed = scored.unseen
 
     def rank(name: str, top: Candidates, scores: Tensor) -> Tensor:
         is_target = top.items[users] == targets[:, None]
         ranks = rank_among(own[name], scores[users], top.weights[users] * ~is_target)
         return torch.where(is_target.any(1), ranks, torch.inf)
 
-    shortlist = ensemble.rerank(scored, allowed)
-    reranked = _by_model(ensemble, shortlist.prediction, popularity[shortlist.top.items])
-    ranks = {name: rank(name, shortlist.top, scores) for name, scores in reranked.items()}
-    if ensemble.shortlist_size:
-        for member, (name, settings) in enumerate(ensemble.fitted.config.members.items()):
-            if member in scored.dense and getattr(settings, "skip", True):
-                top = retrieve(scored.catalogue(member), allowed, MEMBER_SHORTLIST)
-                scores = scored.of_member(member, *top.pairs()).view(top.items.shape)
-                ranks[name] = rank(name, top, scores)
-        everything = popularity.expand_as(allowed)
-        ranks["popularity"] = rank("popularity", retrieve(everything, allowed, None), everything)
-    signals = _list_signals(ensemble, scored, shortlist)
-    return {f"catalogue/{name}": value for name, value in ranks.items()} | {
-        name: value[users] for name, value in signals.items()
-    }
+    return {f"catalogue/{name}": rank(name, *found) for name, found in ranked.items()}
 
 
 def _list_signals(ensemble: Ensemble, scored: MemberScores, shortlist: Shortlist) -> Columns:

@@ -20,12 +20,12 @@ from bdecf.io.reading import Source
 from bdecf.model.storage import load_model
 from bdecf.model.updating import pruned
 from bdecf.paper.experiments import EXPERIMENTS, PRUNED_SHARES, Variant, at_share, variants
+from bdecf.training.evaluate import evaluate_cases
 from bdecf.training.output_folder import claimed
 from bdecf.training.progress import Progress
 from bdecf.training.read import Sources, prepare, run_names
 from bdecf.training.run import run_training
 from bdecf.training.run_folder import RunFolder
-from bdecf.training.score import evaluate_cases
 
 PAPER_SETS = ["ml-100k", "ml-1m", "anime", "book-crossing"]
 log = logging.getLogger("bdecf")

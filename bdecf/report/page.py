@@ -1,4 +1,4 @@
-"""One self-contained page. The template escapes all that it is given."""
+"""One self-contained page. The template escapes all that it is given, control characters too."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bdecf.evaluation.bootstrap import Estimate
+from bdecf.io.printable import plain
 from bdecf.report.plots import Plot
 
 
@@ -21,7 +22,10 @@ class Section:
 
 def render(title: str, sections: Iterable[Section]) -> str:
     templates = Environment(
-        loader=PackageLoader("bdecf.report"), autoescape=True, undefined=StrictUndefined
+        loader=PackageLoader("bdecf.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=plain,
     )
     templates.filters["cell"] = _cell
     templates.tests["figure"] = lambda value: isinstance(value, Real | Estimate)

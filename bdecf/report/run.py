@@ -17,6 +17,7 @@ from bdecf.model.model import Model
 from bdecf.model.storage import load_model
 from bdecf.objectives.metrics import gains
 from bdecf.report import plots
+from bdecf.report.lists import later_section, list_sections
 from bdecf.report.page import Section
 from bdecf.report.verdict import named_rows, untested, verdict
 from bdecf.serving.rules import Request
@@ -38,8 +39,17 @@ def run_sections(folder: Path) -> Iterator[Section]:
         scores = next(pq.ParquetFile(run.out_of_fold).iter_batches(LIKENESS_ROWS)).to_pandas()
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"The run in {folder} is damaged: {error}") from None
+    _check_members(metrics, list(model.config.members), folder)
 
-    yield untested(metrics["validation"]) if outcomes is None else verdict(outcomes, learners)
+    lists = test and test.get("lists")
+    if lists:
+        yield from list_sections(lists)
+    else:
+        yield untested(metrics["validation"]) if outcomes is None else verdict(outcomes, learners)
+    if later := metrics.get("later"):
+        yield later_section(later)
+    if lists and outcomes is not None:
+        yield verdict(outcomes, learners, "Single test rows")
     yield _members(model.config, metrics, by_model(scores, "score"))
     if learners:
         yield _curves(metrics, learners)
@@ -57,9 +67,22 @@ def in_fifths(values: pd.DataFrame, counts: pd.Series, label: str) -> pd.DataFra
     return values.groupby(counts.groupby(groups).transform("median").rename(label)).mean()
 
 
+def _check_members(metrics: Metrics, members: list[str], folder: Path) -> None:
+    fitted = {fit["member"] for fit in metrics["fits"]}
+    if missing := set(members) - (fitted & set(_member_figures(metrics))):
+        raise InputError(
+            f"{folder / 'metrics.json'} is damaged: it lacks the member {min(missing)}."
+        )
+
+
+def _member_figures(metrics: Metrics) -> Metrics:
+    test = metrics["test"]
+    return metrics["validation"] if test is None else test.get("catalogue") or test["errors"]
+
+
 def _members(config: Config, metrics: Metrics, scores: pd.DataFrame) -> Section:
-    test, seconds = metrics["test"], pd.DataFrame(metrics["fits"]).groupby("member")["seconds"]
-    figures = metrics["validation"] if test is None else test.get("sampled") or test["errors"]
+    seconds = pd.DataFrame(metrics["fits"]).groupby("member")["seconds"]
+    figures = _member_figures(metrics)
     rows = {
         name: {key: str(getattr(member, key, "")) for key in ("kind", "prior", "depth")}
         | {key: x for key, x in figures[name].items() if key.endswith(("@10", "E"))}
@@ -67,6 +90,8 @@ def _members(config: Config, metrics: Metrics, scores: pd.DataFrame) -> Section:
         for name, member in config.members.items()
     }
     text = "Members that score alike add little to each other. Pale cells mark the unlike ones."
+    if config.objective == "ranking":
+        text += " The table's figures are over the whole catalogue."
     likeness = scores[list(config.members)].corr("spearman")
     drawn = plots.heatmap("Rank correlation of out-of-fold scores", likeness)
     return Section("Members", text, [drawn], [named_rows("member", rows)])
@@ -82,6 +107,7 @@ def _curves(metrics: Metrics, learners: list[str]) -> Section:
     drawn = [
         plots.lines(title, epochs.pivot_table(column, "epoch", "member"))
         for column, title in {"loss": "Training loss", "kl": "KL for each target"}.items()
+        if column in epochs
     ]
     text = "The ELBO's two terms. Learners with other targets have losses on other scales."
     return Section("Learning curves", text, drawn)

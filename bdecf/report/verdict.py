@@ -1,4 +1,4 @@
-"""A report's first section: whether the ensemble beats what could be had more cheaply."""
+"""Each test row on its own: whether the ensemble beats what could be had more cheaply."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from bdecf.report.page import Section
 OWN = ("ensemble", "mean")
 
 
-def verdict(outcomes: pd.DataFrame, learners: list[str]) -> Section:
+def verdict(outcomes: pd.DataFrame, learners: list[str], title: str = "Verdict") -> Section:
     """Of the learners, only the best is shown. Picking it by these rows flatters it, not us."""
     rating = "rating" in outcomes
     measures = _rating_measures(outcomes) if rating else _ranking_measures(outcomes)
@@ -25,12 +25,12 @@ def verdict(outcomes: pd.DataFrame, learners: list[str]) -> Section:
     rival = next(name for name in shown if name not in OWN)
 
     samples = {
-        title: Bootstrap(values[shown], outcomes["user"][values.index])
-        for title, values in measures.items()
+        measure: Bootstrap(values[shown], outcomes["user"][values.index])
+        for measure, values in measures.items()
     }
     estimates = {
-        title: {name: _estimate(title, sample, name) for name in shown}
-        for title, sample in samples.items()
+        measure: {name: _estimate(measure, sample, name) for name in shown}
+        for measure, sample in samples.items()
     }
     sign, root = (-1, np.sqrt) if rating else (1, np.positive)
     lead = samples[headline].of(lambda means: sign * (root(means["ensemble"]) - root(means[rival])))
@@ -38,11 +38,12 @@ def verdict(outcomes: pd.DataFrame, learners: list[str]) -> Section:
     text = (
         f"The ensemble {standing} the best single model, {rival}. Its {headline} is "
         f"{estimates[headline]['ensemble']}, a lead of {lead:+.3f}. Brackets hold 95% bootstrap "
-        f"intervals, over {outcomes['user'].nunique():,} users with {len(outcomes):,} test rows."
+        f"intervals, over {outcomes['user'][cases.index].nunique():,} users with "
+        f"{len(cases):,} test rows."
     )
     table = pd.DataFrame({"model": shown} | {t: list(e.values()) for t, e in estimates.items()})
-    drawn = [plots.intervals(title, estimates[title]) for title in list(estimates)[:2]]
-    return Section("Verdict", text, drawn, [table])
+    drawn = [plots.intervals(measure, estimates[measure]) for measure in list(estimates)[:2]]
+    return Section(title, text, drawn, [table])
 
 
 def untested(validation: dict[str, dict[str, Any]]) -> Section:
@@ -60,10 +61,10 @@ def named_rows(label: str, rows: dict[str, dict[str, Any]]) -> pd.DataFrame:
 def _ranking_measures(outcomes: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """Each case's share of a figure, for each model."""
     wanted = {
+        "NDCG@10 over the whole catalogue": ("catalogue", "NDCG@10"),
         "NDCG@10 against sampled negatives": ("sampled", "NDCG@10"),
         "HR@10 over the whole catalogue": ("catalogue", "HR@10"),
         "HR@10 against sampled negatives": ("sampled", "HR@10"),
-        "NDCG@10 over the whole catalogue": ("catalogue", "NDCG@10"),
     }
     return {
         title: by_model(outcomes, protocol).apply(gains, metric=metric)

@@ -25,8 +25,10 @@ from bdecf.data.splits import (
     answerable,
     hide_where,
 )
+from bdecf.data.timeline import Context
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
+from bdecf.evaluation.segments import lie_after
 from bdecf.io.reading import ReadOptions, Source, parse_given_time
 from bdecf.io.reading.options import DEFAULT_OPTIONS, for_item_files
 from bdecf.members.kinds import reads_content
@@ -59,6 +61,7 @@ class Inputs:
     lexicon: Lexicon | None = None
     content: sparse.csr_array | None = None
     earlier: Earlier | None = None
+    test_users: Cases | None = None  # for lists: with the rows that `test` cannot judge
 
     def unseen_by_earlier(self, rows: Interactions) -> Interactions:
         """Less any that the model being refreshed may have learned from."""
@@ -83,7 +86,7 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         raise InputError("Choose one of --test-file, --test-after and --no-test.")
     dataset = read_dataset(sources.ratings, sources.options)
     summary, identity = dataset.summary(), [dataset.fingerprint]
-    _check_ratings(dataset, config)
+    check_ratings(dataset, config)
 
     model = None
     if sources.earlier is not None:
@@ -91,11 +94,12 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         dataset = numbered_after(model, dataset)
         identity.append(digest)
 
-    test_keys = None
+    test_keys = test_times = None
     if sources.test_file is not None:
         test = read_dataset(sources.test_file, sources.options)
-        _check_ratings(test, config)
+        check_ratings(test, config)
         identity.append(test.fingerprint)
+        test_times = test.times
         dataset, test_keys = _with_test_rows(dataset, test, summary["notes"])
     cutoff = None
     if sources.test_after is not None:
@@ -119,9 +123,12 @@ def prepare(sources: Sources, config: Config) -> Inputs:
     rows = Interactions.from_dataset(dataset, config.seed)
     del dataset  # as large as the rows themselves
     earlier = None if model is None else Earlier.of(model, users, rows)
-    train, cases = rows, None
+    train, cases, test_users = rows, None, None
     if config.test:
-        train, cases = _split(rows, config, test_keys, cutoff, earlier, summary["notes"])
+        train, cases, listed = _split(rows, config, test_keys, cutoff, earlier, summary["notes"])
+        if objective_of(config).ranks:
+            later = cutoff is not None or lie_after(test_times, train)
+            test_users = replace(listed, context=Context(later=later))
     titles = None
     if info is not None and info.titles is not None:
         titles = _aligned(info, info.titles, items)
@@ -144,10 +151,11 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         None if content is None else lexicon,
         content,
         earlier,
+        test_users,
     )
 
 
-def _check_ratings(dataset: Dataset, config: Config) -> None:
+def check_ratings(dataset: Dataset, config: Config) -> None:
     rated = dataset.ratings is not None and not np.isnan(dataset.ratings).all()
     if not rated and (config.objective == "rating" or config.min_rating is not None):
         wanting = "objective=rating" if config.objective == "rating" else "min_rating"
@@ -194,7 +202,8 @@ def _split(
     cutoff: int | None,
     earlier: Earlier | None,
     notes: list[str],
-) -> tuple[Interactions, Cases]:
+) -> tuple[Interactions, Cases, Cases]:
+    """The training rows, the test rows that a model can rank or rate, and those for lists."""
     objective, rng = objective_of(config), generator(config.seed, "test")
     if test_keys is not None:
         holdout = hide_where(rows, np.isin(pair_keys(rows.entries()[0], rows.items), test_keys))
@@ -202,10 +211,10 @@ def _split(
         holdout = hide_where(rows, rows.times >= cutoff)
     else:
         holdout = objective.test_holdout(rows, rng)
-    train, asked = holdout.visible, objective.targets(holdout.hidden)
     if earlier is not None:
-        asked = earlier.unseen(asked)
+        holdout = Holdout(holdout.visible, earlier.unseen(holdout.hidden))
         notes.append("Only new rows are tested, since the earlier run may have learned the others.")
+    train, asked = holdout.visible, objective.targets(holdout.hidden)
     fair = answerable(Holdout(train, asked), train.item_counts > 0)
     if not len(fair.hidden):
         raise InputError(
@@ -213,8 +222,15 @@ def _split(
             "split), and an item that is also in training. Pass --no-test, or bring more data."
         )
     if dropped := len(asked) - len(fair.hidden):
+        where = " as single rows, but not in the figures for lists" if objective.ranks else ""
         notes.append(
-            f"Left {dropped:,} of {len(asked):,} test rows unjudged, since their user or item has "
-            "no training row."
+            f"Left {dropped:,} of {len(asked):,} test rows unjudged{where}, since their user or "
+            "item has no training row."
         )
-    return train, Cases.of(fair).sample(config.evaluation.max_rows, rng)
+    cases = Cases.of(fair).sample(config.evaluation.max_rows, rng)
+    users = rng.permutation(np.flatnonzero(asked.lengths))[: config.evaluation.catalogue_rows]
+    # `cases` are a random sample too, so they can stand in for their like, and be scored once.
+    alike = np.flatnonzero(fair.hidden.lengths[users])
+    if len(alike) <= len(cases):
+        users[alike] = cases.user_nums[: len(alike)]
+    return train, cases, Cases(users, holdout.select(users))

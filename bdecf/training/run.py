@@ -15,18 +15,18 @@ from bdecf.distributed.start import open_workers, runs_here
 from bdecf.ensemble.ensemble import Ensemble
 from bdecf.ensemble.members import FittedMembers
 from bdecf.errors import InputError
-from bdecf.evaluation.summary import summarise
 from bdecf.members.tensors import CPU
 from bdecf.model.model import Model
 from bdecf.model.storage import load_model, save_model
 from bdecf.objectives import objective_of
+from bdecf.training.evaluate import evaluate_later, evaluate_test
 from bdecf.training.fit import Fit, FitKey, fit_all
 from bdecf.training.folds import WHOLE, Plan, make_plan
 from bdecf.training.memory import check_memory, machine_memory
 from bdecf.training.progress import Progress
 from bdecf.training.read import Inputs, Sources, prepare
 from bdecf.training.run_folder import RunFolder
-from bdecf.training.score import evaluate_cases, out_of_fold
+from bdecf.training.score import out_of_fold
 from bdecf.training.stack import Stacked, stack_members
 
 log = logging.getLogger("bdecf")
@@ -48,15 +48,6 @@ def launch(
     room = check_memory(inputs, runs_here(address), machine_memory())
     start = partial(open_workers, address, room if workers is None else workers, config.threads)
     return run_training(inputs, run, start, progress)
-
-
-def evaluate_run(run: RunFolder, address: str | None, workers: int | None) -> dict[str, Any]:
-    """The run's metrics, with its test figures worked out afresh from the saved model."""
-    model = load_model(run.path)
-    cases = run.read_test(len(model.items))
-    with open_workers(address, workers, model.config.threads) as pool:
-        tested = summarise(evaluate_cases(model, cases, pool))
-    return {"objective": model.config.objective, "test": tested}
 
 
 def describe(summary: dict[str, Any]) -> None:
@@ -96,19 +87,20 @@ def run_training(
         model = _assemble(inputs, plan, fits, stacked)
         with progress.stage("save"):
             save_model(model, run.model)
-        tested = None
+        tested = later = None
         if inputs.test is not None:
             with progress.stage("evaluate"):
-                run.write_test(inputs.test)
-                outcomes = evaluate_cases(model, inputs.test, workers)
-                run.write_outcomes(outcomes)
-                tested = summarise(outcomes)
+                tested = evaluate_test(model, inputs, run, workers)
+        if plan.backtest is not None:
+            with progress.stage("backtest"):
+                later = evaluate_later(inputs, plan, fits, stacked, workers)
         records = [{"member": m, "fold": f, **asdict(fit.record)} for (m, f), fit in fits.items()]
         run.write_metrics(
             {
                 "objective": config.objective,
                 "data": inputs.summary,
                 "test": tested,
+                "later": later,
                 "validation": stacked.validation,
                 "seconds": progress.seconds,
                 "fits": records,

@@ -2,10 +2,11 @@
 
 import json
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
@@ -13,10 +14,16 @@ from safetensors.numpy import load_file
 from bdecf.config.run import Config
 from bdecf.data.interactions import Interactions
 from bdecf.data.splits import Cases, Holdout
+from bdecf.data.timeline import Context
 from bdecf.errors import InputError
-from bdecf.io.files import read_json, replacing, save_arrays, write_text
+from bdecf.evaluation.baselines import Popularity
+from bdecf.evaluation.segments import EvaluationSet
+from bdecf.io.files import replacing, save_arrays, write_text
 from bdecf.model.storage import MODEL_FOLDER
+from bdecf.training.metrics_file import read_metrics
 from bdecf.training.output_folder import claimed
+
+Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,10 @@ class RunFolder:
         return self.path / "outcomes.parquet"
 
     @property
+    def test(self) -> Path:
+        return self.path / "test.safetensors"
+
+    @property
     def is_finished(self) -> bool:
         return (self.path / "metrics.json").exists() and self.model.exists()
 
@@ -53,7 +64,7 @@ class RunFolder:
     def read_metrics(self) -> dict[str, Any]:
         if not self.is_finished:
             raise InputError(f"{self.path} is not a finished run. Make one with `bdecf train`.")
-        return read_json(self.path / "metrics.json")
+        return read_metrics(self.path / "metrics.json")
 
     def write_metrics(self, metrics: dict[str, Any]) -> None:
         write_text(self.path / "metrics.json", json.dumps(metrics, indent=1))
@@ -62,26 +73,62 @@ class RunFolder:
         with replacing(self.outcomes) as partial:
             outcomes.to_parquet(partial)
 
-    def write_test(self, cases: Cases) -> None:
-        cases = cases.compact()
-        arrays = {"user_nums": cases.user_nums}
-        for part in ("visible", "hidden"):
-            rows = getattr(cases.holdout, part)
-            arrays |= {f"{part}.{name}": array for name, array in rows.to_arrays().items()}
-        with replacing(self.path / "test.safetensors") as partial:
+    def write_test(self, cases: Cases, for_lists: EvaluationSet | None) -> None:
+        arrays = _to_arrays(cases)
+        if for_lists is not None:
+            popularity = for_lists.popularity
+            own = _to_arrays(for_lists.cases) | {
+                "later": np.array([for_lists.cases.context.later]),
+                "counts": popularity.counts,
+                "n_users": np.array([popularity.n_users]),
+                "half_life": np.array([popularity.half_life or 0.0]),
+                **{f"scores.{name}": scores for name, scores in popularity.scores.items()},
+            }
+            arrays |= {f"lists.{name}": array for name, array in own.items()}
+        with replacing(self.test) as partial:
             save_arrays(arrays, partial)
 
     def read_test(self, n_items: int) -> Cases:
+        return _from_arrays(self._test_arrays(), n_items)
+
+    def read_test_for_lists(self, n_items: int) -> EvaluationSet | None:
+        """None for objective=rating, and for a run of the first release."""
+        if not (arrays := _under("lists", self._test_arrays())):
+            return None
+        cases = replace(
+            _from_arrays(arrays, n_items), context=Context(later=bool(arrays["later"][0]))
+        )
+        # Items may have been added to the model since.
+        added = (0, n_items - len(arrays["counts"]))
+        scores = {name: np.pad(x, added) for name, x in sorted(_under("scores", arrays).items())}
+        n_users, half_life = int(arrays["n_users"][0]), float(arrays["half_life"][0]) or None
+        counts = np.pad(arrays["counts"], added)
+        return EvaluationSet(cases, Popularity(counts, n_users, scores, half_life))
+
+    def _test_arrays(self) -> Arrays:
         try:
-            arrays = load_file(self.path / "test.safetensors")
+            return load_file(self.test)
         except (OSError, SafetensorError):
             raise InputError(
                 f"{self.path} holds no test rows. `evaluate` needs a run's folder, "
-                "trained without --no-test."
+                "trained without --no-test, or else fresh rows with --on."
             ) from None
 
-        def rows(part: str) -> Interactions:
-            own = {key.removeprefix(f"{part}."): x for key, x in arrays.items() if part in key}
-            return Interactions.from_arrays(own, n_items)
 
-        return Cases(arrays["user_nums"], Holdout(rows("visible"), rows("hidden")))
+def _to_arrays(cases: Cases) -> Arrays:
+    cases = cases.compact()
+    arrays = {"user_nums": cases.user_nums}
+    for part in ("visible", "hidden"):
+        rows = getattr(cases.holdout, part)
+        arrays |= {f"{part}.{name}": array for name, array in rows.to_arrays().items()}
+    return arrays
+
+
+def _from_arrays(arrays: Arrays, n_items: int) -> Cases:
+    parts = (Interactions.from_arrays(_under(p, arrays), n_items) for p in ("visible", "hidden"))
+    return Cases(arrays["user_nums"], Holdout(*parts))
+
+
+def _under(prefix: str, arrays: Arrays) -> Arrays:
+    own = (key for key in arrays if key.startswith(f"{prefix}."))
+    return {key.removeprefix(f"{prefix}."): arrays[key] for key in own}

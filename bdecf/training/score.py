@@ -6,16 +6,13 @@ Shards have a fixed size, so the number of workers cannot change a result.
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from bdecf.data.splits import Cases
 from bdecf.data.timeline import Context
 from bdecf.distributed.jobs import Job, Placement, Workers, gather
-from bdecf.ensemble.ensemble import Ensemble
 from bdecf.ensemble.examples import make_examples
 from bdecf.ensemble.members import FittedMembers
-from bdecf.evaluation.outcomes import make_outcomes
 from bdecf.model.lists import make_lists
 from bdecf.model.model import Model
 from bdecf.objectives.examples import Examples
@@ -38,10 +35,10 @@ def out_of_fold(
         if (folds := tuple(validation.folds)) not in shared:
             shared[folds] = workers.share(members_of(inputs, plan, fits, validation.folds))
         name, rankable = f"Scoring {folds[0].name}", validation.rankable
-        shards = _shards(validation.cases)
-        jobs.append([Job(name, _examples, (shared[folds], cases, rankable)) for cases in shards])
-    parts = iter(gather(workers, [job for group in jobs for job in group]))
-    return [Examples.join([next(parts) for _ in group]) for group in jobs]
+        parts = shards(validation.cases)
+        jobs.append([Job(name, _examples, (shared[folds], cases, rankable)) for cases in parts])
+    scored = iter(gather(workers, [job for group in jobs for job in group]))
+    return [Examples.join([next(scored) for _ in group]) for group in jobs]
 
 
 def members_of(
@@ -62,22 +59,6 @@ def members_of(
     return FittedMembers(config, weights, counts, timeline)
 
 
-def evaluate_cases(model: Model, cases: Cases, workers: Workers) -> pd.DataFrame:
-    ensemble, baseline = workers.share(model.ensemble), workers.share(model.baseline)
-    # The cases come in a random order, so the first of them are a fair sample.
-    before = np.cumsum(cases.holdout.hidden.lengths) - cases.holdout.hidden.lengths
-    ranked = int((before < model.config.evaluation.catalogue_rows).sum())
-    jobs = [
-        Job("Evaluation", _outcomes, (ensemble, shard, baseline, whole_catalogue))
-        for part, whole_catalogue in ((slice(ranked), True), (slice(ranked, None), False))
-        for shard in _shards(cases.select(part))
-    ]
-    outcomes = pd.concat(gather(workers, jobs), ignore_index=True).copy()
-    outcomes["user"] = model.users.take(outcomes["user"].to_numpy()).to_pandas()
-    outcomes["item"] = model.items.take(outcomes["item"].to_numpy()).to_pandas()
-    return outcomes
-
-
 def all_lists(
     model: Model, request: Request, context: Context, workers: Workers
 ) -> Iterator[pa.Table]:
@@ -88,7 +69,7 @@ def all_lists(
         yield from gather(workers, [_lists_job(shared, first, request, context) for first in wave])
 
 
-def _shards(cases: Cases) -> Iterator[Cases]:
+def shards(cases: Cases) -> Iterator[Cases]:
     for first in range(0, len(cases), SHARD_USERS):
         yield cases.select(slice(first, first + SHARD_USERS)).compact()
 
@@ -97,16 +78,6 @@ def _examples(
     placement: Placement, fitted: FittedMembers, cases: Cases, rankable: np.ndarray
 ) -> Iterator[Examples]:
     yield make_examples(fitted.to(placement.device), cases, rankable)
-
-
-def _outcomes(
-    placement: Placement,
-    ensemble: Ensemble,
-    cases: Cases,
-    baseline: np.ndarray,
-    whole_catalogue: bool,
-) -> Iterator[pd.DataFrame]:
-    yield make_outcomes(ensemble.to(placement.device), cases, baseline, whole_catalogue)
 
 
 def _lists_job(model: Model, first: int, request: Request, context: Context) -> Job:

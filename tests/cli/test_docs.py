@@ -30,7 +30,7 @@ def test_every_command_and_flag_is_listed():
 def test_every_python_name_and_argument_is_listed():
     methods = [f for name, f in vars(bdecf.Recommender).items() if not name.startswith("_")]
     names = set(bdecf.__all__)
-    for function in (bdecf.train, bdecf.load, *methods):
+    for function in (bdecf.train, bdecf.evaluate, bdecf.load, *methods):
         names |= {function.__name__, *inspect.signature(function).parameters}
     assert names - quoted_in("usage") == {"self"}
 

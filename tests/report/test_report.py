@@ -1,11 +1,18 @@
+import json
 import re
+import shutil
 from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from bdecf import InputError
+from bdecf.cli.tables import print_metrics
+from bdecf.report.page import Section, render
+from bdecf.report.run import run_sections
 from bdecf.report.verdict import verdict
+from bdecf.training.run_folder import RunFolder
 from tests.support import items_with_text, ratings, train
 
 NASTY = "<script>alert(1)</script> $\\x$"
@@ -28,7 +35,7 @@ class Page(HTMLParser):
 def test_the_page_opens_offline_and_starts_with_the_verdict(run):
     page = Page(run / "report.html")
     assert all(link.startswith(("#", "data:")) for link in page.links)
-    assert sum(link.startswith("data:image/svg") for link in page.links) == 13
+    assert sum(link.startswith("data:image/svg") for link in page.links) == 15
     assert re.findall("<h2>(.*)</h2>", (run / "report.html").read_text("utf-8"))[0] == "Verdict"
 
 
@@ -53,3 +60,58 @@ def test_the_verdict_says_only_what_its_interval_shows(better, standing):
     )
     text = verdict(outcomes.assign(user=cases), ["learner"]).text
     assert f"The ensemble {standing} the best single model, als." in text
+
+
+def test_the_first_section_is_over_the_whole_catalogue_and_later_follows(run):
+    metrics = json.loads((run / "metrics.json").read_text())
+    first, later, *_ = run_sections(run)
+    assert metrics["test"]["lists"]["segments"]["returning"]["verdict"] in first.text
+    assert metrics["later"]["segments"]["returning"]["verdict"] in later.text
+    assert "sampled" not in f"{first.text}{[list(table) for table in first.tables]}"
+
+
+def test_no_control_character_reaches_the_page():
+    table = pd.DataFrame({"\x1b[1muser": ["\x1b[31mred\x07\x9b"]})
+    page = render("\x1b]0;", [Section("Data", "\x1b[2J", tables=[table])])
+    assert page.replace("\n", "").isprintable()
+    assert r"\x1b[31mred\x07\x9b" in page
+
+
+def edits(value):
+    """Copies with one part deleted or of another type. Of a table's rows, only the first."""
+    yield from ("text", None, [], {})
+    if isinstance(value, list) and value:
+        yield from ([edited, *value[1:]] for edited in edits(value[0]))
+    elif isinstance(value, dict):
+        is_table = any(key == "ensemble" or "@" in key or key == "probability" for key in value)
+        for key in list(value)[: 1 if is_table else None]:
+            yield {name: own for name, own in value.items() if name != key}
+            yield from (value | {key: edited} for edited in edits(value[key]))
+
+
+def test_an_edited_metrics_file_gives_a_message(cli, run, tmp_path):
+    copy, metrics = shutil.copytree(run, tmp_path / "run"), RunFolder(run).read_metrics()
+    for edited, words in (
+        ([], "damaged at its top"),
+        (metrics | {"test": metrics["test"] | {"confidence": 3}}, "damaged at test.confidence"),
+        (metrics | {"fits": metrics["fits"][:1]}, "lacks the member"),
+    ):
+        (copy / "metrics.json").write_text(json.dumps(edited))
+        done = cli("report", copy)
+        assert (done.code, words in done.err) == (1, True), done.err
+
+
+@pytest.mark.slow
+def test_no_edit_of_the_metrics_file_gives_a_traceback(run, tmp_path, monkeypatch):
+    copy, refused = shutil.copytree(run, tmp_path / "run"), 0
+    # Neither reads the metrics, and they are most of the work.
+    monkeypatch.setattr("bdecf.report.run.verdict", lambda *args: None)
+    monkeypatch.setattr("bdecf.report.run._sample_lists", lambda model: None)
+    for edited in edits(RunFolder(run).read_metrics()):
+        (copy / "metrics.json").write_text(json.dumps(edited))
+        try:
+            print_metrics(RunFolder(copy).read_metrics())
+            list(run_sections(copy))
+        except InputError:
+            refused += 1
+    assert refused > 100

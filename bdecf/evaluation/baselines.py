@@ -1,0 +1,94 @@
+"""What counting alone achieves: popularity, and popularity that fades.
+
+Age is counted in rows: a half-life of 0.01 is the time in which the latest 1% of the rows came.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bdecf.data.interactions import Interactions
+from bdecf.data.splits import Cases, hide_where
+from bdecf.data.timeline import has_calendar
+from bdecf.evaluation.list_metrics import accuracy, target_ranks
+
+POPULARITY, RECENT = BASELINES = ("popularity", "recent popularity")
+HALF_LIVES = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003)  # a tie goes to the first
+# The half-life is the one that best foretells this last share of the rows, from those before.
+LATE_SHARE = 0.05
+TRIAL_USERS, TRIAL_LENGTH, SAMPLE_RATINGS = 1000, 10, 2_000_000
+AGES = 4096  # distinct ones
+
+
+@dataclass(frozen=True, eq=False)
+class Popularity:
+    """Counts of the rows that came before the targets."""
+
+    counts: np.ndarray  # (items,) rows
+    n_users: int
+    scores: dict[str, np.ndarray]  # (items,) for each baseline
+    half_life: float | None = None
+
+    @classmethod
+    def of(cls, rows: Interactions, min_rating: float | None) -> "Popularity":
+        successes = rows.successes(min_rating)
+        scores, half_life = {POPULARITY: successes.item_counts.astype(float)}, None
+        if len(successes) and has_calendar(successes):
+            half_life = best_half_life(successes)
+            (scores[RECENT],) = faded_counts(successes, [half_life])
+        return cls(rows.item_counts, int((rows.lengths > 0).sum()), scores, half_life)
+
+
+def ranked_lists(
+    scores: np.ndarray, listable: np.ndarray, seen: Interactions, length: int
+) -> np.ndarray:
+    """For each user, the highest of the (items,) scores that they have not seen."""
+    order = np.argsort(-scores, kind="stable")
+    order, free = order[listable[order]], np.ones(len(scores), bool)
+    lists = np.full((seen.n_users, length), -1, np.int32)
+    for user, (start, stop) in enumerate(zip(seen.starts, seen.stops, strict=True)):
+        own, top = seen.items[start:stop], order[: length + stop - start]
+        free[own] = False
+        top = top[free[top]][:length]
+        lists[user, : len(top)], free[own] = top, True
+    return lists
+
+
+def faded_counts(rows: Interactions, half_lives: list[float]) -> np.ndarray:
+    """(half-lives, items)."""
+    times = _sample(rows).times
+    assert rows.times is not None and times is not None
+    marks = np.sort(times)[np.linspace(0, len(times) - 1, AGES).astype(int)]
+    weights = np.exp2(-np.linspace(1, 0, AGES + 1) / np.array(half_lives)[:, None])
+    counts = np.zeros((len(half_lives), rows.n_items))
+    for block in rows.blocks():
+        _, places = rows.select(block).entries()
+        items, ages = rows.items[places], marks.searchsorted(rows.times[places], "right")
+        counts += [np.bincount(items, own[ages], rows.n_items) for own in weights]
+    return counts
+
+
+def best_half_life(rows: Interactions) -> float:
+    """By NDCG after a cut within these rows, for the users who return, or else for any."""
+    rows = _sample(rows)
+    assert rows.times is not None
+    holdout = hide_where(rows, rows.times > np.quantile(rows.times, 1 - LATE_SHARE))
+    cases = Cases.of(holdout)
+    if not len(cases):
+        return HALF_LIVES[0]
+    if (returning := np.flatnonzero(cases.holdout.visible.lengths)).size:
+        cases = cases.select(returning)
+    judged = cases.holdout.select(slice(None, None, 1 + len(cases) // TRIAL_USERS))
+
+    def ndcg(scores: np.ndarray) -> float:
+        lists = ranked_lists(scores, holdout.visible.item_counts > 0, judged.visible, TRIAL_LENGTH)
+        ranks = target_ranks(lists, judged.hidden)
+        return accuracy(ranks, judged.hidden.lengths, TRIAL_LENGTH)["NDCG"].mean()
+
+    tried = [ndcg(scores) for scores in faded_counts(holdout.visible, list(HALF_LIVES))]
+    return HALF_LIVES[int(np.argmax(tried))]
+
+
+def _sample(rows: Interactions) -> Interactions:
+    users = np.flatnonzero(rows.lengths)
+    return rows.select(users[:: 1 + len(rows) // SAMPLE_RATINGS]).compact()

@@ -1,0 +1,65 @@
+"""Rows from outside a model, matched to its users and items by id."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bdecf.data.interactions import Interactions
+from bdecf.data.merging import pair_keys
+from bdecf.data.splits import Cases, Holdout
+from bdecf.data.vocabulary import Vocabulary
+from bdecf.evaluation.segments import within_catalogue
+from bdecf.model.model import Model
+
+
+@dataclass(frozen=True, eq=False)
+class NamedCases:
+    """Cases, and the ids that their numbers stand for."""
+
+    cases: Cases
+    users: Vocabulary
+    items: Vocabulary
+
+    def without(self, keys: np.ndarray) -> "NamedCases":
+        """Less the hidden rows that `keys_of` named."""
+        holdout = self.cases.holdout
+        hidden = holdout.hidden.compact().without(keys)
+        return replace(self, cases=replace(self.cases, holdout=Holdout(holdout.visible, hidden)))
+
+    def keys_of(self, model: Model, held_out: Cases | None = None) -> np.ndarray:
+        """Of these users' pairs, those that a model has, or that its run's `held_out` hides."""
+        nums = model.users.nums(self.users.take(self.cases.user_nums))
+        rows = model.rows
+        if held_out is not None:
+            place = np.full(len(model.users) + 1, -1)  # the last is for unknown users
+            place[held_out.user_nums] = np.arange(len(held_out))
+            rows, nums = held_out.holdout.hidden, place[nums]
+        users, places = _rows_of(rows, nums).entries()
+        items = self.items.nums(model.items.ids)[rows.items[places]]
+        return pair_keys(users[items >= 0], items[items >= 0])
+
+    def put_to(self, model: Model, own_rows: bool) -> "NamedCases":
+        """In a model's numbering. With `own_rows`, histories are those that the model holds."""
+        cases, items = self.cases, model.items.extended(self.items.ids)
+        ids, item_nums = self.users.take(cases.user_nums), items.nums(self.items.ids)
+
+        def renumbered(rows: Interactions) -> Interactions:
+            rows = rows.compact()
+            times = None if model.rows.times is None else rows.times
+            return replace(rows, items=item_nums[rows.items], times=times, n_items=len(items))
+
+        if own_rows:
+            visible = _rows_of(model.rows, model.users.nums(ids)).compact()
+        else:
+            visible = within_catalogue(renumbered(cases.holdout.visible), len(model.items))
+        users, holdout = (
+            model.users.extended(ids),
+            Holdout(visible, renumbered(cases.holdout.hidden)),
+        )
+        return NamedCases(Cases(users.nums(ids), holdout, cases.context), users, items)
+
+
+def _rows_of(rows: Interactions, nums: np.ndarray) -> Interactions:
+    """A user numbered −1 has an empty row."""
+    chosen = rows.select(nums)
+    return replace(chosen, stops=np.where(nums >= 0, chosen.stops, chosen.starts))

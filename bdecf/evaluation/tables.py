@@ -1,0 +1,85 @@
+"""The lists' figures laid out as tables, for the terminal and the report alike."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+Figures = dict[str, Any]
+WHO = {
+    "returning": "Returning users",
+    "new": "New users, with no history",
+    "new_with_history": "New users, after their first rows",
+    "ratings": "Ratings",
+}
+REACH = ("Coverage", "Novelty", "PopularityBias")
+ALWAYS_SHOWN = ("ensemble", "popularity", "recent popularity", "ease")
+
+
+class Table(NamedTuple):
+    title: str
+    label: str  # heads the column of the rows' names
+    rows: dict[str, Figures]
+
+
+def scope(lists: Figures, name: str) -> str:
+    """Who a segment holds, and how they were asked."""
+    segment = lists["segments"][name]
+    when = f", asked for `{lists['when']}`" if name == "returning" else ""
+    text = f"{WHO[name]}{when}: {segment['users']:,}, with {segment['targets']:,} targets."
+    if segment["unlistable"]:
+        text += f" Targets that cannot be listed count as misses: {segment['unlistable']:,}."
+    return text
+
+
+def later_scope(later: Figures) -> str:
+    return (
+        f"A backtest, as if the training rows had ended at {later['cut']}. The members saw nothing "
+        f"after that, and the stack did not learn from these users. {scope(later, 'returning')}"
+    )
+
+
+def shown_models(segment: Figures) -> list[str]:
+    """The ensemble, the baselines, EASE and the best member, with the best first."""
+    ordered = sorted(segment["intervals"], key=lambda name: -segment["intervals"][name]["value"])
+    best = next((name for name in ordered if name not in (*ALWAYS_SHOWN, "mean")), None)
+    return [name for name in ordered if name in (*ALWAYS_SHOWN, best)]
+
+
+def metric_tables(segment: Figures, ks: list[int], of_reach: bool = False) -> Iterator[Table]:
+    for k in ks:
+        rows = {
+            name: {
+                metric: value
+                for metric, value in segment["models"][name].items()
+                if metric.endswith(f"@{k}") and metric.startswith(REACH) == of_reach
+            }
+            for name in shown_models(segment)
+        }
+        what = "What is listed" if of_reach else "Accuracy over the whole catalogue"
+        yield Table(f"{what}, top {k}", "model", rows)
+
+
+def breakdown_tables(segment: Figures, k: int) -> Iterator[Table]:
+    for key, title, label, counted in (
+        ("by_history", f"NDCG@{k} by the user's history", "rows", "users"),
+        (
+            "by_popularity",
+            f"Share of targets in the top {k}, by item popularity",
+            "items",
+            "targets",
+        ),
+    ):
+        rows = {
+            name: {counted: group["count"]} | {m: group["models"][m] for m in shown_models(segment)}
+            for name, group in segment[key].items()
+        }
+        if len(rows) > 1:
+            yield Table(title, label, rows)
+
+
+def calibration_table(lists: Figures) -> Table:
+    rows = {
+        f"{WHO[name]}, top {k}": {key: own[key] for key in ("promised", "real", "error")}
+        for name, segment in lists["segments"].items()
+        for k, own in segment["calibration"].items()
+    }
+    return Table("The chance that a list holds the user's first target", "lists", rows)

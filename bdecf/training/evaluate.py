@@ -1,0 +1,166 @@
+"""The evaluate and backtest stages. Each shard of users is a job, as in `training.score`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bdecf.data.splits import Cases
+from bdecf.distributed.jobs import Job, Placement, Workers, gather
+from bdecf.ensemble.ensemble import Ensemble
+from bdecf.errors import InputError
+from bdecf.evaluation.baselines import Popularity
+from bdecf.evaluation.list_summary import Served, summarise_lists
+from bdecf.evaluation.outcomes import make_outcomes
+from bdecf.evaluation.segments import RETURNING, EvaluationSet, known_items, segments
+from bdecf.evaluation.served import Lists, serve
+from bdecf.evaluation.summary import LIST_LENGTH, summarise
+from bdecf.model.model import Model
+from bdecf.training.fit import Fit, FitKey
+from bdecf.training.folds import Plan
+from bdecf.training.read import Inputs
+from bdecf.training.run_folder import RunFolder
+from bdecf.training.score import members_of, shards
+from bdecf.training.stack import Stacked
+
+LATER_USERS = 1000
+MOST_LISTED = 1 << 28  # users × models × length, which are all held at once
+
+
+class Judged(NamedTuple):
+    figures: dict[str, Any]
+    outcomes: pd.DataFrame | None  # one row for each target
+    served: dict[str, Served]  # by segment
+
+
+def evaluate_test(model: Model, inputs: Inputs, run: RunFolder, workers: Workers) -> dict[str, Any]:
+    assert inputs.test is not None
+    for_lists = None
+    if inputs.test_users is not None:
+        popularity = Popularity.of(inputs.train, inputs.config.min_rating)
+        for_lists = EvaluationSet(inputs.test_users, popularity)
+    run.write_test(inputs.test, for_lists)
+    judged = judge_test(model, inputs.test, for_lists, [LIST_LENGTH], workers)
+    run.write_outcomes(judged.outcomes)
+    return judged.figures
+
+
+def judge_test(
+    model: Model, cases: Cases, for_lists: EvaluationSet | None, ks: Sequence[int], workers: Workers
+) -> Judged:
+    fitted = model.ensemble.fitted
+    listable = known_items(fitted, fitted.item_counts)
+    outcomes, made = _outcomes_and_lists(model, cases, listable, workers)
+    if for_lists is None:
+        return Judged(summarise(outcomes), outcomes, {})
+    served = serve_segments(model.ensemble, for_lists.cases, listable, max(ks), workers, made)
+    lists = summarise_lists(served, for_lists.popularity, listable, ks)
+    return Judged({"lists": lists} | summarise(outcomes), outcomes, served)
+
+
+def evaluate_cases(model: Model, cases: Cases, workers: Workers) -> pd.DataFrame:
+    return _outcomes_and_lists(model, cases, np.ones(len(model.items), bool), workers)[0]
+
+
+def serve_segments(
+    ensemble: Ensemble,
+    cases: Cases,
+    listable: np.ndarray,
+    k: int,
+    workers: Workers,
+    made: Sequence[Lists] = (),
+) -> dict[str, Served]:
+    """`made` are some users' top 10s for `next`, which need not be made again."""
+    asked, length = segments(cases, ensemble.fitted), max(LIST_LENGTH, min(k, len(listable)))
+    lists = sum(map(len, asked.values())) * (len(ensemble.fitted.fits) + 4)
+    if length > LIST_LENGTH and lists * length > MOST_LISTED:
+        raise InputError(f"For this many users, k can be at most {MOST_LISTED // lists:,}.")
+    shared, mask = workers.share(ensemble), workers.share(listable)
+    parts: dict[str, list[Lists]] = {name: [] for name in asked}
+    if RETURNING in asked and not asked[RETURNING].context.later and length == LIST_LENGTH:
+        parts[RETURNING] += made
+    jobs = {}
+    for name, own in asked.items():
+        done = np.concatenate([[], *(part.user_nums for part in parts[name])])
+        for shard in shards(own.select(np.flatnonzero(~np.isin(own.user_nums, done)))):
+            jobs[Job("Evaluation", _lists, (shared, shard, mask, length))] = name
+    for name, part in zip(jobs.values(), gather(workers, list(jobs)), strict=True):
+        parts[name].append(part)
+    return {
+        name: Served(own, Lists.join(parts[name]).of_users(own.user_nums))
+        for name, own in asked.items()
+    }
+
+
+def evaluate_later(
+    inputs: Inputs, plan: Plan, fits: dict[FitKey, Fit], stacked: Stacked, workers: Workers
+) -> dict[str, Any]:
+    """Lists for `later` at the backtest's cut, by members and a stack that saw no answer."""
+    backtest, stack = plan.backtest, stacked.later_stack
+    assert backtest is not None
+    if backtest.cases is None or stack is None:
+        note = "Too few users return within the training rows to test `later` on them."
+        return {"note": note, "segments": {}}
+    fitted = members_of(inputs, plan, fits, [fold.snapshot for fold in plan.folds if fold.snapshot])
+    popularity = Popularity.of(backtest.before(inputs.train), inputs.config.min_rating)
+    listable = known_items(fitted, popularity.counts)
+    cases = backtest.cases.select(slice(LATER_USERS))  # they come in a random order
+
+    ensemble = Ensemble(fitted, stacked.stack, stacked.calibrator, stack)
+    shared, mask = workers.share(ensemble), workers.share(listable)
+    copies = stack.blind_copies(cases.user_nums)
+    jobs = [
+        Job("Backtest", _blind_lists, (shared, int(copy), shard, mask))
+        for copy in np.unique(copies)
+        for shard in shards(cases.select(np.flatnonzero(copies == copy)))
+    ]
+    served = Served(cases, Lists.join(gather(workers, jobs)).of_users(cases.user_nums))
+    figures = summarise_lists({RETURNING: served}, popularity, listable, [LIST_LENGTH])
+    del figures["segments"][RETURNING]["calibration"]  # the calibrator did learn from these users
+    cut = np.datetime_as_string(np.datetime64(backtest.cut, "us"), "s", "UTC")
+    return {"cut": str(cut)} | figures
+
+
+def _outcomes_and_lists(
+    model: Model, cases: Cases, listable: np.ndarray, workers: Workers
+) -> tuple[pd.DataFrame, list[Lists]]:
+    ensemble, baseline = workers.share(model.ensemble), workers.share(model.baseline)
+    # The cases come in a random order, so the first of them are a fair sample.
+    before = np.cumsum(cases.holdout.hidden.lengths) - cases.holdout.hidden.lengths
+    ranked = int((before < model.config.evaluation.catalogue_rows).sum())
+    jobs = [
+        Job("Evaluation", _outcomes, (ensemble, shard, baseline, mask))
+        for part, mask in ((slice(ranked), workers.share(listable)), (slice(ranked, None), None))
+        for shard in shards(cases.select(part))
+    ]
+    frames, lists = zip(*gather(workers, jobs), strict=True)
+    outcomes = pd.concat(frames, ignore_index=True).copy()
+    outcomes["user"] = model.users.take(outcomes["user"].to_numpy()).to_pandas()
+    outcomes["item"] = model.items.take(outcomes["item"].to_numpy()).to_pandas()
+    return outcomes, [part for parts in lists for part in parts]
+
+
+def _outcomes(
+    placement: Placement,
+    ensemble: Ensemble,
+    cases: Cases,
+    baseline: np.ndarray,
+    listable: np.ndarray | None,
+) -> Iterator[tuple[pd.DataFrame, list[Lists]]]:
+    yield make_outcomes(ensemble.to(placement.device), cases, baseline, listable)
+
+
+def _lists(
+    placement: Placement, ensemble: Ensemble, cases: Cases, listable: np.ndarray, length: int
+) -> Iterator[Lists]:
+    yield serve(ensemble.to(placement.device), cases, listable, length)
+
+
+def _blind_lists(
+    placement: Placement, ensemble: Ensemble, copy: int, cases: Cases, listable: np.ndarray
+) -> Iterator[Lists]:
+    assert ensemble.later_stack is not None
+    blind = replace(ensemble, later_stack=ensemble.later_stack.only(copy))
+    yield from _lists(placement, blind, cases, listable, LIST_LENGTH)

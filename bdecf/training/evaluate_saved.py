@@ -1,0 +1,225 @@
+"""`bdecf evaluate`: a saved model on its test rows or on fresh ones, alone or against another."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bdecf.data.dataset import Dataset, read_dataset
+from bdecf.data.interactions import Interactions
+from bdecf.data.seeds import generator
+from bdecf.data.splits import Cases, Holdout, answerable
+from bdecf.data.timeline import Context
+from bdecf.distributed.jobs import Workers
+from bdecf.distributed.start import open_workers
+from bdecf.errors import InputError
+from bdecf.evaluation.baselines import POPULARITY, Popularity
+from bdecf.evaluation.comparison import by_user, compare_lists, compare_ratings
+from bdecf.evaluation.fresh import NamedCases
+from bdecf.evaluation.list_summary import summarise_lists
+from bdecf.evaluation.segments import EvaluationSet, known_items, lie_after, within_catalogue
+from bdecf.evaluation.summary import LIST_LENGTH, summarise
+from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
+from bdecf.io.reading.raw import counted
+from bdecf.model.model import Model
+from bdecf.model.storage import load_model
+from bdecf.serving.rules import check_k
+from bdecf.training.evaluate import Judged, evaluate_cases, judge_test, serve_segments
+from bdecf.training.read import check_ratings
+from bdecf.training.run_folder import RunFolder
+
+Figures = dict[str, Any]
+StartWorkers = Callable[[], AbstractContextManager[Workers]]
+
+
+def evaluate_saved(
+    run: Path,
+    on: Source | None,
+    against: Path | None,
+    k: int | Sequence[int] | None,
+    options: ReadOptions,
+    address: str | None,
+    workers: int | None,
+) -> Figures:
+    """Workers start only once the arguments and the rows have been accepted."""
+    if on is None and options != DEFAULT_OPTIONS:
+        raise InputError("The column flags say how to read --on, which was not given.")
+    ks, model = _lengths(k), load_model(run)
+    if k is not None and not model.ensemble.objective.ranks:
+        raise InputError("-k is the length of a list, and objective=rating is judged on ratings.")
+    other = None if against is None else load_model(against)
+    for setting in ("objective", "min_rating") if other else ():
+        own, theirs = (getattr(each.config, setting) for each in (model, other) if each)
+        if own != theirs:
+            raise InputError(
+                f"The two runs answer different questions: {setting} is {own} in {run}, and "
+                f"{theirs} in {against}."
+            )
+    start = partial(open_workers, address, workers, model.config.threads)
+    if on is not None:
+        return _on_fresh_rows(model, other, read_dataset(on, options), ks, start)
+    rival = None if other is None or against is None else (other, RunFolder(against))
+    return _on_test_rows(model, RunFolder(run), rival, ks, start)
+
+
+def _lengths(k: int | Sequence[int] | None) -> list[int]:
+    given: Any = LIST_LENGTH if k is None else k
+    ks = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for length in ks or [given]:
+        check_k(length)
+    return list(dict.fromkeys(map(int, ks)))
+
+
+def _on_test_rows(
+    model: Model,
+    run: RunFolder,
+    rival: tuple[Model, RunFolder] | None,
+    ks: list[int],
+    start: StartWorkers,
+) -> Figures:
+    cases, notes = run.read_test(len(model.items)), []
+    for_lists = run.read_test_for_lists(len(model.items))
+    if for_lists is None and model.ensemble.objective.ranks:
+        counts, scores = model.ensemble.fitted.item_counts, {POPULARITY: model.baseline}
+        for_lists = EvaluationSet(cases, Popularity(counts, len(model.users), scores))
+        notes.append(
+            "The first release kept only the test rows whose user and item it had trained on, so "
+            "the lists are judged on those."
+        )
+    tested = NamedCases(for_lists.cases if for_lists else cases, model.users, model.items)
+    shared = tested if rival is None else _unseen_by(*rival, tested, notes)
+
+    with start() as workers:
+        judged = judge_test(model, cases, for_lists, ks, workers)
+        figures = judged.figures
+        if rival is not None:
+            if shared is not tested:
+                judged = _judge(model, shared, ks, workers, whole_catalogue=False)
+            theirs = shared.put_to(rival[0], own_rows=False)
+            second = _judge(rival[0], theirs, ks, workers, whole_catalogue=False)
+            figures["against"] = _compare(judged, shared, second, theirs, ks)
+    return figures | ({"notes": notes} if notes else {})
+
+
+def _unseen_by(other: Model, folder: RunFolder, tested: NamedCases, notes: list[str]) -> NamedCases:
+    """The test rows that the other model lacks, or that its own run held out."""
+    learned, n_items = tested.keys_of(other), len(other.items)
+    if folder.test.exists():
+        for_lists = folder.read_test_for_lists(n_items)
+        for held_out in (folder.read_test(n_items), *([for_lists.cases] if for_lists else [])):
+            learned = np.setdiff1d(learned, tested.keys_of(other, held_out))
+    unseen = tested.without(learned)
+    before, after = (len(named.cases.holdout.hidden) for named in (tested, unseen))
+    if not len(other.ensemble.objective.targets(unseen.cases.holdout.hidden)):
+        raise InputError(
+            f"{folder.path} may have trained on every one of these test rows. Compare the two on "
+            "fresh rows with --on, or train both with the same test split and seed."
+        )
+    if after == before:
+        return tested
+    notes.append(
+        f"{folder.path} may have trained on {before - after:,} of the {before:,} test rows, so the "
+        f"two are compared on the other {after:,}."
+    )
+    return unseen
+
+
+def _on_fresh_rows(
+    model: Model, other: Model | None, dataset: Dataset, ks: list[int], start: StartWorkers
+) -> Figures:
+    check_ratings(dataset, model.config)
+    models, notes = [model] if other is None else [model, other], list(dataset.notes)
+    rows = Interactions.from_dataset(dataset, model.config.seed)
+    fresh = NamedCases(Cases.of(Holdout(rows, rows)), dataset.users, dataset.items)
+    fresh = fresh.without(np.concatenate([fresh.keys_of(each) for each in models]))
+    hidden, owner = (
+        fresh.cases.holdout.hidden,
+        "the model" if other is None else "one of the models",
+    )
+    if left_out := len(rows) - len(hidden):
+        notes.append(
+            f"Left out {counted(left_out, 'row')} of {len(rows):,} that {owner} already has."
+        )
+    users = np.flatnonzero(model.ensemble.objective.targets(hidden).lengths)
+    if not len(users):
+        reason = "counts as a target" if len(hidden) else f"is fresh: {owner} already has them all"
+        raise InputError(f"No row of --on {reason}.")
+    fresh = replace(fresh, cases=_sampled(fresh.cases.select(users), model, notes))
+    if hidden.times is None and model.ensemble.fitted.timeline is not None:
+        notes.append("The fresh rows have no times, so returning users are asked for `next`.")
+    for name, each in zip(("The model", "The other model"), models, strict=False):
+        timed = hidden.times is not None and each.ensemble.fitted.timeline is not None
+        if timed and not lie_after(hidden.times, each.rows):
+            notes.append(
+                f"{name} has rows that came after most of the fresh ones, so it knows their "
+                "future, and is asked for `next`."
+            )
+
+    def asked_of(each: Model) -> NamedCases:
+        cases = replace(fresh.cases, context=Context(later=lie_after(hidden.times, each.rows)))
+        return replace(fresh, cases=cases).put_to(each, own_rows=True)
+
+    figures: Figures = {"rows": len(rows), "left_out": left_out}
+    with start() as workers:
+        own = asked_of(model)
+        judged = _judge(model, own, ks, workers, whole_catalogue=True)
+        if other is not None:
+            theirs = asked_of(other)
+            second = _judge(other, theirs, ks, workers, whole_catalogue=True)
+            figures["against"] = _compare(judged, own, second, theirs, ks)
+    if judged.outcomes is None:
+        popularity = Popularity.of(model.rows, model.config.min_rating)
+        everything = np.ones(len(model.items), bool)
+        figures["lists"] = summarise_lists(judged.served, popularity, everything, ks)
+    else:
+        figures |= summarise(judged.outcomes)
+        targets = model.ensemble.objective.targets(own.cases.holdout.hidden)
+        if unknown := len(targets) - len(judged.outcomes):
+            notes.append(
+                f"Left {counted(unknown, 'row')} unjudged, since the model does not know their "
+                "user or item."
+            )
+    return figures | {"notes": notes}
+
+
+def _sampled(cases: Cases, model: Model, notes: list[str]) -> Cases:
+    settings, rng = model.config.evaluation, generator(model.config.seed, "fresh")
+    if model.ensemble.objective.ranks:
+        chosen = cases.select(np.sort(rng.permutation(len(cases))[: settings.catalogue_rows]))
+    else:
+        chosen = cases.sample(settings.max_rows, rng)
+    if len(chosen) < len(cases):
+        notes.append(f"Judged a sample of {len(chosen):,} of the {len(cases):,} users.")
+    return chosen
+
+
+def _judge(
+    model: Model, named: NamedCases, ks: list[int], workers: Workers, whole_catalogue: bool
+) -> Judged:
+    """Lists or ratings, with no figures yet. `whole_catalogue` adds items with no training row."""
+    ensemble, cases = model.ensemble, named.cases
+    counts = ensemble.fitted.item_counts
+    listable = known_items(ensemble.fitted, counts) | whole_catalogue
+    if ensemble.objective.ranks:
+        return Judged({}, None, serve_segments(ensemble, cases, listable, max(ks), workers))
+    targets = ensemble.objective.targets(within_catalogue(cases.holdout.hidden, len(counts)))
+    holdout = answerable(Holdout(cases.holdout.visible, targets), listable)
+    known = Cases(cases.user_nums, holdout).select(np.flatnonzero(holdout.hidden.lengths))
+    if not len(known):
+        raise InputError(
+            "No rating can be judged: that takes a user and an item that the model knows."
+        )
+    return Judged({}, evaluate_cases(replace(model, users=named.users), known, workers), {})
+
+
+def _compare(
+    first: Judged, own: NamedCases, second: Judged, theirs: NamedCases, ks: list[int]
+) -> Figures:
+    if not first.served:
+        return compare_ratings(first.outcomes, second.outcomes)
+    tables = by_user(first.served, own.users, ks), by_user(second.served, theirs.users, ks)
+    return compare_lists(*tables, ks[0])
