@@ -52,6 +52,13 @@ def test_a_bad_setting_is_named(overrides, message):
         load_config(overrides=overrides)
 
 
+@pytest.mark.parametrize(("objective", "dropped"), [("ranking", ["timestamp"]), ("rating", [])])
+def test_gaps_are_refused_where_the_rules_choose_an_encoder_without_order(objective, dropped):
+    config = load_config(overrides={"learner.gaps": True, "objective": objective})
+    with pytest.raises(InputError, match="gaps needs an encoder that reads order"):
+        adapt(config, rows_of(ratings().drop(columns=dropped)), has_text=False)
+
+
 def test_rules_follow_the_data_and_leave_what_is_set():
     config = load_config(overrides={"members.laplace-1.epochs": 77})
     timed, _ = adapt(config, rows_of(ratings()), has_text=False)

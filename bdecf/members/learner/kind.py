@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bdecf.errors import InputError
 from bdecf.members.kinds import Kind
 from bdecf.members.learner.scorer import LearnerScorer
 from bdecf.members.learner.settings import LearnerSettings
@@ -16,7 +17,11 @@ Defaults = dict[str, Any]
 
 
 def _defaults(learner: LearnerSettings, shape: DataShape, objective: ObjectiveName) -> Defaults:
-    return _for_ratings(shape) if objective == "rating" else _for_ranking(learner, shape)
+    defaults = _for_ratings(shape) if objective == "rating" else _for_ranking(learner, shape)
+    if learner.gaps and "encoder" in defaults and "encoder" not in learner.model_fields_set:
+        why = "objective=rating" if objective == "rating" else "data without an order in time"
+        raise InputError(f"gaps needs an encoder that reads order, and {why} gets encoder=row.")
+    return defaults
 
 
 def _for_ranking(learner: LearnerSettings, shape: DataShape) -> Defaults:
