@@ -18,6 +18,7 @@ TERMS = 5
 TYPICAL_LOG_LENGTH = 3.0
 # The precision of a Gaussian prior on the coefficients, for a first fit and for a later one.
 PRECISION, CARRIED_PRECISION = 10.0, 300.0
+CARRIED_ROWS = 100  # the hidden rows that an earlier fit's `in_catalogue` counts for
 # Users read the sum over a list. A likelihood over all items leaves that sum a little off.
 LIST_LENGTH, LIST_WEIGHT = 10, 10.0
 
@@ -65,7 +66,9 @@ def fit_temperature(held_out: dict[Situation, HeldOut], start: Temperature | Non
         if start is not None:
             traits = torch.cat([traits, start.lowest[None, rows], start.highest[None, rows]])
         fitted.lowest[rows], fitted.highest[rows] = traits.amin(0), traits.amax(0)
-        fitted.in_catalogue[rows] = own.answered
+        asked = len(own.scores) / own.answered
+        weight = 1.0 if start is None else asked / (asked + CARRIED_ROWS)
+        fitted.in_catalogue[rows] = (1 - weight) * fitted.in_catalogue[rows] + weight * own.answered
         fitted.coefficients[rows] = _coefficients(own, fitted.coefficients[situation], precision)
     return fitted
 

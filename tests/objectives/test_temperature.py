@@ -99,6 +99,13 @@ def test_a_refresh_moves_the_calibrator_as_far_as_its_examples_warrant(calibrato
     assert temperatures(calibrator) == before
 
 
+@pytest.mark.parametrize(("count", "expected"), [(1, ANSWERED[Situation.NEXT]), (1000, 0.2)])
+def test_a_few_new_items_do_not_shrink_every_probability(calibrator, count, expected):
+    fresh = drawn(Situation.NEXT, lambda *_: 0.7, count)._replace(answered=0.2)
+    fitted = fit_temperature({Situation.NEXT: fresh}, calibrator)
+    assert fitted.in_catalogue[Situation.NEXT].item() == pytest.approx(expected, abs=0.1)
+
+
 def test_neither_the_cold_fold_nor_a_single_fold_reaches_the_calibrator(monkeypatch):
     """Each example is marked, in its variance, with the number of its validation."""
     plans, reached = [], set()
