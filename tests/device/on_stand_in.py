@@ -195,6 +195,17 @@ def test_a_model_on_the_card_can_be_updated_and_saved(runs, tmp_path):
     assert_alike(bdecf.load(tmp_path).predict(PAIRS), expected)
 
 
+def test_a_refresh_learns_the_same_on_either_device(runs):
+    twins = RATINGS.head(200).assign(user=lambda rows: rows["user"] + "b")
+    data = pd.concat([RATINGS, twins, twins.groupby("user").head(1).assign(item="novel")])
+    arguments = {"from_": runs.folder / "cpu", "items": ITEMS, "test": False, "verbose": False}
+    expected = bdecf.train(data, workers=0, **arguments).predict(PAIRS)
+    with jobs_on_card() as tally:
+        bdecf.train(data, runs.folder / "refreshed", workers=0, **arguments)
+    assert tally.calls[torch.ops.aten._fused_adamw_, None], "no learner was trained on the card"
+    assert_alike(bdecf.load(runs.folder / "refreshed").predict(PAIRS), expected, 0.01)
+
+
 @pytest.mark.parametrize("objective", MEMBERS)
 def test_learners_train_in_bf16_under_cudas_rules(objective, tmp_path):
     train(tmp_path / "fp32", ENCODERS, objective)
