@@ -7,9 +7,10 @@ import pytest
 from bdecf.data.dataset import read_dataset
 from bdecf.data.interactions import Interactions
 from bdecf.data.synthetic import FIRST_DAY
+from bdecf.members.event_log import SMOOTHING, EventLog
 from bdecf.members.kinds import make_trainer
 from bdecf.members.protocol import Query, Task
-from bdecf.members.trend import SMOOTHING, EventLog, TrendScorer, TrendSettings
+from bdecf.members.trend import TrendScorer, TrendSettings
 from tests.support import DAY, rows_of, visits
 
 SETTINGS = TrendSettings(checkpoints=24)

@@ -114,7 +114,7 @@ def test_no_validation_or_test_row_is_one_that_the_earlier_run_had(timed_run):
 
 @pytest.mark.parametrize(
     ("columns", "settings"),
-    [(["user", "item"], {}), (list(OLD), {"folds": 2})],
+    [(["user", "item"], {}), pytest.param(list(OLD), {"folds": 2}, marks=pytest.mark.slow)],
     ids=["no times", "two folds"],
 )
 def test_other_runs_can_be_refreshed(columns, settings, tmp_path):

@@ -58,7 +58,7 @@ def test_later_promises_the_hits_that_it_gets(timed_model):
     "rescaled",
     [
         pytest.param(lambda since: since / 10_000, id="a quarter of an hour"),
-        pytest.param(lambda since: since * 50, id="fifteen years"),
+        pytest.param(lambda since: since * 50, id="fifteen years", marks=pytest.mark.slow),
         pytest.param(lambda since: since.dt.floor("D"), id="dates without a time of day"),
     ],
 )
