@@ -40,9 +40,11 @@ READING = {
     "item_column": "The item column's name or position.",
     "rating_column": "The rating column's name or position, or 'none'.",
     "time_column": "The time column's name or position, or 'none'.",
-    "date_format": "A strptime format, or s, ms, us or ns since 1970.",
+    "date_format": "A strptime format; s, ms, us or ns since 1970; or excel for day numbers.",
     "encoding": "The file's encoding, if it is not UTF-8.",
     "unrated": "The rating that means 'seen, not rated'.",
+    "layout": "table, or lists if each line holds a user and then their items.",
+    "skip_missing_ids": "Leave out and count the rows with no user or no item.",
 }
 
 
@@ -66,6 +68,15 @@ def settings(
     return refresh_config(earlier, preset, file, overrides)
 
 
+def _flag(name: str, text: str) -> inspect.Parameter:
+    kind = inspect.Parameter.KEYWORD_ONLY
+    if name == "skip_missing_ids":
+        switch = Annotated[bool, Option("--skip-missing-ids", help=text)]
+        return inspect.Parameter(name, kind, default=False, annotation=switch)
+    value = Annotated[str | None, Option(help=text)]
+    return inspect.Parameter(name, kind, default=None, annotation=value)
+
+
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the flags in READING, gathered into its last parameter, `options`."""
 
@@ -77,15 +88,7 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
         command(**arguments, options=options)
 
     *own, _ = inspect.signature(command).parameters.values()
-    flags = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[str | None, Option(help=text)],
-        )
-        for name, text in READING.items()
-    ]
+    flags = [_flag(name, text) for name, text in READING.items()]
     wrapper.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
     wrapper.__annotations__ = {flag.name: flag.annotation for flag in (*own, *flags)}
     return wrapper

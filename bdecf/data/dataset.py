@@ -99,7 +99,10 @@ def read_dataset(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Data
 
 def read_history(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset:
     """Read ratings in which the user column is optional. Without it, the one user is "new"."""
-    return _assemble(Reader(source, HISTORY, options))
+    reader = Reader(source, HISTORY, options)
+    history = _assemble(reader)
+    reader.log_notes()
+    return history
 
 
 def _assemble(reader: Reader) -> Dataset:
@@ -124,6 +127,12 @@ def _assemble(reader: Reader) -> Dataset:
         notes.append(f"Merged {counted(merged, 'repeated row')}, keeping {rule or 'one of each'}.")
     if ratings is not None and (unrated := int(np.isnan(ratings).sum())):
         notes.append(f'Took {counted(unrated, "row")} as "seen, not rated".')
+    # Where many are negative, that is the scale.
+    if ratings is not None and 0 < (negative := int((ratings < 0).sum())) < len(ratings) / 4:
+        notes.append(
+            f"Found {counted(negative, 'rating')} below 0. For returns or dislikes, pass "
+            '--set min_rating=0, and for "not rated", --unrated.'
+        )
     users, items = Vocabulary(user_ids), Vocabulary(item_ids)
     return Dataset(users, items, user_nums, item_nums, ratings, times, reader.columns, notes)
 

@@ -1,6 +1,6 @@
 """What is known about items apart from their ratings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +20,8 @@ class ItemInfo:
     ids: pa.Array
     titles: pa.Array | None
     texts: pa.Array | None
+    notes: list[str] = field(default_factory=list)
+    """What was skipped or assumed, as sentences for the user."""
 
 
 def read_items(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> ItemInfo:
@@ -36,4 +38,5 @@ def read_items(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> ItemIn
         ids.take(order),
         None if titles is None else titles.take(order),
         None if texts is None else texts.take(order),
+        [f"{reader.label}: {note}" for note in reader.notes],
     )

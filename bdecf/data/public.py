@@ -157,7 +157,8 @@ PUBLIC_SETS: dict[str, PublicSet] = {
         ),
     ),
     "citeulike-t": PublicSet(
-        "https://github.com/js05212/citeulike-t/archive/HEAD.zip",
+        "https://github.com/js05212/citeulike-t/archive/"
+        "5bef3fb6c4b1602bdba4273981eec7d60de05d57.zip",
         Member(
             "citeulike-t/users.dat",
             "02d5d429b2c0362e0ed79f6ef204666b4092563d21493abf4dfb521e8a7078bf",

@@ -31,6 +31,7 @@ from bdecf.errors import InputError
 from bdecf.evaluation.segments import lie_after
 from bdecf.io.reading import ReadOptions, Source, parse_given_time
 from bdecf.io.reading.options import DEFAULT_OPTIONS, for_item_files
+from bdecf.io.reading.raw import shown
 from bdecf.members.kinds import reads_content
 from bdecf.model.storage import load_model, manifest_digest
 from bdecf.objectives import objective_of
@@ -106,7 +107,7 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         cutoff = _cutoff(str(sources.test_after), sources.options.date_format, dataset)
         identity.append(str(cutoff))
 
-    info = _item_info(sources)
+    info = _item_info(sources, dataset.items, summary["notes"])
     texts = [] if info is None or info.texts is None else info.texts.to_pylist()
     wants_text = config.objective == "ranking" and any(map(reads_content, config.members.values()))
     lexicon = Lexicon.fit(texts) if wants_text and texts else None
@@ -174,10 +175,23 @@ def _cutoff(text: str, date_format: str | None, dataset: Dataset) -> int:
     return cutoff
 
 
-def _item_info(sources: Sources) -> ItemInfo | None:
-    if sources.items is not None:
-        return read_items(sources.items, for_item_files(sources.options))
-    return public_items(sources.ratings) if isinstance(sources.ratings, str) else None
+def _item_info(sources: Sources, rated: Vocabulary, notes: list[str]) -> ItemInfo | None:
+    if sources.items is None:
+        return public_items(sources.ratings) if isinstance(sources.ratings, str) else None
+    info = read_items(sources.items, for_item_files(sources.options))
+    absent = rated.ids.filter(Vocabulary(info.ids).nums(rated.ids) < 0)
+    if len(absent) == len(rated):
+        raise InputError(
+            f"No id in --items is an item of the ratings: it has {shown(info.ids[0])}, and they "
+            f"have {shown(absent[0])}. Ids are exact text, so leading zeros and case count."
+        )
+    notes += info.notes
+    if len(absent):
+        notes.append(
+            f"--items lacks {len(absent):,} of the {len(rated):,} rated items, "
+            f"such as {shown(absent[0])}."
+        )
+    return info
 
 
 def _aligned(info: ItemInfo, column: pa.Array, items: Vocabulary) -> pa.Array:

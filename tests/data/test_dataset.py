@@ -85,3 +85,10 @@ def test_a_history_without_a_header(tmp_path):
     with pytest.raises(InputError, match="--item-column"):
         read_history(path)
     assert read_history(path, ReadOptions(item_column="1")).ratings.tolist() == [4, 5]
+
+
+def test_a_books_author_is_not_the_user_of_a_history():
+    shelf = pd.DataFrame({"Book Id": [1, 2], "Author": ["Ann", "Bob"], "My Rating": [5, 4]})
+    history = read_history(shelf)
+    assert (history.users.ids.to_pylist(), history.ratings.tolist()) == (["new"], [5, 4])
+    assert len(read_history(shelf, ReadOptions(user_column="Author")).users) == 2

@@ -1,5 +1,6 @@
 import hashlib
 import os
+import re
 import threading
 import zipfile
 from dataclasses import replace
@@ -75,6 +76,12 @@ def test_a_supplied_archive_is_checked_and_never_deleted(served, tmp_path, monke
     with pytest.raises(InputError, match="wrong checksum"):
         read_dataset("tiny")
     assert (tmp_path / "tiny.zip").exists()
+
+
+def test_no_set_is_fetched_from_the_head_of_a_branch():
+    from_github = [entry.url for entry in PUBLIC_SETS.values() if "github" in entry.url]
+    assert from_github
+    assert [url for url in from_github if not re.search(r"/[0-9a-f]{40}\b", url)] == []
 
 
 def test_a_file_of_the_same_name_wins(served, tmp_path):

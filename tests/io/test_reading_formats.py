@@ -60,6 +60,7 @@ LAYOUTS = {
     "reordered": lines('{3},"a,\n""b""",{1},{2},{0}', "time,title,movieId,overall,reviewerID"),
     "titles and gaps": "Our export\nMade,today\n,,,\n" + CSV.replace("\n7", "\n\n  \n,,\n7"),
     "joined files": CSV.replace("\nNA", "\nuser,item,rating,timestamp\nNA"),
+    "mixed line ends": lines('"{}","{}",{},{}').replace("\n", "\r\n", 2).replace("\nNA", "\rNA"),
     "json lines": "\n\n".join(map(json.dumps, RECORDS)),
     "json list": json.dumps(RECORDS, indent=1),
 }
@@ -110,6 +111,16 @@ def test_other_encodings_need_the_flag(tmp_path, encoding):
         read_dataset(path)
 
 
+class Stream:
+    """Offers Arrow's stream interface and nothing else, with text as views, as polars does."""
+
+    def __arrow_c_stream__(self, requested_schema=None):
+        table = pa.table(FRAME)
+        users, items = (table[name].cast(pa.string_view()) for name in NAMES[:2])
+        table = table.set_column(0, "user", users).set_column(1, "item", items.dictionary_encode())
+        return table.__arrow_c_stream__()
+
+
 @pytest.mark.parametrize(
     "frame",
     [
@@ -121,6 +132,8 @@ def test_other_encodings_need_the_flag(tmp_path, encoding):
         FRAME.assign(timestamp=pd.to_datetime(FRAME.timestamp, unit="s")),
         pd.DataFrame(ROWS),
         pa.table(FRAME),
+        pa.record_batch(FRAME),
+        Stream(),
     ],
 )
 def test_frames(frame):
@@ -154,6 +167,19 @@ def test_a_spreadsheet_with_a_cover_a_title_and_typed_cells(tmp_path):
     workbook.save(path)
     with pytest.raises(InputError, match=r"row 7, column 'user'.*may have lost digits"):
         read_dataset(path)
+
+
+def test_a_json_list_may_be_one_long_line(tmp_path):
+    path = tmp_path / "ratings.json.gz"
+    records = [record | {"review": f"{n} " * 100_000} for n, record in enumerate(RECORDS)]
+    path.write_bytes(gzip.compress(json.dumps(records).encode()))
+    assert rows_of(path) == ROWS
+
+
+def test_a_line_break_in_quotes_is_a_line_feed_if_it_is_the_files_own(tmp_path):
+    path = tmp_path / "items.csv"
+    path.write_bytes(b'item,note\r\n"a\r\nb",1\r\n"c\rd",2\r\n')
+    assert read_item_ids(path).to_pylist() == ["a\nb", "c\rd"]
 
 
 def test_json_ids_keep_their_spelling(tmp_path):

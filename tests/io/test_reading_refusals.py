@@ -2,6 +2,7 @@
 
 import re
 
+import pandas as pd
 import pytest
 
 from bdecf.data.dataset import read_dataset
@@ -58,6 +59,7 @@ def test_the_message_names_the_cause(path, content, message):
     [
         ({"rating_column": "stars"}, "no column 'stars' (--rating-column)"),
         ({"user_column": "item", "item_column": "item"}, "two roles"),
+        ({"layout": "wide"}, "--layout is table or lists, not 'wide'"),
         ({"encoding": "klingon"}, "--encoding 'klingon'"),
         ({"date_format": "DD/MM/YYYY"}, "--date-format 'DD/MM/YYYY'"),
         ({"date_format": "%Y %Y"}, "--date-format '%Y %Y'"),
@@ -109,6 +111,9 @@ def test_sources_that_hold_no_table(tmp_path):
         (tmp_path, "no Parquet files"),
         ("ml-2m", "The public sets are ml-100k"),
         ([("a", "b")], "not as list"),
+        ({"user": [1], "item": [2]}, "not as dict"),
+        (pd.Series([1, 2]), "not as Series"),
+        (None, "not as NoneType"),
     ]:
         with pytest.raises(InputError, match=message):
             read_dataset(source)

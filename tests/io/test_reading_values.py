@@ -4,11 +4,13 @@ from datetime import UTC, date, datetime
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from bdecf.data.dataset import read_dataset
 from bdecf.errors import InputError
 from bdecf.io.reading import ReadOptions, parse_time
+from bdecf.io.writing import write_table
 
 MOMENT = int(datetime(2024, 5, 13, 13, 19, 37, tzinfo=UTC).timestamp()) * 10**6
 DAY = int(datetime(2024, 5, 13, tzinfo=UTC).timestamp()) * 10**6
@@ -127,3 +129,38 @@ def test_the_date_format_settles_a_time():
     assert parse_time("20240513", "ms") == 20240513000
     with pytest.raises(InputError, match="does not match --date-format"):
         parse_time("2024-05-13", "%d/%m/%Y")
+
+
+def test_a_spreadsheets_day_numbers():
+    days, expected = [45425, 45425 + 1 / 24], [DAY, DAY + HOUR]
+    assert read("date", days).times.tolist() == expected
+    assert read("time", days, date_format="excel").times.tolist() == expected
+    assert read("date", [45425], date_format="s").times.tolist() == [45425 * 10**6]
+
+    counter = read("time", [45425])
+    assert counter.times.tolist() == [45425 * 10**6]
+    assert "--date-format excel" in counter.notes[0]
+
+
+def test_day_numbers_in_a_spreadsheet_are_dates_under_any_name(tmp_path):
+    pd.DataFrame({"user": [1], "item": [2], "time": [45425]}).to_excel(tmp_path / "a.xlsx")
+    assert read_dataset(tmp_path / "a.xlsx").times.tolist() == [DAY]
+
+
+@pytest.mark.parametrize(
+    "value", ["2024-05-13", "13/05/2024 10:00", "May 13, 2024", 1715606377, date(2024, 5, 13)]
+)
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl"])
+def test_dates_that_were_not_taken_get_a_note(tmp_path, value, suffix):
+    path = tmp_path / f"ratings.{suffix}"
+    row = {"user": 1, "item": 2, "order_id": 1715606377, "price": 12.5, "bought": value}
+    write_table(pa.Table.from_pylist([row]), path)
+    notes = [note for note in read_dataset(path).notes if "dates" in note]
+    assert len(notes) == 1
+    assert "--time-column 'bought'" in notes[0]
+    assert len(read_dataset(path, ReadOptions(time_column="none")).notes) == 1
+
+
+def test_a_few_negative_ratings_get_a_note():
+    assert "1 rating below 0" in read("quantity", [2, 1, -1, 3, 1]).notes[0]
+    assert read("rating", [2, -1, -4, 3, 1]).notes == []

@@ -6,7 +6,19 @@ from bdecf.errors import InputError
 from bdecf.io.reading import read_pairs
 from bdecf.io.writing import check_output_path, write_table
 
-IDS = ["007", "NA", "=1+1", 'a,"b"', " padded ", "two\nlines", "Zoë", str(2**63 + 1)]
+IDS = [
+    "007",
+    "NA",
+    "=1+1",
+    'a,"b"',
+    " padded ",
+    "two\nlines",
+    "a\rb",
+    "c\r\nd",
+    "e\r",
+    "Zoë",
+    str(2**63 + 1),
+]
 PAIRS = pa.table({"user": IDS, "item": IDS[::-1]})
 
 

@@ -22,6 +22,7 @@ RATINGS = Shape("ratings", ("user", "item", "rating", "time"), ("user", "item"))
 HISTORY = Shape("ratings", RATINGS.roles, ("item",))
 PAIRS = Shape("pairs", ("user", "item"), ("user", "item"))
 USER_TIMES = Shape("times", ("user", "time"), ("user", "time"))
+USER_IDS = Shape("users", ("user",), ("user",))
 ITEM_IDS = Shape("items", ("item",), ("item",))
 ITEMS = Shape("items", ("item", "title", "text"), ("item",))
 
@@ -57,6 +58,7 @@ _USUAL_NAMES: dict[str, tuple[set[str], ...]] = {
         _names("time date when createdat ratedat reviewedat ratedon daterated")
         | _names("rating review event order purchase invoice", "time", "date", "timestamp"),
     ),
+    "label": (_names("label labels"), _names("liked like islike"), _names("clicked click isclick")),
     "title": (_names("title") | _names(_ITEMS, "title"), _names("name") | _names(_ITEMS, "name")),
     "text": (_names("text"), _names("description content abstract summary overview plot")),
 }
@@ -64,26 +66,35 @@ _USUAL_NAMES: dict[str, tuple[set[str], ...]] = {
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 _STARTS_WITH_DIGIT = re.compile(r"[-+]?[.,]?\d")
 _TIME = re.compile(r"\d{8,}([.,]\d+)?|.*\d[-/.: ]\w+[-/.:, ]+\d.*")
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+DATE = re.compile(
+    r"((19|20)\d\d[-/.][01]?\d[-/.][0-3]?\d|[0-3]?\d[-/.][0-3]?\d[-/.](19|20)\d\d|\d\d?/\d\d?/\d\d"
+    rf"|(\w+,? )?(\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d\d(\d\d)?)([T ,:].*)?",
+    re.IGNORECASE,
+)
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """`User-ID`, `userId` and RecBole's `user_id:token` are one name."""
     return re.sub(r":(token|float)(_seq)?$|\(.*\)$|[\W_]", "", name.strip().casefold())
 
 
 def _candidates(role: str, names: Sequence[str], shape: Shape, options: ReadOptions) -> list[int]:
     """The positions of the columns with the best claim to a role."""
-    plain = [_plain(name) for name in names]
+    plain = [plain_name(name) for name in names]
     ranks = _USUAL_NAMES[role]
     if role == "item" and "user" not in shape.required:
         # Without users, a bare `id` can only be the item's.
         ranks = (ranks[0], {"id"}, ranks[1])
+    if role == "user" and shape is HISTORY:
+        # A history needs no user, and in a reader's own list the author is the book's.
+        ranks = (ranks[0], ranks[1] - _names("author", *_ID))
     if (chosen := options.column(role)) is not None:
         if exact := [position for position, name in enumerate(names) if name == chosen]:
             return exact
         # The flag is there for the ratings, and the items file may use a usual name instead.
-        ranks = ({_plain(chosen)} - {""}, *(ranks if "user" not in shape.roles else ()))
-    claimed = {_plain(options.column(other) or "") for other in shape.roles if other != role}
+        ranks = ({plain_name(chosen)} - {""}, *(ranks if "user" not in shape.roles else ()))
+    claimed = {plain_name(options.column(other) or "") for other in shape.roles if other != role}
     for rank in ranks:
         free = rank if chosen else rank - claimed
         if found := [position for position, name in enumerate(plain) if name in free]:
@@ -93,6 +104,13 @@ def _candidates(role: str, names: Sequence[str], shape: Shape, options: ReadOpti
 
 def has_role(name: str, shape: Shape, options: ReadOptions) -> bool:
     return any(_candidates(role, [name], shape, options) for role in shape.roles)
+
+
+def find_label(names: Sequence[str], shape: Shape, options: ReadOptions) -> int | None:
+    """The position of a column that may say which rows are likes, as a rating would."""
+    if "rating" not in shape.roles or options.rating_column is not None:
+        return None
+    return next(iter(_candidates("label", names, shape, options)), None)
 
 
 def names_required_roles(row: Sequence[str], shape: Shape, options: ReadOptions) -> bool:
@@ -182,6 +200,8 @@ def _by_position(
         free = [position for position in free if position > chosen["item"]]
     if shape is ITEM_IDS or (shape is not ITEMS and width > len(RATINGS.roles)):
         return {}
+    if shape is ITEMS:
+        return _item_columns(table, open_roles, free)
     found = dict(zip([r for r in open_roles if r not in ("rating", "time")], free, strict=False))
     for position in free[len(found) :]:
         first = next((chunk[0] for chunk in table.chunks(position) if len(chunk)), "")
@@ -196,9 +216,26 @@ def _by_position(
     return found
 
 
+def _item_columns(table: RawTable, roles: list[str], free: list[int]) -> dict[str, int]:
+    """The id, then a title, and text if it is the only other column. Both must hold words."""
+
+    def holds_words(position: int) -> bool:
+        values = table.sample(position)
+        return not all(_NUMBER.fullmatch(v) or DATE.fullmatch(v) or "://" in v for v in values)
+
+    found = dict(zip(roles, free, strict=False))
+    if len(free) > len(roles):
+        found.pop("text", None)
+    return {role: at for role, at in found.items() if role == "item" or holds_words(at)}
+
+
 def _listing(table: RawTable) -> str:
     if not table.has_header:
-        return f"It has no header, so its columns go by position, 1 to {len(table.names)}."
+        firsts = (table.sample(at)[:1] or [""] for at in range(min(len(table.names), 10)))
+        return (
+            f"It has no header, so its columns go by position, 1 to {len(table.names)}. "
+            f"They start with {listed([first[0] for first in firsts])}."
+        )
     return f"Its columns are {listed(table.names)}."
 
 

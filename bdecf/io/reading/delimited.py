@@ -15,21 +15,22 @@ from pyarrow import csv as arrow_csv
 
 from bdecf.errors import InputError
 from bdecf.io.reading.columns import Shape, find_start, names_required_roles
-from bdecf.io.reading.options import ReadOptions
-from bdecf.io.reading.raw import RawTable, counted, positions
+from bdecf.io.reading.options import MAX_CELLS, MAX_LINE_LENGTH, ReadOptions
+from bdecf.io.reading.raw import SAMPLE_ROWS, RawTable, counted, positions
 
 # On a tie the earlier wins: a comma is the likeliest of these to be part of a value.
 _SEPARATORS = ("::", "\t", ";", "|", ",")
 # Parsers split on one character, so `::` is replaced by the ASCII unit separator.
 _UNIT_SEPARATOR = "\x1f"
-_SAMPLE_LINES = 200
 _SAMPLE_FIELD_LENGTH = 10_000
 _BLOCK_BYTES = 2**24
+_LISTS_ADVICE = " If each line holds a user and then their items, pass --layout lists."
 
 
 def read_delimited(content: bytes, label: str, shape: Shape, options: ReadOptions) -> RawTable:
     """Find the separator and the header in the first lines, then parse the rest as text."""
-    sample = list(islice(io.BytesIO(content), _SAMPLE_LINES))
+    _check_line_lengths(content, label)
+    sample = list(islice(io.BytesIO(content), SAMPLE_ROWS))
     separator = _find_separator(sample, shape, options)
     rows = _split(sample, separator)
     start, has_header = find_start(rows, shape, options)
@@ -40,7 +41,12 @@ def read_delimited(content: bytes, label: str, shape: Shape, options: ReadOption
 
     skipped = start + has_header
     body, delimiter = _tidy(content[sum(map(len, sample[:skipped])) :], separator)
-    table, lines = _parse(body, delimiter, len(names), skipped + 1, label)
+    if _escapes_quotes(body, delimiter):
+        body = re.sub(rb'\\(["\\])', lambda found: b'""' if found[1] == b'"' else b"\\", body)
+        notes.append('Read \\" inside quotes as a quote.')
+    may_be_lists = {"user", "item"} <= set(shape.required) and (not has_header or len(names) == 2)
+    advice = _LISTS_ADVICE if may_be_lists else ""
+    table, lines = _parse(body, delimiter, len(names), skipped + 1, label, advice)
     fillers = {"empty row": [""] * len(names)}
     if has_header and len(names) > 1:
         fillers["repeated header"] = names
@@ -60,6 +66,32 @@ def read_delimited(content: bytes, label: str, shape: Shape, options: ReadOption
     )
 
 
+def _check_line_lengths(content: bytes, label: str) -> None:
+    start = 0
+    while start < len(content):
+        end = content.rfind(b"\n", start, start + MAX_LINE_LENGTH + 1)
+        if end < 0:
+            end = content.index(b"\n", start)
+            # A character takes up to four bytes.
+            line = content[start : min(end, start + 4 * (MAX_LINE_LENGTH + 1))]
+            if len(line.decode(errors="ignore")) > MAX_LINE_LENGTH:
+                number = content.count(b"\n", 0, start) + 1
+                raise InputError(
+                    f"{label}: line {number} is longer than the limit of "
+                    f"{MAX_LINE_LENGTH:,} characters."
+                )
+        start = end + 1
+
+
+def _escapes_quotes(body: bytes, delimiter: str) -> bool:
+    """Whether a quoted field holds a backslash and a quote where CSV's own rules allow no quote."""
+    if delimiter == _UNIT_SEPARATOR or b'\\"' not in body:
+        return False
+    edge = f"[{delimiter}\n]"
+    field = f'(?:^|(?<={edge}))"[^"\n]*+(?<=\\\\)"(?:(?!"|{edge})|"\n|"[{delimiter}]"(?!"))'
+    return re.search(field.encode(), body) is not None
+
+
 def _find_separator(sample: list[bytes], shape: Shape, options: ReadOptions) -> str:
     """The separator that reveals a header or, failing that, splits the most lines alike."""
 
@@ -72,17 +104,20 @@ def _find_separator(sample: list[bytes], shape: Shape, options: ReadOptions) -> 
         return has_header, max(Counter(map(len, wide)).values()) / len(rows)
 
     best = max(_SEPARATORS, key=tuning_score)
-    has_header, share = tuning_score(best)
-    if has_header or share > 0.5:
+    has_header, best_share = tuning_score(best)
+    if has_header or best_share > 0.5:
         return best
     # Spaces are the last resort, as a one-column list may have them in its ids.
     has_header, share = tuning_score(" ")
-    return " " if share > 0.5 and (has_header or len(shape.required) > 1) else ","
+    if len(shape.required) > 1:
+        # Ragged lines are split too, so that the message is about their lengths.
+        return " " if share > 0.5 or share > best_share else best if best_share else ","
+    return " " if share > 0.5 and has_header else ","
 
 
 def _split(sample: list[bytes], separator: str) -> list[list[str]]:
     """The cells of each line on its own, so that row and line numbers agree."""
-    tidied = (_tidy(line, separator) for line in sample)
+    tidied = (_tidy(line.replace(b"\r", b" "), separator) for line in sample)
     return [
         next(csv.reader([line.decode()[:_SAMPLE_FIELD_LENGTH]], delimiter=delimiter))
         for line, delimiter in tidied
@@ -105,12 +140,15 @@ def _tidy(content: bytes, separator: str) -> tuple[bytes, str]:
 
 
 def _parse(
-    body: bytes, delimiter: str, width: int, first_line: int, label: str
+    body: bytes, delimiter: str, width: int, first_line: int, label: str, advice: str
 ) -> tuple[pa.Table, NDArray[np.int64]]:
     """The rows as columns of text, and the line on which each row starts."""
     schema = pa.schema([(name, pa.string()) for name in positions(width)])
     if not body:
         return schema.empty_table(), np.empty(0, np.int64)
+    # A written cell takes a byte at least, while an empty line gets a whole row's cells.
+    if width * body.count(b"\n") > len(body) + MAX_CELLS:
+        raise InputError(f"{label} has more than the limit of {MAX_CELLS:,} cells in empty lines.")
     blank: list[int] = []
     ragged: list[arrow_csv.InvalidRow] = []
 
@@ -145,7 +183,7 @@ def _parse(
         found = ragged[0].actual_columns
         raise InputError(
             f"{label}: line {lines[-1]} has too {'few' if found < width else 'many'} fields: "
-            f"{found}, where the table has {width}."
+            f"{found}, where the table has {width}.{advice}"
         ) from None
     row_count = len(table) + len(blank)
     ends_in_quote = len(table) > 0 and table.columns[-1][-1].as_py().endswith("\n")

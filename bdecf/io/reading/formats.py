@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from python_calamine import CalamineWorkbook
 
 from bdecf.errors import InputError
-from bdecf.io.reading.columns import Shape, find_start, has_role, names_required_roles
+from bdecf.io.reading.columns import Shape, find_label, has_role
 from bdecf.io.reading.delimited import read_delimited
-from bdecf.io.reading.options import ReadOptions, Source
-from bdecf.io.reading.raw import Chunk, RawTable, counted, positions, shown
+from bdecf.io.reading.doubts import check_kind_of_text
+from bdecf.io.reading.layouts import read_matrix_market, read_user_lists
+from bdecf.io.reading.options import ArrowStream, ReadOptions, Source
+from bdecf.io.reading.raw import SAMPLE_ROWS, Chunk, RawTable, nth_row, positions, shown
+from bdecf.io.reading.spreadsheets import read_spreadsheet
 from bdecf.io.reading.text import read_text
 
 BATCH_ROWS = 2_000_000
@@ -25,44 +28,72 @@ _PARQUET = (".parquet", ".parq", ".pq")
 _SPREADSHEET = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _JSON = (".json", ".jsonl", ".ndjson")
 _STARTS_AS_JSON = re.compile(rb'\s*(\[\s*)?\{\s*"')
-_SAMPLE_ROWS = 200
 
 
 def open_table(source: Source, shape: Shape, options: ReadOptions) -> RawTable:
-    if isinstance(source, pd.DataFrame):
-        return _from_frame(source)
-    if isinstance(source, pa.Table):
-        return _from_arrow(source)
+    if options.layout not in (None, "table", "lists"):
+        raise InputError(f"--layout is table or lists, not {shown(options.layout)}.")
     if not isinstance(source, str | Path):
-        raise InputError(
-            f"Give {shape.noun} as a path, a pandas data frame or an Arrow table, "
-            f"not as {type(source).__name__}."
+        _require_table_layout(options)
+        return (
+            _from_frame(source) if isinstance(source, pd.DataFrame) else _from_arrow(source, shape)
         )
     path = Path(source).expanduser()
     if source == "" or not path.exists():
         raise InputError(f"There is no file {str(source)!r}.")
     if path.is_dir() or path.suffix.lower() in _PARQUET:
+        _require_table_layout(options)
         return _from_parquet(path)
     if path.suffix.lower() in _SPREADSHEET:
-        return _from_spreadsheet(path, shape, options)
+        _require_table_layout(options)
+        return read_spreadsheet(path, shape, options)
     content = read_text(path, options.encoding)
-    if not content or content.isspace():
+    if content.isspace():
         raise InputError(f"{path} is empty: there are no {shape.noun}.")
     if path.suffix.lower() in _JSON or _STARTS_AS_JSON.match(content):
+        _require_table_layout(options)
         return _from_json(content, str(path), shape, options)
+    if content.startswith(b"%%MatrixMarket"):
+        _require_table_layout(options)
+        return read_matrix_market(content, str(path))
+    check_kind_of_text(content, str(path))
+    if options.layout == "lists":
+        return read_user_lists(content, str(path))
     return read_delimited(content, str(path), shape, options)
 
 
-def _nth_row(row: int) -> str:
-    return f"row {row + 1}"
+def _require_table_layout(options: ReadOptions) -> None:
+    if options.layout == "lists":
+        raise InputError("--layout lists is for a plain text file with one user to a line.")
 
 
-def _from_arrow(table: pa.Table) -> RawTable:
+def _from_arrow(source: object, shape: Shape) -> RawTable:
+    # A single column, such as a pandas series, is a stream too.
+    rows = pa.chunked_array(source) if isinstance(source, ArrowStream) else None
+    if rows is None or not pa.types.is_struct(rows.type):
+        raise InputError(
+            f"Give {shape.noun} as a path, a data frame (pandas or polars) or an Arrow table, "
+            f"not as {type(source).__name__}."
+        )
+    columns = rows.flatten()
+
     def chunks(position: int) -> Iterator[Chunk]:
-        for batch in table.select([position]).to_batches(BATCH_ROWS):
-            yield batch.column(0)
+        for chunk in columns[position].chunks:
+            for start in range(0, len(chunk), BATCH_ROWS):
+                yield _without_views(chunk[start : start + BATCH_ROWS])
 
-    return RawTable("The table", table.column_names, len(table), chunks, _nth_row)
+    def head(position: int) -> list[Chunk]:
+        return columns[position][:SAMPLE_ROWS].chunks
+
+    names = [column.name for column in rows.type]
+    return RawTable("The table", names, len(rows), chunks, nth_row, head=head)
+
+
+def _without_views(values: pa.Array) -> pa.Array:
+    """Polars keeps text as views, which few of Arrow's functions take."""
+    if pa.types.is_dictionary(values.type):
+        return _without_views(values.dictionary).take(values.indices)
+    return values.cast(pa.large_string()) if pa.types.is_string_view(values.type) else values
 
 
 def _from_frame(frame: pd.DataFrame) -> RawTable:
@@ -83,7 +114,10 @@ def _from_frame(frame: pd.DataFrame) -> RawTable:
             else:
                 yield from pa.table({"values": values})["values"].chunks
 
-    return RawTable("The data frame", names, len(frame), chunks, _nth_row, has_header)
+    def head(position: int) -> list[Chunk]:
+        return [frame.iloc[:SAMPLE_ROWS, position].tolist()]
+
+    return RawTable("The data frame", names, len(frame), chunks, nth_row, has_header, head=head)
 
 
 def _from_parquet(path: Path) -> RawTable:
@@ -97,18 +131,19 @@ def _from_parquet(path: Path) -> RawTable:
     if any("=" in folder for folder in files[0].relative_to(path).parts[:-1]):
         notes.append("Values in folder names, as in key=value, are not read as columns.")
 
-    def chunks(position: int) -> Iterator[Chunk]:
+    def chunks(position: int, rows: int = BATCH_ROWS) -> Iterator[Chunk]:
         for file in files:
             with pq.ParquetFile(file) as reader:
-                for batch in reader.iter_batches(BATCH_ROWS, columns=[names[position]]):
-                    yield batch.column(0)
+                for batch in reader.iter_batches(rows, columns=[names[position]]):
+                    yield _without_views(batch.column(0))
 
     def place(row: int) -> str:
         index = int(np.searchsorted(starts, row, side="right")) - 1
         within = f" of {files[index].relative_to(path)}" if path.is_dir() else ""
-        return _nth_row(row - starts[index]) + within
+        return nth_row(row - starts[index]) + within
 
-    return RawTable(str(path), names, int(starts[-1]), chunks, place, notes=notes)
+    head = partial(chunks, rows=SAMPLE_ROWS)
+    return RawTable(str(path), names, int(starts[-1]), chunks, place, notes=notes, head=head)
 
 
 def _parquet_files(folder: Path) -> list[Path]:
@@ -130,14 +165,17 @@ def _from_json(content: bytes, label: str, shape: Shape, options: ReadOptions) -
     is_list = content.lstrip().startswith(b"[")
     unit = "record" if is_list else "line"
     is_wanted: dict[str, bool] = {}
-    records, numbers = [], []
+    records: list[dict[str, Any]] = []
+    numbers = []
     for number, record in _json_records(content, label, is_list):
         if not isinstance(record, dict):
             raise InputError(f"{label}: {unit} {number} is not a JSON object.")
         for key in record:
             if key not in is_wanted:
-                is_wanted[key] = has_role(key, shape, options) or len(record) == 1
-        records.append({key: value for key, value in record.items() if is_wanted[key]})
+                is_label = find_label([key], shape, options) is not None
+                is_wanted[key] = has_role(key, shape, options) or is_label or len(record) == 1
+        wanted = {key: value for key, value in record.items() if is_wanted[key]}
+        records.append(record if len(records) < SAMPLE_ROWS else wanted)
         numbers.append(number)
     names = list(is_wanted)
     return RawTable(
@@ -146,6 +184,7 @@ def _from_json(content: bytes, label: str, shape: Shape, options: ReadOptions) -
         len(records),
         chunks=lambda position: [[record.get(names[position]) for record in records]],
         place=lambda row: f"{unit} {numbers[row]}",
+        head=lambda position: [[record.get(names[position]) for record in records[:SAMPLE_ROWS]]],
     )
 
 
@@ -162,43 +201,3 @@ def _json_records(content: bytes, label: str, is_list: bool) -> Iterator[tuple[i
         number += getattr(error, "lineno", 1) - 1
         reason = getattr(error, "msg", error)
         raise InputError(f"{label}: line {number} is not valid JSON: {reason}.") from None
-
-
-def _from_spreadsheet(path: Path, shape: Shape, options: ReadOptions) -> RawTable:
-    """Read the first sheet that has the required columns or, if none has, the first in use."""
-
-    def sample(rows: list[list[Any]]) -> list[list[str]]:
-        return [[str(cell).strip() for cell in row] for row in rows[:_SAMPLE_ROWS]]
-
-    with CalamineWorkbook.from_path(path) as workbook:
-        sheets = {
-            name: rows
-            for name in workbook.sheet_names
-            if (rows := workbook.get_sheet_by_name(name).to_python(skip_empty_area=False))
-        }
-    if not sheets:
-        raise InputError(f"{path} is empty: there are no {shape.noun}.")
-    name = max(
-        sheets,
-        key=lambda name: any(
-            names_required_roles(row, shape, options) for row in sample(sheets[name])
-        ),
-    )
-    width = len(sheets[name][0])
-    used = [at for at in range(width) if any(row[at] != "" for row in sheets[name])]
-    rows = [[row[at] for at in used] for row in sheets[name]]
-    start, has_header = find_start(sample(rows), shape, options)
-    kept = [at for at in range(start + has_header, len(rows)) if set(rows[at]) - {""}]
-
-    notes = [f"Read only the sheet {shown(name)}."] if len(sheets) > 1 else []
-    if skipped := len(rows) - has_header - len(kept):
-        notes.append(f"Skipped {counted(skipped, 'title or empty row')}.")
-    return RawTable(
-        str(path),
-        sample(rows)[start] if has_header else positions(len(used)),
-        len(kept),
-        chunks=lambda position: [[rows[at][position] for at in kept]],
-        place=lambda row: _nth_row(kept[row]),
-        has_header=has_header,
-        notes=notes,
-    )

@@ -15,12 +15,16 @@ from bdecf.io.reading.reader import Reader
 def read_pairs(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> pa.Table:
     """Text columns `user` and `item`, with one row for each input row, in order."""
     reader = Reader(source, PAIRS, options, may_be_empty=not isinstance(source, str | Path))
+    if options.skip_missing_ids:
+        reader.log_notes()
     return pa.table({"user": reader.ids("user"), "item": reader.ids("item")})
 
 
 def read_item_ids(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> pa.Array:
     """The ids in a list of items, in order."""
     reader = Reader(source, ITEM_IDS, options, may_be_empty=not isinstance(source, str | Path))
+    if options.skip_missing_ids:
+        reader.log_notes()
     return reader.ids("item")
 
 
@@ -31,7 +35,9 @@ def read_user_times(source: Source, options: ReadOptions) -> tuple[pa.Array, np.
         for role in USER_TIMES.roles
         if (name := options.column(role)) and not name.isdigit() and name != "none"
     }
-    own = ReadOptions(**named, date_format=options.date_format, encoding=options.encoding)
+    own = ReadOptions(date_format=options.date_format, encoding=options.encoding).model_copy(
+        update=named
+    )
     reader = Reader(source, USER_TIMES, own)
     (users, nums), given = reader.encoded_ids("user"), reader.times()
     assert given is not None

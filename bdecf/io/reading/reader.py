@@ -1,10 +1,12 @@
 """A source's columns by role, with every failure told in terms of the user's file."""
 
+import logging
 import lzma
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +14,22 @@ from numpy.typing import NDArray
 from python_calamine import CalamineError
 
 from bdecf.errors import BadValue, InputError
-from bdecf.io.reading.columns import Shape, choose_columns, listed
+from bdecf.io.reading.columns import Shape, choose_columns, find_label, listed
+from bdecf.io.reading.doubts import check_id_columns, note_dates
 from bdecf.io.reading.formats import open_table
 from bdecf.io.reading.options import MAX_ROWS, ReadOptions, Source
 from bdecf.io.reading.raw import Chunk, counted, shown
 from bdecf.io.reading.times import to_times
-from bdecf.io.reading.values import MissingValue, encode_ids, to_ratings, to_text
+from bdecf.io.reading.values import (
+    MissingValue,
+    encode_ids,
+    lacks_id,
+    to_likes,
+    to_ratings,
+    to_text,
+)
+
+log = logging.getLogger("bdecf")
 
 _UNREADABLE = (
     OSError,
@@ -34,6 +46,8 @@ _UNREADABLE = (
 def _readable(label: object) -> Iterator[None]:
     try:
         yield
+    except MemoryError:
+        raise InputError(f"{label} does not fit in memory.") from None
     except _UNREADABLE as error:
         reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise InputError(f"{label} cannot be read: {reason}") from error
@@ -45,24 +59,86 @@ class Reader:
     def __init__(
         self, source: Source, shape: Shape, options: ReadOptions, *, may_be_empty: bool = False
     ) -> None:
-        with _readable(source):
+        with _readable(source if isinstance(source, str | Path) else "The table"):
             self._table = table = open_table(source, shape, options)
-        self.label, self.row_count = table.label, table.row_count
+        self.label, self.notes, self._options = table.label, list(table.notes), options
         if not (table.row_count or may_be_empty):
             raise InputError(f"{table.label} has no rows: there are no {shape.noun}.")
         if table.row_count > MAX_ROWS:
             raise InputError(
                 f"{table.label} has {table.row_count:,} rows, over the limit of {MAX_ROWS:,}."
             )
-        self._options = options
-        self._positions = choose_columns(table, shape, options)
-        self.columns = {role: table.names[at] for role, at in self._positions.items()}
-        self.notes = list(table.notes)
-        if not table.has_header:
-            taken = ", ".join(f"{name} as the {role}" for role, name in self.columns.items())
-            self.notes.append(f"Found no header, and took column {taken}.")
-        if ignored := [name for name in table.names if name and name not in self.columns.values()]:
-            self.notes.append(f"Ignored {counted(len(ignored), 'column')}: {listed(ignored)}.")
+        with _readable(table.label):
+            self._positions = choose_columns(table, shape, options)
+            check_id_columns(table, self._positions, shape, options)
+            if not table.has_header and table.row_count:
+                self._note_positions()
+            if options.skip_missing_ids:
+                self._skip_missing_ids()
+            self._keep_likes(shape)
+            self._note_ignored(shape)
+        if not (self.row_count or may_be_empty):
+            raise InputError(f"{table.label} has no rows left. {' '.join(self.notes)}")
+
+    @property
+    def row_count(self) -> int:
+        return self._table.row_count
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The name of the column taken for each role."""
+        return {role: self._table.names[at] for role, at in self._positions.items()}
+
+    def log_notes(self) -> None:
+        """For inputs that have no summary in which to show them."""
+        for note in self.notes:
+            log.info("%s: %s", self.label, note)
+
+    def _note_positions(self) -> None:
+        columns = self.columns
+        taken = ", ".join(
+            f"{columns[role]} as the {role} ({listed(self._table.sample(at)[:1])})"
+            for role, at in self._positions.items()
+        )
+        note = f"Found no header, and took column {taken}."
+        if {"user", "item"} <= set(columns) and not self._options.user_column:
+            note += (
+                " If users and items are the other way round, pass "
+                f"--user-column {columns['item']} --item-column {columns['user']}."
+            )
+        self.notes.append(note)
+
+    def _skip_missing_ids(self) -> None:
+        for role in ("user", "item"):
+            if role in self.columns:
+                with self._column(role) as chunks:
+                    self._leave_out(lacks_id(chunks), f"with no {role}")
+
+    def _keep_likes(self, shape: Shape) -> None:
+        at = find_label(self._table.names, shape, self._options)
+        if at is None or at in self._positions.values() or "rating" in self._positions:
+            return
+        self._positions["label"] = at
+        with self._column("label") as chunks:
+            likes = to_likes(chunks)
+        if likes is None:
+            del self._positions["label"]
+        else:
+            self._leave_out(~likes, f"that column {shown(self.columns['label'])} marks as no like")
+
+    def _leave_out(self, rows: NDArray[np.bool_], reason: str) -> None:
+        if count := int(rows.sum()):
+            first = self._table.place(int(rows.argmax()))
+            self.notes.append(f"Skipped {counted(count, 'row')} {reason}, from {first} on.")
+            self._table = self._table.only(~rows)
+
+    def _note_ignored(self, shape: Shape) -> None:
+        names, taken = self._table.names, self.columns.values()
+        if ignored := [at for at, name in enumerate(names) if name and name not in taken]:
+            which = listed([names[at] for at in ignored])
+            self.notes.append(f"Ignored {counted(len(ignored), 'column')}: {which}.")
+        if "time" in shape.roles and self._options.time_column is None:
+            self.notes += note_dates(self._table, ignored)
 
     def encoded_ids(self, role: str) -> tuple[pa.Array, NDArray[np.int32]]:
         """The distinct ids in sorted order, and each row's number among them."""
@@ -84,7 +160,8 @@ class Reader:
         if "time" not in self.columns:
             return None
         with self._column("time") as chunks:
-            return to_times(chunks, self._options.date_format, self.notes)
+            dates = self._table.is_spreadsheet or "date" in self.columns["time"].lower()
+            return to_times(chunks, self._options.date_format, self.notes, dates=dates)
 
     def text(self, role: str) -> pa.Array | None:
         if role not in self.columns:
@@ -102,7 +179,10 @@ class Reader:
             column = f"column {shown(self.columns[role])}"
             if isinstance(error, MissingValue):
                 raise InputError(f"{place} has no {role} ({column}).{error.problem}") from None
-            raise InputError(f"{place}, {column}: {error.problem}") from None
+            advice = ""
+            if not (self._table.has_header or self._options.column(role)):
+                advice = f" There is no header, so if this is not the {role}, pass --{role}-column."
+            raise InputError(f"{place}, {column}: {error.problem}{advice}") from None
         finally:
             # Arrow would keep the column's memory for itself, while NumPy needs it next.
             pa.default_memory_pool().release_unused()

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +13,10 @@ from typing import Any
 import pyarrow as pa
 
 from bdecf.errors import InputError
-from bdecf.io.reading.options import MAX_LINE_LENGTH, MAX_TEXT_BYTES
+from bdecf.io.reading.options import MAX_PACKING_RATIO, MAX_TEXT_BYTES, SMALL_BYTES
+
+_BLOCK_CHARACTERS = 2**20
+_QUOTED_OR_RETURN = re.compile(rb'(?<![^,;|\t \n])((?:"[^"]*+")++)|\r\n?')
 
 
 def _open_only_member(path: Path) -> Any:
@@ -39,35 +43,52 @@ _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
 def read_text(path: Path, encoding: str | None) -> bytes:
     """The whole file as UTF-8, with every line ended by a line feed."""
     decompress = _DECOMPRESSORS.get(path.suffix.lower())
+    content = io.BytesIO()
     with decompress(path) if decompress else path.open("rb") as stream:
         try:
-            return _within_limits(io.TextIOWrapper(stream, encoding or "utf-8"), path)
+            text = io.TextIOWrapper(stream, encoding or "utf-8", newline="")
+            while block := text.read(_BLOCK_CHARACTERS):
+                if "\0" in block:
+                    raise UnicodeError
+                content.write((block if content.tell() else block.removeprefix("\ufeff")).encode())
+                _check_size(path, content.tell(), is_packed=decompress is not None)
         except LookupError:
             raise InputError(f"--encoding {encoding!r} is not a known text encoding.") from None
         except UnicodeError:
             raise InputError(
-                f"{path} is not {encoding or 'UTF-8'} text. "
-                "Give its encoding with --encoding, such as cp1252 or utf-16."
+                f"{path} is not {encoding or 'UTF-8'} text. If it is text, give its encoding "
+                "with --encoding, such as cp1252 or utf-16. If not, its name must end as its "
+                "format's do: .parquet, .xlsx, .gz and so on."
             ) from None
+    lines = _with_line_feeds(content.getvalue())
+    return lines if lines.endswith(b"\n") else lines + b"\n"
 
 
-def _within_limits(stream: io.TextIOWrapper, path: Path) -> bytes:
-    content = io.BytesIO()
-    # Blocks are as long as the limit, so only the line that ends a block can exceed it.
-    while block := stream.read(MAX_LINE_LENGTH):
-        last_line_start = block.rfind("\n") + 1
-        block = (block + stream.readline(MAX_LINE_LENGTH + 1)).removesuffix("\n")
-        if "\0" in block:
-            raise UnicodeError
-        if len(block) - last_line_start > MAX_LINE_LENGTH:
-            line = content.getvalue().count(b"\n") + block.count("\n") + 1
-            raise InputError(
-                f"{path}: line {line} is longer than the limit of {MAX_LINE_LENGTH:,} characters."
-            )
-        content.write((block if content.tell() else block.removeprefix("\ufeff")).encode() + b"\n")
-        if content.tell() > MAX_TEXT_BYTES:
-            raise InputError(
-                f"{path} holds more than the limit of {MAX_TEXT_BYTES / 2**30:g} GiB of text. "
-                "Convert it to Parquet."
-            )
-    return content.getvalue()
+def _with_line_feeds(content: bytes) -> bytes:
+    """A carriage return stays only inside quotes, and only if it is not the file's line end."""
+    if b"\r" in content and (first := re.search(rb"\r\n?|\n", content)):
+        content = content.replace(first[0], b"\n")
+    if b"\r" not in content:
+        return content
+    if b'"' not in content:
+        return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return _QUOTED_OR_RETURN.sub(lambda found: found[1] or b"\n", content)
+
+
+def _check_size(path: Path, size: int, is_packed: bool) -> None:
+    if is_packed:
+        check_unpacked(path, size)
+    if size > MAX_TEXT_BYTES:
+        raise InputError(
+            f"{path} holds more than the limit of {MAX_TEXT_BYTES / 2**30:g} GiB of text. "
+            "Convert it to Parquet."
+        )
+
+
+def check_unpacked(path: Path, size: int) -> None:
+    """Refuse a small file that would fill the memory."""
+    if size > max(SMALL_BYTES, MAX_PACKING_RATIO * path.stat().st_size):
+        raise InputError(
+            f"{path} unpacks to more than the limit of {MAX_PACKING_RATIO} times its size. "
+            "If that is all data, give it as a CSV file that is not compressed."
+        )

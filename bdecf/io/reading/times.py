@@ -22,6 +22,8 @@ _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns":
 _FIRST_SECOND, _LAST_SECOND = 10**8, 10**11
 _COMPACT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _YEAR_LAST = r"^(?P<first>\d{1,2})[-/. ] ?(?P<second>\d{1,2})[-/., ] ?(?P<year>\d{4}|\d{2})\b"
+# Spreadsheets count days from the end of 1899. These are the first days of 1970 and 2050.
+_DAYS, _FIRST_DAY, _LAST_DAY = "excel", 25_569, 54_789
 _UTC = pa.timestamp("us", "UTC")
 
 
@@ -47,8 +49,13 @@ def parse_given_time(text: str, date_format: str | None) -> int:
         return parse_time(text)
 
 
-def to_times(chunks: Iterable[Chunk], date_format: str | None, notes: list[str]) -> Times:
-    """Read a column of times, and add to `notes` whatever had to be assumed."""
+def to_times(
+    chunks: Iterable[Chunk], date_format: str | None, notes: list[str], *, dates: bool = False
+) -> Times:
+    """Read a column of times, and add to `notes` whatever had to be assumed.
+
+    `dates` says that the column is unlikely to be a mere counter.
+    """
     column = whole_column(chunks)
     if (index := first_true(column.is_null(nan_is_null=True))) is not None:
         raise MissingValue(index, " To read no times, pass --time-column none.")
@@ -56,16 +63,16 @@ def to_times(chunks: Iterable[Chunk], date_format: str | None, notes: list[str])
         return _microseconds(column)
     if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
         column = column.cast(pa.string())
-    if date_format is not None and date_format not in _PER_SECOND:
+    if date_format is not None and date_format not in (*_PER_SECOND, _DAYS):
         return _from_format(column.cast(pa.string()), date_format)
     if column.type != pa.string():
-        return _from_counts(np.asarray(column), date_format, notes)
+        return _from_counts(np.asarray(column), date_format, notes, dates)
     with contextlib.suppress(pa.ArrowInvalid):
-        return _from_counts(np.asarray(column.cast(pa.int64())), date_format, notes)
+        return _from_counts(np.asarray(column.cast(pa.int64())), date_format, notes, dates)
     if date_format is not None or matches(pc.replace_substring(column[:1], ",", "."), NUMBER)[0]:
         numbers = pc.replace_substring(column, ",", ".")
         _refuse(column, ~matches(numbers, NUMBER), "is not a count since 1970, as other times are.")
-        return _from_counts(np.asarray(numbers.cast(pa.float64())), date_format, notes)
+        return _from_counts(np.asarray(numbers.cast(pa.float64())), date_format, notes, dates)
     return _from_dates(column, notes)
 
 
@@ -78,9 +85,20 @@ def _microseconds(column: pa.ChunkedArray) -> Times:
     return np.asarray(column.cast(_UTC, safe=False).cast(pa.int64()))
 
 
-def _from_counts(counts: NDArray, unit: str | None, notes: list[str]) -> Times:
+def _from_counts(counts: NDArray, unit: str | None, notes: list[str], dates: bool) -> Times:
     _refuse(counts, ~np.isfinite(counts), "is not a time.")
     low, high = int(counts.min()), int(counts.max())
+    may_be_days = unit is None and _FIRST_DAY <= low <= high < _LAST_DAY
+    if may_be_days and dates:
+        unit = _DAYS
+        notes.append("Read times as a spreadsheet's day numbers. If not, pass --date-format s.")
+    elif may_be_days:
+        notes.append(f"If the times are a spreadsheet's day numbers, pass --date-format {_DAYS}.")
+    if unit == _DAYS:
+        seconds = (counts.astype(np.float64) - _FIRST_DAY) * 86_400
+        _refuse(counts, np.abs(seconds) >= _LAST_SECOND, "is out of range for a day number.")
+        # Spreadsheets keep milliseconds, and the rest is rounding error.
+        return np.rint(seconds * 1000).astype(np.int64) * 1000
     if unit is None:
         compact = _COMPACT_FORMATS.get(len(str(high)))
         if compact and len(str(low)) == len(str(high)) and "19" <= str(low) <= str(high) < "21":

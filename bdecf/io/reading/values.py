@@ -19,6 +19,7 @@ _COMMA_GROUPS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
 _DOT_GROUPS = r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$"
 _DECIMAL_COMMA = r"^[-+]?\d*,\d+([eE][-+]?\d+)?$"
 _GROUP_OR_DECIMALS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+_YES, _NO = r"(?i)^(\+?1([.,]0+)?|true|yes)$", r"(?i)^((0|-1)([.,]0+)?|false|no)$"
 
 
 class MissingValue(BadValue):
@@ -53,6 +54,24 @@ def encode_ids(chunks: Iterable[Chunk], row_count: int) -> tuple[pa.Array, NDArr
     return known.take(order), np.argsort(order.to_numpy()).astype(np.int32)[nums]
 
 
+def lacks_id(chunks: Iterable[Chunk]) -> NDArray[np.bool_]:
+    """Which rows have no id."""
+    blanks = [_as_array(chunk).is_null(nan_is_null=True) for chunk in chunks]
+    return np.asarray(pa.chunked_array(blanks, pa.bool_()), dtype=bool)
+
+
+def to_likes(chunks: Iterable[Chunk]) -> NDArray[np.bool_] | None:
+    """Which rows say yes, or None if the column holds anything but yes and no."""
+    text = whole_column(chunks).cast(pa.string())
+    yes, no = matches(text, _YES), matches(text, _NO)
+    blank = np.asarray(text.is_null(), dtype=bool)
+    if blank.all() or not (yes | no | blank).all():
+        return None
+    if (index := first_true(blank)) is not None:
+        raise MissingValue(index, " To ignore the column, pass --rating-column none.")
+    return yes
+
+
 def _checked_ids(chunk: Chunk, start: int) -> pa.Array:
     try:
         ids = id_text(chunk)
@@ -60,7 +79,7 @@ def _checked_ids(chunk: Chunk, start: int) -> pa.Array:
         raise BadValue(start + error.index, error.problem) from None
     lengths = pc.utf8_length(ids).fill_null(0).to_numpy()
     if (index := first_true(lengths == 0)) is not None:
-        raise MissingValue(start + index, "")
+        raise MissingValue(start + index, " To leave out such rows, pass --skip-missing-ids.")
     if (index := first_true(lengths > MAX_ID_LENGTH)) is not None:
         raise BadValue(
             start + index,
