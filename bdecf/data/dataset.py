@@ -17,7 +17,7 @@ from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.io.reading.columns import HISTORY, RATINGS
 from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
-from bdecf.io.reading.raw import counted
+from bdecf.io.reading.raw import counted, shown
 from bdecf.io.reading.reader import Reader
 
 NEW_USER = "new"
@@ -127,6 +127,9 @@ def _assemble(reader: Reader) -> Dataset:
         notes.append(f"Merged {counted(merged, 'repeated row')}, keeping {rule or 'one of each'}.")
     if ratings is not None and (unrated := int(np.isnan(ratings).sum())):
         notes.append(f'Took {counted(unrated, "row")} as "seen, not rated".')
+    for role, ids in (("user", user_ids), ("item", item_ids)):
+        if pc.all(pc.match_substring_regex(ids, r"^\d+\.0$")).as_py():
+            notes.append(f"Ids are exact text, so {role}s such as {shown(ids[0])} keep their .0.")
     # Where many are negative, that is the scale.
     if ratings is not None and 0 < (negative := int((ratings < 0).sum())) < len(ratings) / 4:
         notes.append(

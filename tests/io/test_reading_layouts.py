@@ -74,6 +74,10 @@ REFUSED = {
         "book_id,authors,title\n" + "".join(f"{n},Ann,Tale {n}\n" for n in range(5)),
         "no item occurs twice",
     ),
+    "a catalogue with counts": (
+        "anime_id,name,rating,members\n" + "".join(f"{n},Tale,8.5,{n % 2}\n" for n in range(5)),
+        "no item occurs twice",
+    ),
     "ids and names": ("1,Up\n2,Heat\n3,Jaws\n4,Big\n5,Tron\n", "no user or item occurs twice"),
     "a Git LFS pointer": ("version https://git-lfs.github.com/spec/v1\nsize 1\n", "not the data"),
     "a web page": ("<!DOCTYPE html>\n<html lang=en>\n", "web page"),
@@ -188,6 +192,12 @@ def test_rows_without_an_id_are_refused_or_skipped_and_counted(read):
 
     frame = pd.DataFrame({"user": [501, None], "item": ["A1", "B2"]})
     assert pairs(read_dataset(frame, ReadOptions(skip_missing_ids=True))) == [("501", "A1")]
+
+
+def test_ids_that_were_saved_as_floats_get_a_note(read):
+    assert read("user,item\n501.0,7\n502.0,8.0\n").notes == [
+        "Ids are exact text, so users such as '501.0' keep their .0."
+    ]
 
 
 def test_the_flags_reach_the_reader(tmp_path, capsys):

@@ -20,9 +20,10 @@ def test_text_that_unpacks_too_far(tmp_path):
         read_dataset(path)
 
 
-def test_empty_lines_under_a_wide_header(tmp_path):
+@pytest.mark.parametrize("line", ["\n", " \t\n", "\r"])
+def test_empty_lines_under_a_wide_header(tmp_path, line):
     path = tmp_path / "wide.csv"
-    path.write_text("user,item" + ",x" * 1000 + "\n" * 30_000)
+    path.write_text("user,item" + ",x" * 1000 + "\n" + line * 30_000)
     with pytest.raises(InputError, match="cells in empty lines"):
         read_dataset(path)
 
@@ -57,6 +58,23 @@ def test_a_far_cell_counts_only_if_it_holds_a_value(tmp_path):
     workbook.save(tmp_path / "far.xlsx")
     with pytest.raises(InputError, match="spans 17,179,869,184 cells"):
         read_dataset(tmp_path / "far.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "length", "message"),
+    [(10**6, 21, 1, "spans 21,000,000 cells"), (25, 2, 10**6, "200 times its size")],
+)
+def test_repeats_in_an_open_document_sheet(tmp_path, rows, columns, length, message):
+    content = (
+        f'<table:table><table:table-row table:number-rows-repeated="{rows}">'
+        f'<table:table-cell office:value-type="string" table:number-columns-repeated="{columns}">'
+        f"<text:p>{'a' * length}</text:p></table:table-cell>"
+        '<table:table-cell table:number-columns-repeated="16000"/></table:table-row></table:table>'
+    )
+    with zipfile.ZipFile(tmp_path / "a.ods", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("content.xml", content)
+    with pytest.raises(InputError, match=message):
+        read_dataset(tmp_path / "a.ods")
 
 
 def test_running_out_of_memory_is_a_message(tmp_path, monkeypatch):

@@ -39,6 +39,7 @@ def read_delimited(content: bytes, label: str, shape: Shape, options: ReadOption
     if titles := sum(any(row) for row in rows[:start]):
         notes.append(f"Skipped {counted(titles, 'line')} above the table.")
 
+    _check_empty_lines(content, len(names), separator, label)
     skipped = start + has_header
     body, delimiter = _tidy(content[sum(map(len, sample[:skipped])) :], separator)
     if _escapes_quotes(body, delimiter):
@@ -81,6 +82,13 @@ def _check_line_lengths(content: bytes, label: str) -> None:
                     f"{MAX_LINE_LENGTH:,} characters."
                 )
         start = end + 1
+
+
+def _check_empty_lines(content: bytes, width: int, separator: str, label: str) -> None:
+    """A written cell takes a byte at least, while an empty line is given a whole row of cells."""
+    written = len(content) - sum(content.count(gap.encode()) for gap in " \t\n" if gap != separator)
+    if width * content.count(b"\n") > written + MAX_CELLS:
+        raise InputError(f"{label} has more than the limit of {MAX_CELLS:,} cells in empty lines.")
 
 
 def _escapes_quotes(body: bytes, delimiter: str) -> bool:
@@ -146,9 +154,6 @@ def _parse(
     schema = pa.schema([(name, pa.string()) for name in positions(width)])
     if not body:
         return schema.empty_table(), np.empty(0, np.int64)
-    # A written cell takes a byte at least, while an empty line gets a whole row's cells.
-    if width * body.count(b"\n") > len(body) + MAX_CELLS:
-        raise InputError(f"{label} has more than the limit of {MAX_CELLS:,} cells in empty lines.")
     blank: list[int] = []
     ragged: list[arrow_csv.InvalidRow] = []
 

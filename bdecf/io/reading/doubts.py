@@ -1,6 +1,9 @@
 """Signs that a file does not hold what it was taken for. Each ends in a question or a note."""
 
+import contextlib
 import re
+
+import pyarrow as pa
 
 from bdecf.errors import InputError
 from bdecf.io.reading.columns import DATE, PAIRS, RATINGS, Shape, plain_name
@@ -54,7 +57,11 @@ def check_id_columns(
     if shape is not RATINGS or len(samples) < 2 or table.row_count < _ROWS_TO_REPEAT:
         return
     if table.has_header:
-        is_vague = plain_name(table.names[chosen["user"]]).startswith("author")
+        # In a catalogue, these are who wrote an item, or how many have it.
+        name = plain_name(table.names[chosen["user"]])
+        is_vague = name.startswith("author") or (
+            name.endswith("s") and len(table.names) > len(chosen)
+        )
         must_repeat = ["item"] if is_vague else []
     else:
         has_words = any(not re.search(r"\d", "".join(values)) for values in samples.values())
@@ -87,7 +94,10 @@ def note_dates(table: RawTable, ignored: list[int]) -> list[str]:
     """A note for each of these columns that holds dates."""
     notes = []
     for position in ignored:
-        name, values = table.names[position], table.sample(position)
+        name, values = table.names[position], []
+        # A column that is not wanted must not stop the reading.
+        with contextlib.suppress(pa.ArrowException, OverflowError, ValueError):
+            values = table.sample(position)
         # Ten digits may as well be an id, which its name would usually say.
         may_count = not plain_name(name).endswith(("id", "no", "number", "code", "isbn"))
         if values and all(

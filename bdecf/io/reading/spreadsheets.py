@@ -17,6 +17,8 @@ from bdecf.io.reading.text import check_unpacked
 _FILLED_CELL = re.compile(rb"""[<:]c\s[^<>]*?\br=["']([A-Z]{1,9})(\d{1,18})["'][^<>]*+(?<!/)>""")
 _SHARED_STRING = re.compile(rb"<(?:\w+:)?si[\s/>]")
 _SHARED_STRING_USE = re.compile(rb"""t=["']s["'][^<>]*+>\s*<(?:\w+:)?v>(\d{1,18})""")
+_ODS_ROW_OR_CELL = re.compile(rb"<table:(?:covered-)?table-(row|cell)([\s/][^<>]*+)?>")
+_ODS_REPEATS = re.compile(rb"""-repeated=["'](\d{1,18})""")
 
 
 def read_spreadsheet(path: Path, shape: Shape, options: ReadOptions) -> RawTable:
@@ -72,7 +74,7 @@ def _sheets_in_use(path: Path) -> dict[str, list[list[Any]]]:
 def _check_archive(path: Path) -> None:
     """Measure a workbook before Calamine opens it, as that ends the process if memory runs out.
 
-    It holds every cell up to the last row and column, and a copy of a shared string for each use.
+    It holds every cell up to the last row and column, and a copy of repeated text for each use.
     """
     with zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
@@ -84,11 +86,35 @@ def _check_archive(path: Path) -> None:
             xml = archive.read(name)
             uses = (int(use[1]) for use in _SHARED_STRING_USE.finditer(xml))
             size += sum(lengths[number] for number in uses if number < len(lengths))
-            check_unpacked(path, size)
-            _check_cells(path, _cells_spanned(xml))
+            cells, text = _ods_extent(xml) if name == "content.xml" else (_xlsx_cells(xml), 0)
+            _check_cells(path, cells)
+            check_unpacked(path, size + text)
 
 
-def _cells_spanned(xml: bytes) -> int:
+def _ods_extent(xml: bytes) -> tuple[int, int]:
+    """The cells spanned, and the bytes of text that repeating rows and cells adds."""
+    cells = text = 0
+    for sheet in xml.split(b"</table:table>"):
+        row = column = rows = height = width = 0
+        for tag in _ODS_ROW_OR_CELL.finditer(sheet):
+            attributes = tag[2] or b""
+            count = int(found[1]) if (found := _ODS_REPEATS.search(attributes)) else 1
+            if tag[1] == b"row":
+                row, column, rows = row + count, 0, count
+                continue
+            column += count
+            if b"value" in attributes:
+                height, width = row, max(width, column)
+                if rows * count > 1:
+                    end = (
+                        tag.end() if attributes.endswith(b"/") else sheet.find(b"-cell>", tag.end())
+                    )
+                    text += (rows * count - 1) * (end - tag.start())
+        cells += height * width
+    return cells, text
+
+
+def _xlsx_cells(xml: bytes) -> int:
     columns, rows = set(), set()
     for cell in _FILLED_CELL.finditer(xml):
         columns.add(cell[1])

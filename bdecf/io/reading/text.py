@@ -16,7 +16,8 @@ from bdecf.errors import InputError
 from bdecf.io.reading.options import MAX_PACKING_RATIO, MAX_TEXT_BYTES, SMALL_BYTES
 
 _BLOCK_CHARACTERS = 2**20
-_QUOTED_OR_RETURN = re.compile(rb'(?<![^,;|\t \n])((?:"[^"]*+")++)|\r\n?')
+_FIRST_LINE_END = re.compile(rb'(?:"[^"\n]*+"|[^\r\n])*+(\r\n?|\n)')
+_QUOTED_OR_RETURN = re.compile(rb'(?<![^,;|\t \n])((?:"[^"]*+")++)|\r[\r\n]*+')
 
 
 def _open_only_member(path: Path) -> Any:
@@ -66,13 +67,19 @@ def read_text(path: Path, encoding: str | None) -> bytes:
 
 def _with_line_feeds(content: bytes) -> bytes:
     """A carriage return stays only inside quotes, and only if it is not the file's line end."""
-    if b"\r" in content and (first := re.search(rb"\r\n?|\n", content)):
-        content = content.replace(first[0], b"\n")
+
+    def ended(text: bytes) -> bytes:
+        return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
     if b"\r" not in content:
         return content
-    if b'"' not in content:
-        return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return _QUOTED_OR_RETURN.sub(lambda found: found[1] or b"\n", content)
+    first = _FIRST_LINE_END.match(content)
+    if first is None or first[1] == b"\r" or b'"' not in content:
+        return ended(content)
+    content = content.replace(first[1], b"\n")
+    if b"\r" not in content:
+        return content
+    return _QUOTED_OR_RETURN.sub(lambda found: found[1] or ended(found[0]), content)
 
 
 def _check_size(path: Path, size: int, is_packed: bool) -> None:
