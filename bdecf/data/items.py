@@ -38,5 +38,5 @@ def read_items(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> ItemIn
         ids.take(order),
         None if titles is None else titles.take(order),
         None if texts is None else texts.take(order),
-        [f"{reader.label}: {note}" for note in reader.notes],
+        reader.notes,
     )

@@ -185,7 +185,7 @@ def _item_info(sources: Sources, rated: Vocabulary, notes: list[str]) -> ItemInf
             f"No id in --items is an item of the ratings: it has {shown(info.ids[0])}, and they "
             f"have {shown(absent[0])}. Ids are exact text, so leading zeros and case count."
         )
-    notes += info.notes
+    notes += [f"--items: {note}" for note in info.notes]
     if len(absent):
         notes.append(
             f"--items lacks {len(absent):,} of the {len(rated):,} rated items, "

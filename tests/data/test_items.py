@@ -55,7 +55,7 @@ def test_an_unnamed_column_is_text_only_if_it_is_the_last_and_holds_words(
     (tmp_path / "u.item").write_text(line)
     info = read_items(tmp_path / "u.item")
     assert (info.titles.to_pylist(), info.texts and info.texts.to_pylist()) == (["Heat"], texts)
-    assert info.notes[1:] == ([f"{tmp_path / 'u.item'}: Ignored {ignored}."] if ignored else [])
+    assert info.notes[1:] == ([f"Ignored {ignored}."] if ignored else [])
 
 
 def test_items_must_share_an_id_with_the_ratings():
