@@ -14,6 +14,8 @@ from safetensors.numpy import save_file
 
 from bdecf.errors import InputError
 
+LOCK = ".lock"
+
 
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
@@ -53,11 +55,19 @@ def save_arrays(
     path.chmod(usual)
 
 
+def visible_names(folder: Path) -> set[str]:
+    """What a folder holds, less hidden files and the `lost+found` of a fresh volume."""
+    return {p.name for p in folder.iterdir() if not p.name.startswith(".")} - {"lost+found"}
+
+
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        raise InputError(f"{path} is damaged.") from None
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        content = None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} is damaged.")
+    return content
 
 
 def flush(path: Path) -> None:

@@ -101,7 +101,7 @@ class Recommender:
 
     def save(self, folder: str | Path) -> None:
         """Write a model folder. A model already there is replaced whole, or not at all."""
-        save_model(self._model, Path(folder).expanduser())
+        save_model(self._model, Path(folder).expanduser(), by_user=True)
 
 
 def lists_for(

@@ -1,20 +1,25 @@
 """The model folder: safetensors and Parquet files, listed in a JSON manifest. No pickle.
 
 A file's name holds its checksum, so a new model's files never disturb the old one's, and
-replacing the manifest switches from one to the other in a single step.
+replacing the manifest switches from one to the other in a single step. Saves take turns under a
+lock. A load takes none, so it needs no right to write, and starts again if a save overtakes it.
 """
 
 import hashlib
 import json
+import re
 import shutil
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from pydantic import BaseModel, ValidationError
+from filelock import FileLock
+from pydantic import BaseModel
 from safetensors.numpy import load_file
 from torch import nn
 
@@ -27,17 +32,21 @@ from bdecf.ensemble.ensemble import Ensemble
 from bdecf.ensemble.members import FittedMembers
 from bdecf.ensemble.stack import Stack, count_features
 from bdecf.errors import InputError
-from bdecf.io.files import flush, save_arrays, write_text, writing_to
+from bdecf.io.files import LOCK, flush, save_arrays, visible_names, write_text, writing_to
 from bdecf.members.kinds import installed_kinds, package_of
 from bdecf.members.protocol import Weights
 from bdecf.members.tensors import to_state, to_weights
 from bdecf.model.migrations import upgraded_stack
 from bdecf.model.model import Model
+from bdecf.model.run_files import MODEL_FOLDER, figures_set_aside
 from bdecf.objectives import objective_of
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
-MODEL_FOLDER = "model"  # within a run
+STAGING = ".partial"  # within the model's folder, since a rename cannot cross a mount point
+PART = re.compile(
+    r"(users|items|words|ratings|stack|member-.+)\.[0-9a-f]{12}\.(parquet|safetensors)"
+)
 
 
 class Manifest(BaseModel):
@@ -52,28 +61,27 @@ class Manifest(BaseModel):
         return f"{stem}.{self.checksums[part][:12]}.{suffix}"
 
 
-def save_model(model: Model, folder: Path) -> None:
+def save_model(model: Model, folder: Path, by_user: bool = False) -> None:
+    """`by_user` is for a save that is not a run's own, and so outdates any figures beside it."""
     with writing_to(folder):
-        folder = folder.resolve()
-        replaces = (folder / MANIFEST).exists()
-        outdated = _read_manifest(folder) if replaces else None
-        if not replaces and folder.exists() and any(folder.iterdir()):
+        folder.mkdir(parents=True, exist_ok=True)
+        names = visible_names(folder)
+        if MANIFEST in names:
+            _read_manifest(folder)  # refuses another program's file, and a later release's
+        elif not all(map(PART.fullmatch, names)):  # a first save may be under way, or cut short
             raise InputError(f"{folder} holds other files. Choose an empty folder for the model.")
-        staging = folder.with_name(f".{folder.name}.partial")
-        shutil.rmtree(staging, ignore_errors=True)
-        staging.mkdir(parents=True)
-        try:
-            manifest = _write_parts(model, staging)
-            if outdated is None:
-                staging.replace(folder)
-                return
-            names = set(map(manifest.file_name, manifest.checksums))
-            for name in (*names, MANIFEST):
-                (staging / name).replace(folder / name)
-            for name in set(map(outdated.file_name, outdated.checksums)) - names:
-                (folder / name).unlink(missing_ok=True)
-        finally:
+        staging = folder / STAGING
+        with FileLock(folder / LOCK):
             shutil.rmtree(staging, ignore_errors=True)
+            staging.mkdir()
+            try:
+                _write_parts(model, staging)
+                old, new = folder / MANIFEST, staging / MANIFEST
+                same = old.exists() and old.read_bytes() == new.read_bytes()
+                with figures_set_aside(folder) if by_user and not same else nullcontext():
+                    _switch(staging, folder)
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
 
 
 def load_model(path: Path, device: str = "cpu") -> Model:
@@ -83,6 +91,37 @@ def load_model(path: Path, device: str = "cpu") -> Model:
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"Cannot use the device {device!r}: {error}") from None
     folder = _model_folder(path)
+    while True:
+        before = _last_save(folder)
+        try:
+            return _load(folder, place)
+        except (InputError, OSError) as error:
+            if _last_save(folder) != before:
+                continue
+            if isinstance(error, OSError):
+                raise InputError(f"Cannot read the model in {folder}: {error}") from None
+            raise
+
+
+def _switch(staging: Path, folder: Path) -> None:
+    parts = visible_names(staging) - {MANIFEST}
+    for name in (*parts, MANIFEST):
+        (staging / name).replace(folder / name)
+    for name in filter(PART.fullmatch, visible_names(folder) - parts):
+        with suppress(OSError):  # the model is saved, and the next save tries again
+            (folder / name).unlink()
+
+
+def _last_save(folder: Path) -> tuple[int, int] | None:
+    """Tells saves apart, even two of one model with another between them."""
+    try:
+        status = (folder / MANIFEST).stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+def _load(folder: Path, place: torch.device) -> Model:
     manifest = _read_manifest(folder)
     config = manifest.config
 
@@ -160,7 +199,7 @@ def _parts(model: Model) -> Iterator[tuple[str, pa.Table | Weights]]:
             yield _fit_part(name, fold), weights
 
 
-def _write_parts(model: Model, folder: Path) -> Manifest:
+def _write_parts(model: Model, folder: Path) -> None:
     packages = {member.kind: package_of(member.kind) for member in model.config.members.values()}
     manifest = Manifest(
         format_version=FORMAT_VERSION,
@@ -177,8 +216,8 @@ def _write_parts(model: Model, folder: Path) -> Manifest:
         flush(folder / part)
         manifest.checksums[part] = _checksum(folder / part)
         (folder / part).rename(folder / manifest.file_name(part))
-    write_text(folder / MANIFEST, manifest.model_dump_json(indent=1))
-    return manifest
+    content = json.loads(manifest.model_dump_json())
+    write_text(folder / MANIFEST, json.dumps(content | {"checksum": _digest(content)}, indent=1))
 
 
 def _read_manifest(folder: Path) -> Manifest:
@@ -192,6 +231,9 @@ def _read_manifest(folder: Path) -> Manifest:
                 f"The model in {folder} has format version {version}, and this release reads up "
                 f"to {FORMAT_VERSION}. Upgrade bdecf."
             )
+        stated = content.pop("checksum", None)  # format 1 has none
+        if (stated or version > 1) and stated != _digest(content):
+            raise InputError(f"The model in {folder} is damaged: {MANIFEST} has changed.")
         for kind, package in dict(content.get("packages", {})).items():
             if kind not in installed_kinds():
                 raise InputError(
@@ -199,12 +241,19 @@ def _read_manifest(folder: Path) -> Manifest:
                     f"Install the package {package!r}, which provides it."
                 )
         return Manifest.model_validate(content)
-    except (OSError, KeyError, TypeError, UnicodeError, json.JSONDecodeError, ValidationError):
+    except InputError:
+        raise
+    except (OSError, KeyError, TypeError, ValueError, RecursionError):
         raise InputError(f"The model in {folder} is damaged: {MANIFEST} is unreadable.") from None
 
 
 def _fit_part(member: str, fold: int) -> str:
     return f"member-{member}-{fold}.safetensors"
+
+
+def _digest(content: dict[str, Any]) -> str:
+    """Of the values as stored, whatever their layout. The members' order is among them."""
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
 def _checksum(path: Path) -> str:

@@ -1,67 +1,100 @@
-"""Who may write to an output folder: one process, and only with the same data and settings."""
+"""Who may write to an output folder: one process, with the same data, until it is finished."""
 
 import json
+import logging
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from bdecf.config.loading import read_yaml
 from bdecf.errors import InputError
-from bdecf.io.files import read_json, write_text, writing_to
+from bdecf.io.files import read_json, visible_names, write_text, writing_to
 from bdecf.model.migrations import as_in_format_1
+from bdecf.model.run_files import (
+    FIGURES,
+    IDENTITY,
+    METRICS,
+    MODEL_FOLDER,
+    SUPERSEDED,
+    is_superseded,
+    sole_writer,
+)
 from bdecf.model.storage import FORMAT_VERSION
 
-IDENTITY = "identity.json"
+log = logging.getLogger("bdecf")
 
 
 @contextmanager
 def claimed(path: Path, kind: str, fingerprint: str, settings: dict[str, Any]) -> Iterator[None]:
-    """Start a run, sweep or reproduction in a new or empty folder, or resume the same one."""
+    """Start a run, sweep or reproduction in a new or empty folder, or resume the same one.
+
+    An unfinished run takes other settings too, since each of its fits is named after its own.
+    """
     identity, config = path / IDENTITY, path / "config.yaml"
     with writing_to(path):
         path.mkdir(parents=True, exist_ok=True)
-        if not identity.exists() and any(not p.name.startswith(".") for p in path.iterdir()):
+        if not identity.exists() and visible_names(path):
             raise InputError(f"{path} holds other files. Choose a new or empty folder.")
-        lock = FileLock(path / ".lock")  # the system frees it if the process is killed
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"Another run is using {path}.") from None
-    try:
-        if identity.exists() and config.exists():
-            if conflict := _conflict(read_json(identity), kind, fingerprint, config, settings):
-                raise InputError(f"{path} is {conflict}. Choose another --out.")
-        else:
+    with sole_writer(path):
+        resumes = identity.exists() and config.exists()
+        if resumes and (change := _change(path, kind, fingerprint, settings)):
+            if kind != "run" or (path / METRICS).exists():
+                raise InputError(
+                    f"{path} is a {kind} with other settings: {change}. Choose another --out."
+                )
+            log.info("This unfinished run had other settings: %s.", change)
+            _discard_outdated(path, read_yaml(config), settings)
+            resumes = False
+        if not resumes:
             write_text(
                 identity,
                 json.dumps({"kind": kind, "fingerprint": fingerprint, "format": FORMAT_VERSION}),
             )
             write_text(config, yaml.safe_dump(settings, sort_keys=False))
+        with writing_to(path):
+            for partial in path.glob("fits/.*.partial"):  # left by a kill
+                partial.unlink()
         yield
-    finally:
-        lock.release()
 
 
 def kind_of(path: Path) -> str | None:
+    """Refuses a run whose model has been replaced, since it is no longer that run."""
+    if is_superseded(path):
+        raise InputError(
+            f"The model in {path} was replaced after training. The old one's figures are in "
+            f"{path / SUPERSEDED}, and `bdecf evaluate` judges the new one. To train again, choose "
+            f"another --out, or move {path / MODEL_FOLDER} away."
+        )
     return read_json(path / IDENTITY).get("kind") if (path / IDENTITY).is_file() else None
 
 
-def _conflict(
-    old: dict[str, Any], kind: str, fingerprint: str, config: Path, settings: dict[str, Any]
-) -> str | None:
-    if old.get("kind") != kind:
-        return f"a {old.get('kind')}, not a {kind}"
+def _change(path: Path, kind: str, fingerprint: str, settings: dict[str, Any]) -> str | None:
+    """The first setting that differs from the folder's. Other work or data is refused."""
+    old = read_json(path / IDENTITY)
+    if kind_of(path) != kind:
+        raise InputError(f"{path} is a {old.get('kind')}, not a {kind}. Choose another --out.")
     if old.get("fingerprint") != fingerprint:
-        return f"a {kind} on other data"
-    saved = read_yaml(config)
+        raise InputError(f"{path} is a {kind} on other data. Choose another --out.")
     if "format" not in old and kind != "reproduction":
         settings = as_in_format_1(settings)
-    change = next(differences(saved, settings), None)
-    return change and f"a {kind} with other settings: {change}"
+    return next(differences(read_yaml(path / "config.yaml"), settings), None)
+
+
+def _discard_outdated(run: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
+    """Figures and test rows, which the run makes again, and the curves of changed members."""
+    changed = {key for key in new if old.get(key) != new[key]}
+    all_refit = bool(changed - {"members", "stack", "evaluation"})
+    with writing_to(run):
+        for name in (*FIGURES, "test.safetensors"):
+            (run / name).unlink(missing_ok=True)
+        for curves in run.glob("tensorboard/*-*"):
+            member = curves.name.rpartition("-")[0]
+            if all_refit or old.get("members", {}).get(member) != new["members"].get(member):
+                shutil.rmtree(curves)
 
 
 def differences(old: Any, new: Any, only_new: bool = False, key: str = "") -> Iterator[str]:

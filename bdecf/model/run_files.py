@@ -1,0 +1,52 @@
+"""The files that a run keeps beside its model, and what becomes of them if that is replaced."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from bdecf.errors import InputError
+from bdecf.io.files import LOCK, writing_to
+
+IDENTITY, METRICS = "identity.json", "metrics.json"
+MODEL_FOLDER, SUPERSEDED = "model", "superseded"
+FIGURES = (METRICS, "report.html", "outcomes.parquet", "out_of_fold.parquet")
+log = logging.getLogger("bdecf")
+
+
+@contextmanager
+def sole_writer(run: Path) -> Iterator[None]:
+    lock = FileLock(run / LOCK)  # the system frees it if the process is killed
+    with writing_to(run):
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"Another run is using {run}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def figures_set_aside(model_folder: Path) -> Iterator[None]:
+    """If the folder is a run's, move the figures that will not hold for its next model."""
+    names = (model_folder.absolute(), model_folder.resolve())  # either may be a link
+    runs = [n.parent for n in names if n.name == MODEL_FOLDER and (n.parent / IDENTITY).is_file()]
+    if not runs:
+        yield
+        return
+    run, aside = runs[0], runs[0] / SUPERSEDED
+    with sole_writer(run):
+        aside.mkdir(exist_ok=True)
+        if moved := [(run / n).replace(aside / n) for n in FIGURES if (run / n).exists()]:
+            log.warning("Moved the old model's figures to %s.", moved[0].parent)
+        yield
+
+
+def is_superseded(run: Path) -> bool:
+    """Whether a run holds a model that it did not train."""
+    replaced = (run / SUPERSEDED).is_dir() and not (run / METRICS).exists()
+    return replaced and (run / MODEL_FOLDER).exists()
