@@ -1,5 +1,6 @@
 """Build a Config from layers: a preset, then a file, then single overrides."""
 
+import reprlib
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from importlib import resources
@@ -10,6 +11,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from bdecf.config.run import Config, EvaluationSettings, RunSettings, StackSettings
+from bdecf.config.safe_yaml import MOST_BYTES, MOST_DEPTH, parse_yaml
 from bdecf.errors import InputError
 from bdecf.members.kinds import find_kind
 
@@ -56,10 +58,7 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, value = assignment.partition("=")
         if not (key.strip() and equals and value.strip()):
             raise InputError(f"--set takes KEY=VALUE, not {assignment!r}.")
-        try:
-            overrides[key.strip()] = yaml.safe_load(value)
-        except yaml.YAMLError:
-            raise InputError(f"The value in --set {assignment!r} is not valid YAML.") from None
+        overrides[key.strip()] = parse_yaml(value, f"The value of --set {key.strip()}")
     return overrides
 
 
@@ -71,12 +70,11 @@ def read_preset(name: str) -> Layer:
 
 def read_yaml(path: Path) -> Layer:
     try:
-        content = yaml.safe_load(path.read_bytes())
+        with path.open("rb") as file:
+            text = file.read(MOST_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from None
-    return _mapping(content or {}, str(path))
+    return _mapping(parse_yaml(text, str(path)) or {}, str(path))
 
 
 def to_yaml(config: Config) -> str:
@@ -144,11 +142,13 @@ def _apply(layer: Layer, merged: Layer, shared: Layer, replace_members: bool) ->
 
 
 def _nest(dotted: str, value: Any) -> Layer:
+    if not isinstance(dotted, str) or dotted.count(".") >= MOST_DEPTH:
+        raise InputError(f"There is no setting {reprlib.repr(dotted)}.")
     key, _, rest = dotted.partition(".")
     return {key: _nest(rest, value) if rest else value}
 
 
 def _mapping(value: Any, name: str) -> Layer:
     if not isinstance(value, dict):
-        raise InputError(f"{name} must hold settings by name, not {value!r}.")
+        raise InputError(f"{name} must hold settings by name, not {reprlib.repr(value)}.")
     return value

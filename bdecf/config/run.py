@@ -16,7 +16,16 @@ from pydantic import (
 )
 
 from bdecf.members.kinds import find_kind
-from bdecf.members.settings import MemberSettings, ObjectiveName, Settings, Share
+from bdecf.members.settings import (
+    MOST_PARTS,
+    Depth,
+    MemberSettings,
+    ObjectiveName,
+    Parts,
+    Settings,
+    Share,
+    Size,
+)
 
 if TYPE_CHECKING:
     from bdecf.members.learner.settings import LearnerSettings
@@ -33,15 +42,15 @@ class StackSettings(Settings):
     loss: Literal["listwise", "mse"] = "listwise"
     counts: bool = True
     skip: bool = True
-    depth: NonNegativeInt = 2
-    hidden: PositiveInt = 32
-    steps: PositiveInt = 600
+    depth: Depth = 2
+    hidden: Size = 32
+    steps: Size = 600
     learning_rate: PositiveFloat = 0.01
     penalty: NonNegativeFloat = 1.0
-    cross_fits: Annotated[int, Field(ge=2)] = 3
+    cross_fits: Annotated[int, Field(ge=2, le=MOST_PARTS)] = 3
     max_rows: PositiveInt = 20_000
     retrieved: NonNegativeInt = 32
-    sampled: PositiveInt = 96
+    sampled: Size = 96
     shortlist: Annotated[int, Field(ge=10)] | None = 200
     cold_share: Share = 0.2
     timed: NonNegativeInt = 1500
@@ -49,7 +58,7 @@ class StackSettings(Settings):
 
 
 class EvaluationSettings(Settings):
-    negatives: PositiveInt = 100
+    negatives: Size = 100
     max_rows: PositiveInt = 20_000
     catalogue_rows: PositiveInt = 20_000
 
@@ -60,10 +69,10 @@ class RunSettings(Settings):
     objective: ObjectiveName = "ranking"
     seed: NonNegativeInt = 0
     test: bool = True
-    folds: PositiveInt = 1
+    folds: Parts = 1
     min_rating: float | None = None
-    threads: PositiveInt = 1
-    gpus_per_member: PositiveInt = 1
+    threads: Parts = 1
+    gpus_per_member: Parts = 1
     stack: StackSettings = StackSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
 

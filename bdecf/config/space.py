@@ -55,20 +55,30 @@ class Space(Settings):
         if not axes:
             raise InputError("The space is for learners, and there is no Bayesian member.")
         for name, own in axes.items():
-            for key, axis in own.items():
+            for key in own:
                 if key not in STACK_SETTINGS if name == STACK else key in FIXED:
                     raise InputError(
                         f"{name}.{key} cannot be searched. Members keep their {', '.join(FIXED)}; "
                         f"the stack can search {', '.join(STACK_SETTINGS)}."
                     )
-                for value in (axis.low, axis.high) if isinstance(axis, Range) else axis:
-                    changed(config, name, {key: value})
+        extremes(config, axes)
         return axes
 
 
 def load_space(path: Path, trials: int | None = None, minutes: float | None = None) -> Space:
     budget = {"trials": trials, "minutes": minutes}
     return validated(Space, read_yaml(path) | {k: v for k, v in budget.items() if v is not None})
+
+
+def extremes(config: Config, axes: dict[str, Axes]) -> list[Config]:
+    """The config at each end and choice of each axis, but for members that it has lost."""
+    return [
+        changed(config, name, {key: value})
+        for name, own in axes.items()
+        if name in (STACK, *config.members)
+        for key, axis in own.items()
+        for value in ((axis.low, axis.high) if isinstance(axis, Range) else axis)
+    ]
 
 
 def changed(config: Config, name: str, changes: dict[str, Any]) -> Config:

@@ -11,7 +11,6 @@ from typing import Any, Literal
 import torch
 from pydantic import (
     PositiveFloat,
-    PositiveInt,
 )
 from scipy import sparse
 from torch import Tensor
@@ -20,7 +19,7 @@ from bdecf.members.baseline import Deviations, item_means
 from bdecf.members.kinds import Kind
 from bdecf.members.least_squares import solve_rows
 from bdecf.members.protocol import Query, Scale, Scores, State, Task
-from bdecf.members.settings import MemberSettings, ObjectiveName
+from bdecf.members.settings import MemberSettings, ObjectiveName, Size
 from bdecf.members.shape import Cost, DataShape, factor_cost
 from bdecf.members.spectral import item_directions
 
@@ -29,10 +28,10 @@ class AlsSettings(MemberSettings):
     """Matrix factorisation by alternating least squares (Hu, Koren and Volinsky 2008)."""
 
     kind: Literal["als"] = "als"
-    factors: PositiveInt = 128
+    factors: Size = 128
     l2: PositiveFloat = 60.0
     confidence: PositiveFloat = 4.0
-    epochs: PositiveInt = 5
+    epochs: Size = 5
 
 
 def _half_step(

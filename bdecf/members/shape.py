@@ -60,6 +60,7 @@ class Cost(NamedTuple):
 def factor_cost(shape: DataShape, factors: int, epochs: int) -> Cost:
     """Of alternating least squares."""
     memory = 4 * FLOAT * factors * (shape.users + shape.items) + 3 * SPARSE_COPY * shape.ratings
+    memory += 6 * FLOAT * factors**2  # the precision, and its factors
     work = 4 * epochs * shape.ratings * factors**2
     return Cost(work, memory, FLOAT * factors * shape.items, "factors")
 

@@ -19,7 +19,7 @@ from bdecf.data.timeline import last_times
 from bdecf.members.event_log import EventLog, Outcomes
 from bdecf.members.kinds import Kind
 from bdecf.members.protocol import Query, Scale, Scores, State, Task
-from bdecf.members.settings import MemberSettings, ObjectiveName
+from bdecf.members.settings import MOST_PARTS, MemberSettings, ObjectiveName
 from bdecf.members.shape import FLOAT, Cost, DataShape
 from bdecf.nn.meta import MetaMLP
 
@@ -32,7 +32,9 @@ STEPS, LEARNING_RATE, PENALTY = 300, 0.02, 1e-4
 
 class TrendSettings(MemberSettings):
     kind: Literal["trend"] = "trend"
-    half_lives: list[Span] = Field(default=[0.003, 0.01, 0.03, 0.1, 0.3, 1.0], min_length=1)
+    half_lives: list[Span] = Field(
+        default=[0.003, 0.01, 0.03, 0.1, 0.3, 1.0], min_length=1, max_length=MOST_PARTS
+    )
     horizon: Span = 0.05
     checkpoints: PositiveInt = 64
 

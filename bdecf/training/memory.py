@@ -1,10 +1,19 @@
 """Refusing a run that cannot fit in memory, before any work is spent on it."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import psutil
 
+from bdecf.config.run import Config
+from bdecf.ensemble.examples import LATER_TARGETS
+from bdecf.ensemble.stack import BATCH_PAIRS
 from bdecf.errors import InputError
+from bdecf.members.kinds import reads_content
+from bdecf.members.settings import Settings
 from bdecf.members.shape import FLOAT, DataShape, fit_cost
 from bdecf.objectives import objective_of
 from bdecf.training.read import Inputs
@@ -12,39 +21,143 @@ from bdecf.training.read import Inputs
 GIB = 2**30
 PROCESS = 0.4 * GIB  # Python with torch
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+SCORED_USERS, STACKED_CASES = 128, 1024  # the most that the members, and the stack, score at once
+OTHER_FEATURES = 8  # about how many the stack reads beside the members' scores
+BLAMED_SHARE = 0.25  # of the need, which a setting must have added to be named as the cause
+
+
+class Part(NamedTuple):
+    size: float  # in bytes
+    advice: str  # that would lower it
+
+
+class Need(NamedTuple):
+    held: list[Part]  # by the driver, all at once
+    jobs: list[Part]  # each by the worker that runs it
+
+    @property
+    def total(self) -> float:
+        return sum(part.size for part in self.held + self.jobs)
+
+
+@dataclass(frozen=True)
+class Estimator:
+    shape: DataShape
+    row_bytes: int
+
+    def need(self, config: Config) -> Need:
+        shape, stack, ranks = self.shape, config.stack, objective_of(config).ranks
+        costs = {name: fit_cost(member, shape) for name, member in config.members.items()}
+        largest = max(costs, key=lambda name: costs[name].stored)
+        asks_more = ranks and stack.rows == "out-of-fold"
+        timed = min(stack.timed, shape.users) * (asks_more and shape.calendar)
+        cold = bool(stack.cold_share) and any(map(reads_content, config.members.values()))
+        cases = min(stack.max_rows, shape.users if ranks else shape.ratings) * (1 + cold)
+        # Timed users are asked twice: about their next row, and about a return in the backtest.
+        cases += 2 * timed + min(stack.newcomers, shape.users) * asks_more
+        candidates = LATER_TARGETS if timed else 1
+        candidates += ranks * (min(stack.retrieved, shape.items) + stack.sampled)
+        features = len(costs) + OTHER_FEATURES
+        # The backtest doubles each fold's rows and fits, and the stack.
+        copies = 2 if timed else 1
+
+        hidden = stack.hidden if stack.depth else 0
+        layers = (features + 2) * hidden + max(0, stack.depth - 1) * hidden**2
+        weights = FLOAT * stack.cross_fits * layers
+        step = 3 * max(BATCH_PAIRS, candidates) * stack.depth
+        stacking = FLOAT * hidden * max(step, 2 * min(cases, STACKED_CASES) * candidates)
+        reranked = min(stack.shortlist or shape.items, shape.items) + stack.sampled
+        scored = max(candidates, reranked, config.evaluation.negatives * config.test) * ranks
+        scoring = FLOAT * SCORED_USERS * scored * (4 * features + 2 * hidden)
+
+        # The object store holds a second copy of most things.
+        held = [
+            Part(
+                (1 + 2 * (copies * config.folds + cold)) * self.row_bytes, "train on fewer ratings"
+            ),
+            Part(
+                2 * copies * config.folds * sum(cost.stored for cost in costs.values()),
+                f"lower folds or members.{largest}.{costs[largest].setting}",
+            ),
+            Part(
+                3 * FLOAT * cases * candidates * features, "lower stack.max_rows or stack.sampled"
+            ),
+            Part(2 * copies * weights, "lower stack.hidden"),
+        ]
+        jobs = [Part(c.memory, f"lower members.{name}.{c.setting}") for name, c in costs.items()]
+        jobs.append(Part(4 * weights + stacking, "lower stack.hidden"))
+        jobs.append(Part(scoring, "lower stack.shortlist"))
+        return Need(held, jobs)
+
+    def advice(self, config: Config, parts: list[Part]) -> str:
+        """Names the raised setting that costs most. If there is none, the largest part's."""
+        totals = {name: self.need(lowered).total for name, lowered in _each_at_default(config)}
+        if totals and min(totals.values()) < (1 - BLAMED_SHARE) * self.need(config).total:
+            return f"lower {min(totals, key=totals.__getitem__)}"
+        return max(parts).advice
 
 
 def machine_memory() -> int:
-    limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else "max"
-    total = psutil.virtual_memory().total
-    return total if limit == "max" else min(total, int(limit))
+    """The machine's, or less where a container or `ulimit -v` allows less."""
+    limits = [psutil.virtual_memory().total]
+    if CONTAINER_LIMIT.exists() and (limit := CONTAINER_LIMIT.read_text().strip()) != "max":
+        limits.append(int(limit))
+    if psutil.LINUX:
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+    return min(limit for limit in limits if limit > 0)  # no limit is −1
 
 
-def check_memory(inputs: Inputs, fits_here: bool, available: int) -> int:
-    """How many fits this machine can hold at once, beside the driver. Refuses if not even one."""
-    config, shape = inputs.config, DataShape.of(inputs.train)
-    costs = {name: fit_cost(member, shape) for name, member in config.members.items()}
-    largest = max(costs, key=lambda name: costs[name].stored)
-    hungriest = max(costs, key=lambda name: costs[name].memory)
-    stack = config.stack
-    ranks = objective_of(config).ranks
-    candidates = 1 + ranks * (stack.retrieved + stack.sampled)
-    cases = min(stack.max_rows, shape.users if ranks else shape.ratings)
-    # What takes memory on the driver, by the advice that would lower it. The object store holds
-    # a second copy of most things.
-    driver = {
-        "train on fewer ratings": 3 * sum(x.nbytes for x in inputs.rows.to_arrays().values()),
-        f"lower folds or members.{largest}.{costs[largest].setting}": (
-            2 * config.folds * sum(member.stored for member in costs.values())
-        ),
-        "lower stack.max_rows or stack.sampled": 3 * FLOAT * cases * candidates * (len(costs) + 8),
-    }
-    fit = PROCESS + costs[hungriest].memory if fits_here else 0
-    held = PROCESS + sum(driver.values())
-    if held + fit > available:
-        needs = driver | {f"lower members.{hungriest}.{costs[hungriest].setting}": fit}
-        raise InputError(
-            f"This run needs about {(held + fit) / GIB:,.1f} GiB of memory, and the machine has "
-            f"{available / GIB:,.1f}. To fit, {max(needs, key=needs.__getitem__)}."
-        )
-    return int((available - held) // max(fit, 1))
+def check_memory(
+    inputs: Inputs, fits_here: bool, available: int, variants: Sequence[Config] = ()
+) -> int:
+    """How many jobs this machine can hold at once, beside the driver. Refuses if not even one.
+
+    `variants` are other settings that will be tried on the same data.
+    """
+    row_bytes = sum(array.nbytes for array in inputs.rows.to_arrays().values())
+    estimator, rooms = Estimator(DataShape.of(inputs.train), row_bytes), []
+    for config in (inputs.config, *variants):
+        need = estimator.need(config)
+        held = PROCESS + sum(part.size for part in need.held)
+        job = PROCESS + max(need.jobs).size if fits_here else 0
+        if held + job > available:
+            advice = estimator.advice(config, need.held + need.jobs * fits_here)
+            raise InputError(
+                f"This run needs about {(held + job) / GIB:,.1f} GiB of memory, and the machine "
+                f"has {available / GIB:,.1f}. To fit, {advice}."
+            )
+        rooms.append(int((available - held) // max(job, 1)))
+    return min(rooms)
+
+
+def _each_at_default(config: Config) -> Iterator[tuple[str, Config]]:
+    """For each size that is above its default, its name and the config with it put back."""
+    for key, default in _raised(config).items():
+        yield key, config.model_copy(update={key: default})
+    for group in ("stack", "evaluation"):
+        settings = getattr(config, group)
+        for key, default in _raised(settings).items():
+            lowered = settings.model_copy(update={key: default})
+            yield f"{group}.{key}", config.model_copy(update={group: lowered})
+    # One value under `learner` reaches many members, and is put back in all of them.
+    alike: dict[tuple[str, str, str], dict[str, Any]] = defaultdict(dict)
+    for name, member in config.members.items():
+        for key, default in _raised(member).items():
+            lowered = member.model_copy(update={key: default})
+            alike[member.kind, key, repr(getattr(member, key))][name] = lowered
+    for (_, key, _), members in alike.items():
+        setting = " and ".join(f"members.{name}.{key}" for name in members)
+        if len(members) > 1 and members.keys() == config.learners.keys():
+            setting = f"learner.{key}"
+        yield setting, config.model_copy(update={"members": config.members | members})
+
+
+def _raised(settings: Settings) -> dict[str, Any]:
+    """The defaults of the whole numbers that exceed them, and of the lists that differ."""
+    raised = {}
+    for key, field in type(settings).model_fields.items():
+        value, default = getattr(settings, key), field.default
+        larger = type(value) is type(default) is int and value > default
+        if larger or (isinstance(default, list) and value != default):
+            raised[key] = default
+    return raised

@@ -2,13 +2,22 @@ import shutil
 
 import pandas as pd
 import pytest
+import yaml
 from filelock import FileLock
 
 import bdecf
 from bdecf.training import fit
 from bdecf.training.memory import GIB, check_memory
 from bdecf.training.read import Sources, prepare
-from tests.support import items_with_text, ratings, some_pairs, tiny_config, train
+from tests.support import (
+    BRIEF,
+    items_with_text,
+    ratings,
+    some_pairs,
+    tiny_config,
+    train,
+    train_briefly,
+)
 
 
 @pytest.fixture
@@ -24,7 +33,11 @@ def test_a_run_holds_what_it_promises_and_no_pickle(run):
         curve = fit.Fit.read(next(run.glob(f"fits/gaussian-{fold}-*"))).record.curve
         events = run.glob(f"tensorboard/gaussian-{fold}/*")
         assert sum(file.read_bytes().count(b"loss") for file in events) == len(curve) > 0
-    assert {path.suffix for path in run.glob("model/*")} == {".json", ".parquet", ".safetensors"}
+    assert {path.suffix for path in run.glob("model/[!.]*")} == {
+        ".json",
+        ".parquet",
+        ".safetensors",
+    }
 
 
 def test_resuming_refits_only_what_is_missing_or_damaged(copy, model):
@@ -57,8 +70,8 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
 
 
 def test_a_run_that_cannot_fit_names_the_setting():
-    inputs = prepare(Sources(ratings()), tiny_config({"members.laplace.hidden": 10**7}))
-    with pytest.raises(bdecf.InputError, match=r"lower members\.laplace\."):
+    inputs = prepare(Sources(ratings()), tiny_config({"members.laplace.hidden": 10**6}))
+    with pytest.raises(bdecf.InputError, match=r"lower members\.laplace\.hidden"):
         check_memory(inputs, True, 8 * GIB)
     assert 2 <= check_memory(prepare(Sources(ratings()), tiny_config()), True, 2 * GIB) <= 4
 
@@ -70,3 +83,24 @@ def test_a_fit_made_by_other_code_is_not_reused(copy, monkeypatch):
     monkeypatch.setattr(fit, "code_version", lambda kind: version(kind) + "!" * (kind == "ease"))
     train(out=copy, items=items_with_text())
     assert (before, len(list(copy.glob("fits/ease-fold0-*")))) == (1, 2)
+
+
+def test_the_corrected_command_keeps_the_fits_that_a_divergence_left(tmp_path):
+    def run(rate):
+        members = {"als": BRIEF["members"]["als"], "wild": {"learning_rate": rate}}
+        return train_briefly(ratings(), tmp_path, {"members": members, "stack.timed": 0})
+
+    (tmp_path / "lost+found").mkdir()
+    with pytest.raises(bdecf.TrainingError, match="wild diverged"):
+        run(1e9)
+    (kept,) = tmp_path.glob("fits/*")
+    made = kept.stat().st_mtime_ns
+    (old_curve := tmp_path / "tensorboard/wild-fold0/old").mkdir(parents=True)
+    run(0.02)
+    assert kept.stat().st_mtime_ns == made
+    assert not old_curve.exists()
+    assert list(tmp_path.glob("tensorboard/als-fold0/*"))
+    saved = yaml.safe_load((tmp_path / "config.yaml").read_text())
+    assert saved["members"]["wild"]["learning_rate"] == 0.02
+    with pytest.raises(bdecf.InputError, match=r"learning_rate was 0\.02, not 0\.01"):
+        run(0.01)

@@ -5,14 +5,14 @@ whose code is pulled towards V. That pull is how ratings teach the encoder.
 """
 
 import math
-from typing import Any, Literal
+from itertools import pairwise
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
 from pydantic import (
     Field,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
 )
@@ -22,6 +22,7 @@ from torch import Tensor
 from bdecf.data.seeds import derive_seed, generator
 from bdecf.errors import TrainingError
 from bdecf.members.content.factors import (
+    MOST_WORDS,
     Factors,
     FactorScorer,
     FactorSettings,
@@ -32,8 +33,8 @@ from bdecf.members.content.factors import (
 from bdecf.members.content.words import as_bags, rarities, tfidf, word_counts
 from bdecf.members.kinds import Kind
 from bdecf.members.protocol import State, Task
-from bdecf.members.settings import ObjectiveName, Share
-from bdecf.members.shape import DataShape
+from bdecf.members.settings import MOST_PARTS, MOST_SIZE, ObjectiveName, Share, Size
+from bdecf.members.shape import FLOAT, Cost, DataShape
 from bdecf.members.spectral import item_directions
 from bdecf.nn.noise import Noise
 from bdecf.nn.sdae import Anchor, Sdae
@@ -49,7 +50,7 @@ class CdlSettings(FactorSettings):
     kind: Literal["cdl"] = "cdl"
 
     # Autoencoder: words, *hidden, factors, and back
-    hidden: list[PositiveInt] = Field(default=[256])
+    hidden: list[Size] = Field(default=[256], max_length=MOST_PARTS)
     activation: Literal["tanh", "sigmoid"] = "tanh"
     masking: Share = 0.3
     lambda_w: NonNegativeFloat = 2.0
@@ -57,8 +58,8 @@ class CdlSettings(FactorSettings):
     lambda_s: PositiveFloat | None = None  # None is the limit ∞
 
     # Optimiser
-    pretrain_epochs: NonNegativeInt = 1
-    passes: PositiveInt = 1
+    pretrain_epochs: Annotated[int, Field(ge=0, le=MOST_SIZE)] = 1
+    passes: Size = 1
     batch_items: PositiveInt = 2048
     learning_rate: PositiveFloat = 2e-3
 
@@ -179,11 +180,21 @@ def _defaults(settings: CdlSettings, shape: DataShape, objective: ObjectiveName)
     return {}
 
 
+def _cost(settings: CdlSettings, shape: DataShape) -> Cost:
+    cost, widths = content_cost(settings, shape), [*settings.hidden, settings.factors]
+    encoder = FLOAT * sum(inputs * outputs for inputs, outputs in pairwise([MOST_WORDS, *widths]))
+    items = min(max(settings.batch_items, ITEMS_AT_ONCE), shape.items)
+    # With the decoder, the gradients and Adam's two moments.
+    network = 8 * encoder + FLOAT * (6 * items * sum(widths) + 3 * widths[0] ** 2)
+    setting = "hidden" if network > cost.memory else cost.setting
+    return Cost(cost.work, cost.memory + network, cost.stored + encoder, setting)
+
+
 KIND = Kind(
     CdlSettings,
     CdlTrainer,
     FactorScorer,
     defaults=_defaults,
-    cost=content_cost,
+    cost=_cost,
     with_items=cdl_with_items,
 )

@@ -14,7 +14,6 @@ import torch
 from pydantic import (
     Field,
     PositiveFloat,
-    PositiveInt,
 )
 from scipy import sparse
 from torch import Tensor
@@ -23,24 +22,25 @@ from bdecf.data.seeds import derive_seed
 from bdecf.members.content.words import has_words, word_counts
 from bdecf.members.least_squares import solve_rows
 from bdecf.members.protocol import Query, Scale, Scores, State, Task
-from bdecf.members.settings import MemberSettings, ObjectiveName
-from bdecf.members.shape import Cost, DataShape, factor_cost
+from bdecf.members.settings import MemberSettings, ObjectiveName, Size
+from bdecf.members.shape import FLOAT, Cost, DataShape, factor_cost
 from bdecf.members.tensors import sparse_product
 
 PAIRS_AT_ONCE = 1 << 14
 # Texts that are all alike give equal codes, from which the factors could never part.
 STARTING_OFFSET = 0.01
+MOST_WORDS = 8000  # in a lexicon
 
 
 class FactorSettings(MemberSettings):
     """Factors whose prior mean comes from an item's text. Each λ is a Gaussian's precision."""
 
-    factors: PositiveInt = 128
+    factors: Size = 128
     lambda_u: PositiveFloat = 1.0
     lambda_v: PositiveFloat = 10.0
     # A rated cell's is 1. None takes half the square root of the matrix's density.
     unrated_confidence: Annotated[float, Field(gt=0, lt=1)] | None = None
-    epochs: PositiveInt = 8
+    epochs: Size = 8
 
 
 @dataclass(frozen=True)
@@ -181,4 +181,9 @@ class FactorScorer:
 def content_cost(settings: FactorSettings, shape: DataShape) -> Cost:
     """The factors' cost, and that of a network that runs over every item."""
     cost = factor_cost(shape, settings.factors, settings.epochs)
-    return cost._replace(work=cost.work + 1e7 * settings.epochs * shape.items)
+    by_word = FLOAT * MOST_WORDS * settings.factors
+    return cost._replace(
+        work=cost.work + 1e7 * settings.epochs * shape.items,
+        memory=cost.memory + 6 * by_word,
+        stored=2 * cost.stored + by_word + FLOAT * settings.factors**2,
+    )

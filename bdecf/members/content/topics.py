@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from pydantic import (
     PositiveFloat,
-    PositiveInt,
 )
 from scipy import sparse
 from torch import Tensor
@@ -18,6 +17,7 @@ from torch import Tensor
 from bdecf.data.seeds import generator
 from bdecf.members.content.factors import FactorSettings
 from bdecf.members.content.words import as_bags
+from bdecf.members.settings import Size
 from bdecf.nn.sdae import Bags
 
 BATCH_ITEMS = 512
@@ -31,10 +31,10 @@ class LdaSettings(FactorSettings):
     """Collaborative topic regression (Wang and Blei 2011)."""
 
     kind: Literal["lda"] = "lda"
-    factors: PositiveInt = 64
+    factors: Size = 64
     topic_prior: PositiveFloat = 0.03
     word_prior: PositiveFloat = 0.3
-    topic_passes: PositiveInt = 5
+    topic_passes: Size = 5
 
 
 def fit_topics(

@@ -11,9 +11,10 @@ from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.learner.trainer import LearnerTrainer
 from bdecf.members.settings import ObjectiveName
 from bdecf.members.shape import FLOAT, SPARSE_COPY, THIN_COLUMN, Cost, DataShape
-from bdecf.nn.encoders import ENCODERS
+from bdecf.nn.encoders import ENCODERS, GAP_BUCKETS
 
 Defaults = dict[str, Any]
+FLOATS_IN_ATTENTION = 600  # for each pair, whatever the width
 
 
 def _defaults(learner: LearnerSettings, shape: DataShape, objective: ObjectiveName) -> Defaults:
@@ -65,9 +66,17 @@ def _cost(learner: LearnerSettings, shape: DataShape) -> Cost:
     tables = FLOAT * width * (10 * shape.items + shape.users)
     floats_in_view = channels * width + (2 + 4 * learner.depth) * hidden + 6 * learner.history
     batch = 3 * FLOAT * users * learner.views * (floats_in_view + 3 * learner.negatives)
+    pairs = learner.head_targets * (1 + learner.head_negatives)
+    head = pairs * (8 * width + FLOATS_IN_ATTENTION) + 3 * learner.head_targets * learner.negatives
+    embedded = 3 * width * (learner.history + learner.negatives)
+    fades = channels * learner.history * min(learner.views, learner.history)
+    batch += FLOAT * users * (head + embedded + fades)
+    tables += 4 * FLOAT * width * learner.item_depth * touched
     copies = 4 * SPARSE_COPY * shape.ratings * (learner.column == "full")
     copies += 4 * SPARSE_COPY * shape.ratings * (learner.resample == "bootstrap")
     weights = FLOAT * (channels * width * hidden + 2 * learner.depth * hidden**2 + 4 * width**2)
+    weights += FLOAT * (2 * learner.item_depth + 16 * (learner.attention == "batch")) * width**2
+    weights += 3 * FLOAT * hidden * (GAP_BUCKETS + hidden * (learner.encoder == "recurrent"))
     parts = {"width": tables, "batch_users": batch, "hidden": 4 * weights, "column": copies}
     stored = 3 * FLOAT * width * shape.items + weights
     return Cost(work, sum(parts.values()), stored, max(parts, key=parts.__getitem__))

@@ -5,14 +5,21 @@ from typing import Annotated, Literal, Self
 from pydantic import (
     Field,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     field_validator,
     model_validator,
 )
 
-from bdecf.members.settings import Exponent, MemberSettings, Share
+from bdecf.members.settings import (
+    MOST_PARTS,
+    MOST_SIZE,
+    Depth,
+    Exponent,
+    MemberSettings,
+    Share,
+    Size,
+)
 from bdecf.nn.encoders import ENCODERS
 
 
@@ -23,20 +30,22 @@ class LearnerSettings(MemberSettings):
 
     # User tower
     encoder: str = "recency"
-    half_lives: list[PositiveFloat] = Field(default=[1.0, 4.0, 16.0, 1000.0], min_length=1)
+    half_lives: list[PositiveFloat] = Field(
+        default=[1.0, 4.0, 16.0, 1000.0], min_length=1, max_length=MOST_PARTS
+    )
     history: Annotated[int, Field(ge=1, le=4096)] = 128
     gaps: bool = False
     rating_input: Literal["learned", "scaled"] = "learned"
     tower: Literal["residual", "plain"] = "residual"
-    depth: NonNegativeInt = 1
-    width: Annotated[int, Field(gt=0, multiple_of=4)] = 64
-    hidden: PositiveInt = 128
+    depth: Depth = 1
+    width: Annotated[int, Field(gt=0, le=MOST_SIZE, multiple_of=4)] = 64
+    hidden: Size = 128
     dropout: Share = 0.0
 
     # Item tower
     column: Literal["spectral", "full", "none"] = "none"
     item_ids: bool = True
-    item_depth: NonNegativeInt = 0
+    item_depth: Depth = 0
     warm_start: bool = True
     damping: Exponent = 0.5
 
@@ -53,13 +62,13 @@ class LearnerSettings(MemberSettings):
 
     # Loss
     loss: Literal["softmax", "pairwise", "pointwise"] = "softmax"
-    views: PositiveInt = 100
+    views: Size = 100
     hidden_share: Share = 0.5
     horizon: NonNegativeFloat = 0.0
-    negatives: PositiveInt = 128
+    negatives: Size = 128
     negative_power: Exponent = 0.5
-    head_targets: PositiveInt = 8
-    head_negatives: PositiveInt = 4
+    head_targets: Size = 8
+    head_negatives: Size = 4
     resample: Literal["weights", "bootstrap", "none"] = "weights"
 
     # Optimiser
@@ -88,4 +97,10 @@ class LearnerSettings(MemberSettings):
             raise ValueError("head=none with skip=false leaves nothing to score with")
         if self.gaps and not self.ordered:
             raise ValueError(f"gaps needs an encoder that reads order, which {self.encoder} is not")
+        return self
+
+    @model_validator(mode="after")
+    def _ends(self) -> Self:
+        if min(self.epochs, self.max_steps or self.epochs) > MOST_SIZE:
+            raise ValueError(f"epochs must be at most {MOST_SIZE:,}, unless max_steps is")
         return self
