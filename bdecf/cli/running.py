@@ -1,6 +1,9 @@
 """Running a command, so that a mistake of the user's ends in a message and not a traceback."""
 
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import typer
 
@@ -22,10 +25,31 @@ def run_app(app: typer.Typer, arguments: list[str] | None, name: str) -> None:
     """Returns if the command succeeds, and exits if not."""
     log_to_console()
     try:
-        app(arguments, prog_name=name)
+        with _stopping_on_sigterm():
+            app(arguments, prog_name=name)
     except BdecfError as error:
         errors.print("Error:", "\n".join(map(plain, str(error).split("\n"))))
+        sys.exit(1)
+    except MemoryError:
+        errors.print("Error: Out of memory. Use less data, smaller settings or a larger machine.")
         sys.exit(1)
     except SystemExit as ending:
         if ending.code:
             raise
+
+
+@contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    """Unwind as on Ctrl-C, which Ray and Tune know how to do. Schedulers end a job this way."""
+
+    def stop(number: int, frame: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a second one would cut the clean-up short
+        raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        if signal.signal(signal.SIGTERM, before) == signal.SIG_IGN:
+            errors.print("Stopped by SIGTERM. Run the same command again to carry on.")
+            sys.exit(128 + signal.SIGTERM)

@@ -1,7 +1,6 @@
 """One job on several workers at once, data-parallel, under Ray Train."""
 
 import queue
-import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -16,6 +15,7 @@ from torch import Tensor
 from bdecf.distributed.capacity import Slots, capacity, plan_group, settled_capacity
 from bdecf.distributed.jobs import Job, Placement
 from bdecf.distributed.pool import Pool, Slot
+from bdecf.distributed.scratch import scratch_folder
 from bdecf.distributed.worker import Worker, this_placement
 from bdecf.errors import BdecfError
 from bdecf.members.protocol import WorkerGroup
@@ -61,7 +61,7 @@ class GroupCoordinator(Worker):
         coordinator = ray.get_runtime_context().current_actor
         # Ray Train pickles the function below, so it must not refer to `self`.
         group, threads = self.group, self.threads
-        with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as background:
+        with scratch_folder() as scratch, ThreadPoolExecutor(1) as background:
             trainer = ray.train.torch.TorchTrainer(
                 lambda: _run_on_worker(job, coordinator, threads),
                 scaling_config=ScalingConfig(
@@ -69,7 +69,7 @@ class GroupCoordinator(Worker):
                     use_gpu=bool(group.gpus),
                     resources_per_worker={"CPU": group.cpus} | ({"GPU": 1} if group.gpus else {}),
                 ),
-                run_config=RunConfig(storage_path=scratch),
+                run_config=RunConfig(storage_path=str(scratch)),
             )
             fitting = background.submit(trainer.fit)
             fitting.add_done_callback(self.receive)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ray._private import ray_constants, services
+from ray._private import ray_constants, services, utils
 
 
 def started_cluster_address() -> str | None:
@@ -26,3 +26,18 @@ def single_machine_driver() -> Iterator[None]:
         yield
     finally:
         ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = before
+
+
+@contextmanager
+def signals_left_alone() -> Iterator[None]:
+    """Keep `ray.init` from taking over SIGTERM, which it answers with a stack dump.
+
+    Putting the caller's handler back afterwards would miss a signal in the seconds that it takes.
+    """
+    before = utils.set_sigterm_handler, ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER
+    utils.set_sigterm_handler = lambda sigterm_handler: None
+    ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True
+    try:
+        yield
+    finally:
+        utils.set_sigterm_handler, ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = before

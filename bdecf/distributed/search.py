@@ -1,7 +1,6 @@
 """Running searches under Ray Tune. Only scores travel, so no shared storage is needed."""
 
 import json
-import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from bdecf.distributed.capacity import plan, settled_capacity
 from bdecf.distributed.environment import environment
 from bdecf.distributed.jobs import Job, perform
 from bdecf.distributed.routing import RoutingScheduler, RoutingSearcher
+from bdecf.distributed.scratch import scratch_folder
 from bdecf.distributed.trials import Search, Trial
 from bdecf.distributed.worker import this_placement
 from bdecf.errors import BdecfError, TrainingError
@@ -83,7 +83,7 @@ def run_searches(
         _Trainable, attempt=attempt, trial_data=trial_data, threads=threads
     )
     with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        scratch_folder() as scratch,
         environment(QUIET_TUNE | {"TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}),
         warnings.catch_warnings(action="ignore"),
     ):
@@ -98,7 +98,7 @@ def run_searches(
                 reuse_actors=True,
             ),
             run_config=tune.RunConfig(
-                storage_path=scratch,
+                storage_path=str(scratch),
                 verbose=0,
                 failure_config=tune.FailureConfig(max_failures=RERUNS),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),

@@ -4,19 +4,29 @@ import logging
 import os
 import secrets
 import site
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import ray
 import torch
 
+from bdecf.distributed.capacity import LOOPBACK
 from bdecf.distributed.environment import environment
-from bdecf.distributed.ray_internals import single_machine_driver, started_cluster_address
+from bdecf.distributed.ray_internals import (
+    signals_left_alone,
+    single_machine_driver,
+    started_cluster_address,
+)
+from bdecf.distributed.scratch import PREFIX, scratch_folder
 from bdecf.errors import InputError
 
-LONGEST_TEMP_PATH = 43  # Ray's sockets lie below it, and a socket's path has a limit
+# Ray's sockets lie below it, and a socket's path has a limit, which is lower on macOS.
+LONGEST_TEMP_PATH = 43 if sys.platform == "linux" else 39
+HOME_VARIABLES = ("HOME", "USERPROFILE")  # where ~ is, on POSIX and on Windows
 # glibc would hand a step's tensors back to the kernel, and fault them in again on the next.
 ALLOCATOR = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
@@ -28,8 +38,6 @@ LOOPBACK_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this binds to loopback
-    "GLOO_SOCKET_IFNAME": "lo",
-    "NCCL_SOCKET_IFNAME": "lo",
 }
 
 
@@ -51,10 +59,8 @@ def ray_session(address: str | None = None) -> Iterator[None]:
 @contextmanager
 def private_environment() -> Iterator[Path]:
     """A scratch folder, and an environment in which Ray's processes contact no other host."""
-    fits = len(tempfile.gettempdir()) + len("/bdecf-12345678") <= LONGEST_TEMP_PATH
-    with tempfile.TemporaryDirectory(
-        prefix="bdecf-", dir=None if fits else "/tmp", ignore_cleanup_errors=True
-    ) as home:
+    with scratch_folder(_short_temp_folder()) as folder:
+        home = str(folder)
         # Only this file in its home stops a head from probing cloud metadata addresses.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         # Ray would make a token too, but announce it on the terminal.
@@ -62,31 +68,52 @@ def private_environment() -> Iterator[Path]:
         token.parent.mkdir(mode=0o700)
         token.touch(mode=0o600)
         token.write_text(TOKEN)
-        own_home = {
-            "HOME": home,
+        own_home = dict.fromkeys(HOME_VARIABLES, home) | {
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_AUTH_TOKEN_PATH": str(token),
+            # Or a process that sets its title would wipe the HOME by which the reaper knows it.
+            "SPT_NOENV": "1",
         }
         plain_workers = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
-        variables = ALLOCATOR | LOOPBACK_ONLY | own_home | plain_workers
+        groups = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), _loopback_interface())
+        variables = ALLOCATOR | LOOPBACK_ONLY | groups | own_home | plain_workers
         with environment(variables), single_machine_driver():
-            yield Path(home)
+            yield folder
+
+
+def _short_temp_folder() -> str:
+    """The system's, unless it is too long for sockets. On Windows, Ray's are not files."""
+    usual = tempfile.gettempdir()
+    fits = len(os.fsencode(Path(usual, f"{PREFIX}12345678"))) <= LONGEST_TEMP_PATH
+    return usual if fits or sys.platform == "win32" else "/tmp"
+
+
+def _loopback_interface() -> str:
+    """`lo` on Linux, `lo0` on macOS, and a longer name on Windows."""
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(address.address in LOOPBACK for address in addresses):
+            return name
+    raise InputError("Ray needs a loopback interface, and none is up. --workers 0 needs none.")
 
 
 @contextmanager
 def _embedded() -> Iterator[None]:
-    home = str(Path.home())
+    homes = {name: os.environ[name] for name in HOME_VARIABLES if name in os.environ}
     with private_environment() as folder:
         try:
-            ray.init(
-                address="local",
-                num_gpus=torch.cuda.device_count(),
-                include_dashboard=False,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-                _temp_dir=str(folder),
-            )
-            os.environ["HOME"] = home  # Ray's processes have theirs, and ~ is the user's again
+            with signals_left_alone():
+                ray.init(
+                    address="local",
+                    num_gpus=torch.cuda.device_count(),
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                    _temp_dir=str(folder),
+                )
+            # Ray's processes have their home, and ~ is the user's again.
+            for name in HOME_VARIABLES:
+                del os.environ[name]
+            os.environ.update(homes)
             yield
         finally:
             ray.shutdown(wait_for_processes=True)
@@ -95,12 +122,13 @@ def _embedded() -> Iterator[None]:
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
     try:
-        ray.init(
-            address=address,
-            runtime_env={"env_vars": ALLOCATOR},
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-        )
+        with signals_left_alone():
+            ray.init(
+                address=address,
+                runtime_env={"env_vars": ALLOCATOR},
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+            )
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         raise InputError(f"Cannot join a Ray cluster at {address!r}: {error}") from None
     try:

@@ -1,5 +1,6 @@
 import json
 import re
+import signal
 import subprocess
 import sys
 
@@ -110,3 +111,21 @@ def test_a_mistake_gets_a_message(cli, run, arguments, message):
     done = cli(*(run if argument == "RUN" else argument for argument in arguments))
     assert done.code == 1
     assert message in done.err
+
+
+def test_sigterm_stops_a_run_with_a_message_and_the_same_command_resumes_it(
+    cli, files, tmp_path, monkeypatch
+):
+    flags = ("--config", files.config, "--workers", 0, "--no-test", "--out", tmp_path)
+    before = signal.getsignal(signal.SIGTERM)
+    monkeypatch.setattr("bdecf.report.write_report", lambda folder: folder)
+    with monkeypatch.context() as patched:
+        patched.setattr(
+            "bdecf.training.run.out_of_fold", lambda *_: signal.raise_signal(signal.SIGTERM)
+        )
+        stopped = cli("train", files.ratings, *flags)
+    assert stopped.code == 143
+    assert stopped.err.splitlines()[-1].startswith("Stopped by SIGTERM")
+    assert signal.getsignal(signal.SIGTERM) == before
+    resumed = cli("train", files.ratings, *flags)
+    assert (resumed.code, "Keeping" in resumed.err) == (0, True)

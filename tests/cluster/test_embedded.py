@@ -4,6 +4,8 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -66,6 +68,36 @@ def test_it_listens_on_loopback_and_ctrl_c_leaves_no_process(files, tmp_path):
     assert hosts
     assert hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     wait_for(lambda: not alive(family), seconds=20)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("number", "send"),
+    [(signal.SIGTERM, os.kill), (signal.SIGTERM, os.killpg), (signal.SIGKILL, os.kill)],
+    ids=["SIGTERM", "SIGTERM to the group", "SIGKILL"],
+)
+def test_a_signal_leaves_no_process_and_no_temporary_folder(files, tmp_path, number, send):
+    flags = ("--config", files.config, "--set", "learner.epochs=9999", "--workers", 1)
+    with tempfile.TemporaryDirectory() as temp:
+        driver = start(
+            *("train", files.ratings, "--out", tmp_path, *flags),
+            env=os.environ | {"TMPDIR": temp},
+            start_new_session=True,
+        )
+        try:
+            wait_for((tmp_path / "tensorboard").exists, driver)
+            family = psutil.Process(driver.pid).children(recursive=True)
+            assert list(Path(temp).glob("bdecf-*"))
+        finally:
+            send(driver.pid, number)
+        printed = driver.communicate(timeout=60)[1]
+        wait_for(lambda: not alive(family), seconds=20)
+        assert not list(Path(temp).glob("bdecf-*"))
+    if number == signal.SIGTERM:
+        assert driver.returncode == 143
+        assert printed.splitlines()[-1].startswith("Stopped by SIGTERM")
+        assert "Traceback" not in printed
+        assert "PC: @" not in printed
 
 
 def test_the_submitted_script_runs_from_any_folder(files, tmp_path):

@@ -1,14 +1,23 @@
 """What surrounds the start of Ray. These fail if a private part of Ray that we use has moved."""
 
+import ntpath
 import os
+import posixpath
+import subprocess
+import sys
+import tempfile
+from subprocess import PIPE
+from types import SimpleNamespace
 
+import psutil
 import pytest
 import ray
 from ray._private import ray_constants, services, utils, worker
 from ray._private.runtime_env import uv_runtime_env_hook
 
 from bdecf.distributed.environment import environment
-from bdecf.distributed.session import cluster_is_running, private_environment
+from bdecf.distributed.session import LONGEST_TEMP_PATH, cluster_is_running, private_environment
+from tests.support import wait_for
 
 
 def test_the_environment_is_restored_whole_even_after_an_error(monkeypatch):
@@ -46,3 +55,38 @@ def test_a_private_ray_starts_plain_workers_under_uv_run(monkeypatch):
     with private_environment():
         assert worker._maybe_modify_runtime_env({}, _skip_env_hook=True) == {}
     assert "uv run" in worker._maybe_modify_runtime_env({}, _skip_env_hook=True)["py_executable"]
+
+
+def test_the_private_environment_suits_other_systems(monkeypatch, tmp_path):
+    (long := tmp_path / ("é" * 40)).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(long))
+    interfaces = {"en0": "192.0.2.1", "lo0": "127.0.0.1"}
+    addresses = {name: [SimpleNamespace(address=address)] for name, address in interfaces.items()}
+    monkeypatch.setattr(psutil, "net_if_addrs", lambda: addresses)
+    with private_environment() as home:
+        assert len(os.fsencode(home)) <= LONGEST_TEMP_PATH
+        assert os.environ["GLOO_SOCKET_IFNAME"] == os.environ["NCCL_SOCKET_IFNAME"] == "lo0"
+        assert posixpath.expanduser("~") == ntpath.expanduser("~") == str(home)
+    assert not home.exists()
+
+
+def test_a_kill_takes_the_scratch_folder_and_only_its_own_processes(tmp_path):
+    program = (
+        "import sys; from bdecf.distributed.scratch import scratch_folder\n"
+        "with scratch_folder(sys.argv[1]) as folder: print(folder, flush=True); input()"
+    )
+
+    def waiting(*arguments, **options):
+        return subprocess.Popen([sys.executable, "-c", *arguments], stdin=PIPE, **options)
+
+    with waiting(program, tmp_path, stdout=PIPE, text=True) as parent:
+        folder = parent.stdout.readline().strip()
+        agent, stranger = (
+            waiting("import sys; sys.stdin.read()", "ray", env=os.environ | {"HOME": str(home)})
+            for home in (folder, tmp_path)
+        )
+        with agent, stranger:
+            parent.kill()
+            assert agent.wait(60) != 0
+            wait_for(lambda: not list(tmp_path.iterdir()))
+            assert stranger.poll() is None
