@@ -5,9 +5,13 @@ TORCH_INDEX ?=
 DATA ?=
 
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
+PIP := -m pip install --quiet --disable-pip-version-check --no-compile
+INSTALL := $(BIN)/python $(PIP)
+LOWEST ?= .venv-lowest
+LOWEST_TORCH ?= $$(grep '^torch==' $(LOWEST)/floors.txt)
+TESTS ?=
 
-.PHONY: setup demo lint pytest test test-slow
+.PHONY: setup demo lint pytest test test-slow test-lowest
 
 setup: .venv/.ready
 
@@ -37,3 +41,14 @@ test: setup
 
 test-slow: setup
 	$(BIN)/pytest -m slow
+
+# Each dependency at the oldest version that pyproject.toml allows. They need Python 3.11 or 3.12.
+$(LOWEST)/.ready: pyproject.toml
+	$(PYTHON) -m venv $(LOWEST)
+	sed -nE 's/^    "([A-Za-z0-9-]+)[^>]*>=([0-9.]+).*/\1==\2/p' pyproject.toml > $(LOWEST)/floors.txt
+	$(LOWEST)/bin/python $(PIP) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) $(LOWEST_TORCH)
+	$(LOWEST)/bin/python $(PIP) $$(grep -v '^torch==' $(LOWEST)/floors.txt) --editable '.[dev]'
+	touch $@
+
+test-lowest: $(LOWEST)/.ready
+	$(LOWEST)/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(TESTS)
