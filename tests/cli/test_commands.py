@@ -129,3 +129,9 @@ def test_sigterm_stops_a_run_with_a_message_and_the_same_command_resumes_it(
     assert signal.getsignal(signal.SIGTERM) == before
     resumed = cli("train", files.ratings, *flags)
     assert (resumed.code, "Keeping" in resumed.err) == (0, True)
+
+
+@pytest.mark.parametrize("arguments", [["train"], ["recommend"], ["update", "run"]])
+def test_a_missing_argument_is_named(cli, arguments):
+    result = cli(*arguments)
+    assert (result.code, "Error: Missing" in result.err) == (2, True)
