@@ -12,6 +12,7 @@ from typing import Any
 from bdecf.config.loading import load_config
 from bdecf.errors import InputError
 from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
+from bdecf.model.arguments import checked
 from bdecf.model.recommender import Recommender
 from bdecf.model.storage import load_model
 
@@ -57,7 +58,7 @@ def train(
         resolved = load_config(preset, config, overrides)
     else:
         resolved = refresh_config(earlier, preset, config, overrides)
-    sources = Sources(data, items, test_file, test_after, options, earlier)
+    sources = Sources(data, items, test_file, test_after, checked(options), earlier)
     with ExitStack() as cleanup:
         if verbose:
             cleanup.enter_context(_printing_progress())

@@ -117,3 +117,14 @@ def wait_for(condition, process=None, seconds=180):
         assert process is None or process.poll() is None, process.stderr.read()
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def assert_same_lists(found, stored, tolerance):
+    """The first release's probabilities were off by a factor for each user, of up to a fifth."""
+    columns = stored.columns.drop("probability")
+    close = {"check_dtype": False, "rtol": tolerance, "atol": tolerance}
+    pd.testing.assert_frame_equal(found[columns], stored[columns], **close)
+    if stored["probability"].notna().any():
+        factors = (found["probability"] / stored["probability"]).groupby(stored["user"])
+        assert (factors.std() < tolerance).all()
+        assert factors.mean().between(0.8, 1.2).all()

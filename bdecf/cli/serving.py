@@ -98,13 +98,14 @@ def similar(
     out: shared.OutFile = None,
 ) -> None:
     """List the items that the members place closest to each of ITEMS."""
-    from bdecf.model.recommender import known_nums
+    from bdecf.io.ids import as_ids
+    from bdecf.model.arguments import known_nums
     from bdecf.model.similarity import similar_items
     from bdecf.model.storage import load_model
 
     _check(out)
     model = load_model(run)
-    _deliver([similar_items(model, known_nums(model.items, items, "item"), k)], out)
+    _deliver([similar_items(model, known_nums(model.items, as_ids(items), "item"), k)], out)
 
 
 @shared.reads_files

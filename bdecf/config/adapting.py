@@ -1,10 +1,14 @@
 """Settings that follow the data's size and density. One that anyone has set is left alone."""
 
+import numpy as np
+
 from bdecf.config.run import Config
 from bdecf.data.interactions import Interactions
 from bdecf.errors import InputError
 from bdecf.members.kinds import find_kind
 from bdecf.members.shape import DataShape
+
+LONG_TAIL = 100  # times the median
 
 
 def adapt(config: Config, rows: Interactions, has_text: bool) -> tuple[Config, list[str]]:
@@ -15,6 +19,9 @@ def adapt(config: Config, rows: Interactions, has_text: bool) -> tuple[Config, l
         notes.append("Nearly all of a user's ratings share one time, so order is not learned.")
     if config.stack.rows == "in-sample":
         notes.append("With stack.rows=in-sample, validation figures are on training rows.")
+
+    if rating and rows.ratings is not None:
+        config = _with_rating_scale(config, rows.ratings, notes)
 
     members = {}
     for name, member in config.members.items():
@@ -31,3 +38,21 @@ def adapt(config: Config, rows: Interactions, has_text: bool) -> tuple[Config, l
         lack = "predicts ratings" if rating else "can do without dates or the text of --items"
         raise InputError(f"None of the members {lack}.")
     return config.model_copy(update={"members": members}), notes
+
+
+def _with_rating_scale(config: Config, ratings: np.ndarray, notes: list[str]) -> Config:
+    """A squared error on counts such as plays would be spent on the few largest."""
+    if np.nanmin(ratings) < 0:
+        if config.log_ratings:
+            raise InputError("log_ratings cannot take ratings below 0.")
+        return config
+    positive = ratings[ratings > 0]
+    if not len(positive) or positive.max() <= LONG_TAIL * np.median(positive):
+        return config
+    median = np.median(positive)
+    seen = f"The ratings have a long tail, from a median of {median:g} to {positive.max():g}"
+    if "log_ratings" in config.model_fields_set and not config.log_ratings:
+        notes.append(f"{seen}. With log_ratings=false, predictions may be far off.")
+        return config
+    notes.append(f"{seen}, so their logarithms are learned. Predictions are typical values.")
+    return config.model_copy(update={"log_ratings": True})

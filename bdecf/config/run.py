@@ -71,6 +71,7 @@ class RunSettings(Settings):
     test: bool = True
     folds: Parts = 1
     min_rating: float | None = None
+    log_ratings: bool = False
     threads: Parts = 1
     gpus_per_member: Parts = 1
     stack: StackSettings = StackSettings()
@@ -80,6 +81,8 @@ class RunSettings(Settings):
     def _objective_fits(self) -> Self:
         if self.objective == "rating" and self.min_rating is not None:
             raise ValueError("min_rating is for ranking; objective=rating predicts every rating")
+        if self.log_ratings and self.objective != "rating":
+            raise ValueError("log_ratings is for objective=rating")
         return self
 
 

@@ -187,9 +187,13 @@ class Interactions:
         bounds = bounds.astype(np.int32 if bounds[-1] < 2**31 else np.int64)
         return sparse.csr_array((data, columns, bounds), shape=(self.n_users, self.n_items))
 
-    def faded(self, half_life: float | None) -> sparse.csr_array:
-        """`to_csr`, in which a rating counts half once `half_life` others have come after it."""
+    def faded(self, half_life: float | None, unless: np.ndarray | None = None) -> sparse.csr_array:
+        """`to_csr`, in which a rating counts half once `half_life` others have come after it.
+
+        The rows of users that `unless` marks do not fade.
+        """
         matrix = self.to_csr()
         if half_life and self.times is not None:
-            matrix.data /= 1 + self.lags() / half_life
+            fades = 1 if unless is None else np.repeat(~unless, self.lengths)
+            matrix.data /= 1 + fades * self.lags() / half_life
         return matrix

@@ -9,8 +9,9 @@ from bdecf.data.interactions import Interactions
 SAMPLE_RATINGS = 1_000_000
 # Gaps fall into two kinds, within a visit and between visits, if their means are this far apart.
 BIMODAL_RATIO = 100
-# If this share of the users starts at one moment, times are only places in each user's sequence.
-COMMON_START = 0.9
+# Times before 1973 may be mere counts. If this share of the users also starts at one and the same
+# count, they are places in each user's own sequence.
+FIRST_DATE, COMMON_START = 10**14, 0.5
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,11 @@ def has_calendar(rows: Interactions) -> bool:
     """Whether different users' times can be compared, as dates can and places in a list cannot."""
     if rows.times is None:
         return False
-    firsts = rows.times[rows.starts[rows.lengths > 0]]
-    if (firsts == firsts.min()).mean() < COMMON_START:
-        return True
-    gaps = positive_gaps(rows)
-    return bool(len(gaps) and (gaps == gaps.min()).mean() < COMMON_START)
+    filled = rows.lengths > 0
+    firsts, lasts = rows.times[rows.starts[filled]], rows.times[rows.stops[filled] - 1]
+    if firsts.min() == lasts.max():
+        return False
+    return bool(lasts.max() > FIRST_DATE or (firsts == firsts.min()).mean() < COMMON_START)
 
 
 def positive_gaps(rows: Interactions) -> np.ndarray:

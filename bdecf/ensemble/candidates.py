@@ -43,6 +43,11 @@ def sample_rest(
     rest = allowed.scatter(1, taken.items, False)
     uniform = rest / rest.sum(1, keepdim=True).clamp(min=1)
     chances = (keys.masked_fill(~rest, -1e9).softmax(1) * rest + uniform) / 2
+    return sample_by(chances, count, phase)
+
+
+def sample_by(chances: Tensor, count: int, phase: Tensor | float) -> Candidates:
+    """An importance sample, in proportion to (B, I) `chances`."""
     items = draw_evenly(chances, count, phase)
-    expected = count * chances.gather(1, items)
+    expected = count * chances.gather(1, items) / chances.sum(1, keepdim=True)
     return Candidates(items, torch.where(expected > 0, 1 / expected, 0.0))

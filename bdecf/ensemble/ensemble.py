@@ -1,18 +1,24 @@
 """The members, the stack and the calibrator together. Users and items go by number here."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from bdecf.ensemble.candidates import Candidates, retrieve, sample_rest
+from bdecf.ensemble.candidates import Candidates, retrieve, sample_by
+from bdecf.ensemble.later_stack import LaterStack
 from bdecf.ensemble.members import FittedMembers, MemberScores
 from bdecf.ensemble.stack import Stack, features
 from bdecf.nn.bayesian import weight_uncertainty
 from bdecf.objectives import objective_of
 from bdecf.objectives.base import Calibrator, Objective
 from bdecf.objectives.examples import Situation
+
+# A shortlist vouches for this share of its length, and for a top 10 at least.
+DEPTH, FIRST_BLOCK = 4, 10
+CELLS_AT_ONCE = 1 << 14  # few enough that the meta-MLP's layers stay in a CPU's cache
 
 
 class Prediction(NamedTuple):
@@ -36,7 +42,7 @@ class Ensemble:
     fitted: FittedMembers
     stack: Stack
     calibrator: Calibrator
-    later_stack: Stack | None = None  # for users who return after the data ends
+    later_stack: LaterStack | None = None  # for users who return after the data ends
 
     def to(self, device: torch.device) -> Self:
         for part in (self.fitted, self.stack, self.calibrator, self.later_stack):
@@ -58,15 +64,12 @@ class Ensemble:
 
     def predict(self, scored: MemberScores, users: Tensor, items: Tensor) -> Prediction:
         described = features(scored, users, items)
-        score, scale = self.stack(described)
-        if self.later_stack is not None and Situation.LATER in scored.moments.situations:
-            later = scored.traits[users, 0] == Situation.LATER
-            score = torch.where(later, self.later_stack(described)[0], score)
+        score, scale = self._stacked(scored, users, described)
         members = described[:, : len(self.fitted.fits)]
         # Learners agree on an item that they never saw only because each gives it the average.
         known = self.fitted.on_device.known_to_learners[items]
         uncertainty = torch.where(known, scored.spread(members), self.stack.max_uncertainty[0])
-        return Prediction(self.calibrator.bounded(score), uncertainty, scale, members)
+        return Prediction(self.calibrator.output(score), uncertainty, scale, members)
 
     def predict_lists(self, scored: MemberScores, candidates: Candidates) -> Prediction:
         prediction = self.predict(scored, *candidates.pairs())
@@ -82,17 +85,76 @@ class Ensemble:
         )
         return weight_uncertainty(variance)
 
-    def rerank(self, scored: MemberScores, allowed: Tensor) -> Shortlist:
-        """Score each user's shortlist, and estimate the weight of all items beyond it."""
-        keys = scored.retrieval_keys
-        top = everything = retrieve(keys, allowed, self.shortlist_size)
+    def rerank(self, scored: MemberScores) -> Shortlist:
+        """Score each user's shortlist, and find the weight of all items beyond it."""
+        top = retrieve(scored.retrieval_keys, scored.listable, self.shortlist_size)
+        prediction = self.predict_lists(scored, top)
+        scores, weights = prediction.score, top.weights
         if self.shortlist_size and self.objective.ranks:
-            everything += sample_rest(keys, allowed, top, self.fitted.config.stack.sampled, 0.5)
-        prediction = self.predict_lists(scored, everything)
-        log_total = self.calibrator.log_total(prediction.score, everything.weights, scored.traits)
-        of_top = Prediction(*(field[:, : top.items.shape[1]] for field in prediction))
-        return Shortlist(top, of_top, log_total, scored.traits)
+            rest = self._beyond(scored, top)
+            scores = torch.cat([scores, self.predict_lists(scored, rest).score], 1)
+            weights = torch.cat([weights, rest.weights], 1)
+        log_total = self.calibrator.log_total(scores, weights, scored.traits)
+        return Shortlist(top, prediction, log_total, scored.traits)
+
+    def top_k(
+        self,
+        scored: MemberScores,
+        shortlist: Shortlist,
+        k: int,
+        choices: Tensor | None = None,
+        sort_keys: Callable[[Candidates, Prediction], Tensor] = lambda _, found: found.score,
+    ) -> tuple[Candidates, Prediction]:
+        """The best `k` in order, from `choices` if given. A list that runs out has weights of 0.
+
+        A list grows in blocks, each from a shortlist twice as long as the last. The blocks do not
+        depend on `k`, so a shorter list is the start of a longer one.
+        """
+        n_items = self.fitted.n_items
+        size = max(self.shortlist_size or n_items, DEPTH * FIRST_BLOCK)
+        allowed = scored.listable if choices is None else scored.listable & choices
+        top, found, blocks, done = shortlist.top, shortlist.prediction, [], 0
+        while done < min(k, n_items):
+            if choices is not None or top.items.shape[1] < min(size, n_items) or done:
+                top = retrieve(scored.retrieval_keys, allowed, size - done)
+                found = self.predict_lists(scored, top)
+            stop = min(k, size // DEPTH if size < n_items else n_items)
+            keys = sort_keys(top, found).masked_fill(top.weights == 0, -torch.inf)
+            places = keys.argsort(dim=1, descending=True, stable=True)[:, : stop - done]
+            users = torch.arange(len(places), device=places.device)[:, None]
+            blocks.append([field[users, places] for field in (*top, *found)])
+            allowed, size, done = allowed.scatter(1, blocks[-1][0], False), 2 * size, stop
+        items, weights, *fields = (torch.cat(parts, 1) for parts in zip(*blocks, strict=True))
+        return Candidates(items, weights), Prediction(*fields)
 
     def probability(self, scores: Tensor, shortlist: Shortlist) -> Tensor:
         """(B, K) scores → the chance that each item is its user's next."""
         return self.calibrator.probability(scores, shortlist.log_total, shortlist.traits)
+
+    def _stacked(
+        self, scored: MemberScores, users: Tensor, described: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        later = scored.moments.situations == Situation.LATER
+        if self.later_stack is None or not later.any():
+            return self.stack(described)
+        score = self.later_stack(described[..., : len(self.fitted.fits)])
+        if not later.all():
+            returns = scored.traits[users, 0] == Situation.LATER
+            score = torch.where(returns, score, self.stack(described)[0])
+        return score, torch.ones_like(score)  # only ratings have a scale, and they have no `later`
+
+    def _beyond(self, scored: MemberScores, top: Candidates) -> Candidates:
+        """A sample of the other items, for the softmax's normaliser.
+
+        It is drawn by the stack's scores without the heads. They are so close to the true ones
+        that a small sample is almost exact, which one drawn by the retrieval keys is not.
+        """
+        members = scored.without_pairs()
+        users, items = (torch.arange(n, device=members.device) for n in members.shape[:2])
+        described = features(scored, users[:, None], items[None], members)
+        parts = described.split(max(1, CELLS_AT_ONCE // len(users)), 1)
+        rough = torch.cat([self._stacked(scored, users[:, None], part)[0] for part in parts], 1)
+        rest = scored.listable.scatter(1, top.items, False)
+        log_total = self.calibrator.log_total(rough, rest.float(), scored.traits)
+        chances = self.calibrator.probability(rough, log_total, scored.traits)
+        return sample_by(chances * rest, self.fitted.config.stack.sampled, 0.5)

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from bdecf.data.interactions import Interactions
+from bdecf.data.relevance import row_weights
 from bdecf.data.seeds import mix
 from bdecf.data.splits import Cases
 from bdecf.ensemble.candidates import Candidates, retrieve, sample_rest
@@ -14,6 +15,7 @@ from bdecf.objectives import objective_of
 from bdecf.objectives.examples import Examples
 
 LATER_TARGETS = 16  # of a returning user's hidden rows
+MOST_ROWS = 100  # that count towards a user's weight, so that no one user decides the fit
 
 
 @torch.no_grad()
@@ -40,6 +42,8 @@ def make_examples(fitted: FittedMembers, cases: Cases, rankable: np.ndarray) -> 
         unrated = np.full(len(owners), np.nan, "f4")
         ratings = unrated if hidden.ratings is None else hidden.ratings[places[:, 0]]
         shares = (present / present.sum(1, keepdims=True)).astype("f4")
+        if part.context.later:
+            shares *= (hidden.lengths.clip(max=MOST_ROWS) * row_weights(hidden.lengths))[:, None]
         arrays = (
             x.cpu().numpy() for x in (variances, scored.traits[users], *candidates, described)
         )

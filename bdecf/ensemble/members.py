@@ -22,6 +22,8 @@ from bdecf.members.kinds import find_kind, make_scorer, reads_content
 from bdecf.members.protocol import Query, Scorer, Scores, Weights
 from bdecf.members.tensors import CPU, to_state
 from bdecf.nn.noise import Noise
+from bdecf.objectives import objective_of
+from bdecf.objectives.examples import Situation
 
 # Users are scored in batches of about this many (user, item) cells for each member.
 BATCH_CELLS = 1 << 19
@@ -90,11 +92,16 @@ class FittedMembers:
         rows = replace(rows.compact(), n_items=self.n_items)
         unseen = torch.ones(rows.n_users, self.n_items, dtype=torch.bool, device=self.device)
         unseen[rows.entries()[0], rows.items.astype(np.int64)] = False
-        successes = rows.successes(self.config.min_rating)
+        read = objective_of(self.config).for_members(rows)
+        successes = read.successes(self.config.min_rating)
         shown, scores = moments(rows, context, self.timeline), []
+        returning = shown.situations == Situation.LATER
         for member, fits in zip(self.config.members.values(), self.on_device.scorers, strict=True):
             query = Query(
-                rows if find_kind(member.kind).reads_ratings else successes, shown.times, noise
+                read if find_kind(member.kind).reads_ratings else successes,
+                shown.times,
+                returning,
+                noise,
             )
             scores.append([_score(fit, query, unseen) for fit in fits])
         return MemberScores(self, rows, context, shown, unseen, scores)
@@ -145,6 +152,12 @@ class MemberScores:
         return [m for m, fits in enumerate(self.scores) if fits[0].catalogue is not None]
 
     @cached_property
+    def listable(self) -> Tensor:
+        """(B, I): unseen items of which something is known, from training rows or from text."""
+        items = self.fitted.on_device
+        return self.unseen & ((items.counts > 0) | items.cold)
+
+    @cached_property
     def traits(self) -> Tensor:
         """(B, 4): a user's `Situation`, log row length, whether the gap is known, and its log."""
         shown = self.moments
@@ -191,11 +204,19 @@ class MemberScores:
         members = range(len(self.scores))
         return torch.stack([self.of_member(member, users, items) for member in members], 1)
 
+    def without_pairs(self) -> Tensor:
+        """(B, I, M): every member's scores, less the part that is too costly for every item."""
+        zeros = torch.zeros_like(self.unseen, dtype=torch.float32)
+        members = range(len(self.scores))
+        return torch.stack([self.catalogue(m) if m in self.dense else zeros for m in members], 2)
+
     def spread(self, scores: Tensor) -> Tensor:
-        """The standard deviation of the Bayesian members' scores: (P, M) → (P,)."""
+        """The standard deviation of the Bayesian members' scores: (..., M) → (...)."""
         if not (self.fitted.learners and len(scores)):
-            return scores.new_zeros(len(scores))
-        return scores[:, self.fitted.learners].std(1, correction=0)
+            return scores.new_zeros(scores.shape[:-1])
+        learners = scores[..., self.fitted.learners]
+        # Tensor.std is many times slower over so short an axis.
+        return (learners - learners.mean(-1, keepdim=True)).square_().mean(-1).sqrt_()
 
     def variance(self, members: list[int], users: Tensor, items: Tensor) -> Tensor:
         """(P,): the variance that these members' posteriors give a score, averaged over them."""

@@ -1,7 +1,6 @@
 """The stack: what it is told about a pair, the meta-MLPs that score it, and their training."""
 
 import math
-from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -28,26 +27,35 @@ def count_features(fitted: FittedMembers) -> int:
     return len(fitted.fits) + counts + content + (2 if fitted.timeline else 0)
 
 
-def features(scored: MemberScores, users: Tensor, items: Tensor) -> Tensor:
-    """What the stack is told of each pair: (P,) → (P, F). The members' scores come first."""
+def features(
+    scored: MemberScores, users: Tensor, items: Tensor, scores: Tensor | None = None
+) -> Tensor:
+    """What the stack is told of each pair, with the members' scores first: (...) → (..., F).
+
+    If the members' `scores` (..., M) are given, users and items need only broadcast to them.
+    """
     fitted, rows = scored.fitted, scored.rows
-    scores = scored.pairs(users, items)
+    scores = scored.pairs(users, items) if scores is None else scores
     columns = [scores]
     if fitted.config.stack.counts:
-        context = [
-            fitted.on_device.counts[items].clamp(min=1).log(),
-            scores.new_tensor(rows.lengths).clamp(min=1).log()[users],
-            scores.new_tensor(rows.rating_deviations()).log1p()[users],
-            scored.spread(scores),
+        columns += [
+            fitted.on_device.counts[items, None].clamp(min=1).log(),
+            scores.new_tensor(rows.lengths).clamp(min=1).log()[users, None],
+            scores.new_tensor(rows.rating_deviations()).log1p()[users, None],
+            scored.spread(scores)[..., None],
         ]
-        columns.append(torch.stack(context, 1))
     if fitted.content_members:
         # Products with the flag let even the linear skip trust text more where it is all there is.
         cold = fitted.on_device.cold[items, None].float()
-        columns += [cold, cold * scores[:, fitted.content_members]]
+        columns += [cold, cold * scores[..., fitted.content_members]]
     if fitted.timeline:
         columns.append(scored.traits[users, 2:])
-    return torch.cat(columns, 1)
+    return torch.cat([column.expand(*scores.shape[:-1], -1) for column in columns], -1)
+
+
+def blind_copies(user_nums: np.ndarray, n_copies: int) -> np.ndarray:
+    """For each user, the copy of a stack that does not learn from them."""
+    return (mix(user_nums.astype(np.uint64)) % n_copies).astype(np.int64)
 
 
 class Stack(nn.Module):
@@ -70,15 +78,6 @@ class Stack(nn.Module):
         shapes = {"centre": [n_features], "scale": [n_features], "max_uncertainty": [2]}
         for name in (*shapes, "unit", "baseline"):
             self.register_buffer(name, torch.ones(shapes.get(name, [])))
-
-    def blind_copies(self, user_nums: np.ndarray) -> np.ndarray:
-        """For each user, the copy that did not learn from them."""
-        return (mix(user_nums.astype(np.uint64)) % len(self.copies)).astype(np.int64)
-
-    def only(self, copy: int) -> "Stack":
-        stack = deepcopy(self)
-        stack.copies = nn.ModuleList([stack.copies[copy]])
-        return stack
 
     def forward(self, features: Tensor, copy: int | None = None) -> tuple[Tensor, Tensor]:
         """Features (..., F) → a score and its scale, from one copy or from the mean of all."""
@@ -104,7 +103,7 @@ def fit_stack(config: Config, examples: Examples, start: Stack | None = None) ->
         batch = _prepare(stack, config, examples)
         if start is not None:
             stack.load_state_dict(start.state_dict())
-        parts = torch.tensor(stack.blind_copies(examples.users))
+        parts = torch.tensor(blind_copies(examples.users, len(stack.copies)))
         scores, scales = torch.empty_like(batch.weights), torch.empty_like(batch.weights)
         for copy in range(len(stack.copies)):
             _train(stack, copy, config, batch, (parts != copy).nonzero()[:, 0], start)

@@ -65,7 +65,7 @@ def make_outcomes(
                 for name in own
             }
             if listable is not None:
-                shortlist = ensemble.rerank(scored, scored.unseen)
+                shortlist = ensemble.rerank(scored)
                 ranked = rank_candidates(ensemble, scored, shortlist, LIST_LENGTH)
                 lists.append(
                     top_lists(ensemble, shortlist, ranked, user_nums[batch], listable, LIST_LENGTH)

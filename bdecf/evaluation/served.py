@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from bdecf.data.splits import Cases
 from bdecf.ensemble.candidates import Candidates, retrieve
-from bdecf.ensemble.ensemble import Ensemble, Prediction, Shortlist
+from bdecf.ensemble.ensemble import DEPTH, Ensemble, Prediction, Shortlist
 from bdecf.ensemble.members import MemberScores
 from bdecf.evaluation.summary import LIST_LENGTH
 
@@ -45,15 +45,18 @@ def serve(ensemble: Ensemble, cases: Cases, listable: np.ndarray, length: int) -
     for batch in ensemble.fitted.batches(len(cases)):
         part = cases.select(batch)
         scored = ensemble.fitted.score(part.holdout.visible, part.context)
-        shortlist = ensemble.rerank(scored, scored.unseen)
+        shortlist = ensemble.rerank(scored)
         ranked = rank_candidates(ensemble, scored, shortlist, length)
         parts.append(top_lists(ensemble, shortlist, ranked, part.user_nums, listable, length))
     return Lists.join(parts)
 
 
 def scores_by_model(ensemble: Ensemble, prediction: Prediction) -> dict[str, Tensor]:
-    members = dict(zip(ensemble.fitted.fits, prediction.members.unbind(-1), strict=True))
-    return {"ensemble": prediction.score, "mean": prediction.members.mean(-1), **members}
+    own = dict(zip(ensemble.fitted.fits, prediction.members.unbind(-1), strict=True))
+    others = {"mean": prediction.members.mean(-1), **own}
+    return {"ensemble": prediction.score} | {
+        k: ensemble.objective.from_members(x) for k, x in others.items()
+    }
 
 
 def rank_candidates(
@@ -61,14 +64,18 @@ def rank_candidates(
 ) -> Ranked:
     """A member that can retrieve for itself does so. The others share the ensemble's shortlist."""
     size, top, prediction = ensemble.shortlist_size, shortlist.top, shortlist.prediction
-    if size and length > LIST_LENGTH and 4 * length > size:  # as `recommend` does
-        top = retrieve(scored.retrieval_keys, scored.unseen, 4 * length)
+    deep = size and length > LIST_LENGTH and DEPTH * length > size
+    if deep:
+        top = retrieve(scored.retrieval_keys, scored.listable, DEPTH * length)
         prediction = ensemble.predict_lists(scored, top)
     ranked = {name: (top, own) for name, own in scores_by_model(ensemble, prediction).items()}
+    if deep:
+        top, prediction = ensemble.top_k(scored, shortlist, length)
+        ranked["ensemble"] = top, prediction.score
     for member, (name, settings) in enumerate(ensemble.fitted.config.members.items()):
         if size and member in scored.dense and getattr(settings, "skip", True):
             count = max(MEMBER_SHORTLIST, 3 * length)
-            top = retrieve(scored.catalogue(member), scored.unseen, count)
+            top = retrieve(scored.catalogue(member), scored.listable, count)
             ranked[name] = top, scored.of_member(member, *top.pairs()).view(top.items.shape)
     return ranked
 

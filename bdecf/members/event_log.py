@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from bdecf.data.interactions import Interactions
+from bdecf.data.relevance import row_weights
 from bdecf.data.timeline import positive_gaps, session_gap
 
 SMOOTHING = 0.1  # added to a faded count before its logarithm
@@ -17,7 +18,7 @@ NEW_USER_WEIGHT = 0.05  # of a user who was unknown at the checkpoint
 class Outcomes(NamedTuple):
     """What followed each checkpoint. Both fields are (checkpoints, items)."""
 
-    taken: Tensor  # every user weighs the same, however many rows they add
+    taken: Tensor  # the weight of each item's rows
     exposure: Tensor  # the share of those users who could have taken the item
 
 
@@ -78,7 +79,7 @@ class EventLog:
             after = slice(stop, self.places[min(stop + length, len(self.places)) - 1])
             users, exists = self.users[after], self.born < stop
             weights = np.where(self.joined[after] <= self.times[stop - 1], 1, NEW_USER_WEIGHT)
-            weights /= np.bincount(users)[users]
+            weights *= row_weights(np.bincount(users)[users])
             by_user = np.bincount(users, weights, self.n_users)
             had = np.bincount(self.items[:stop], by_user[self.users[:stop]], self.n_items)
             taken.append(np.bincount(self.items[after], weights, self.n_items) * exists)

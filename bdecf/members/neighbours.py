@@ -7,6 +7,7 @@ p = 1 many faint ties add up; at a high p one close tie decides, such as a seque
 Given both, the stack can tell the two apart, which no sum over the row lets it do.
 """
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -28,6 +29,7 @@ SHRINKAGE = 3.0
 FLOOR = 0.02  # the score of an item with no ties, which keeps its logarithm near the others
 BLOCK = 512  # items whose ties are all held at a time
 MOST_PAIRS = 2e9  # of ratings within rows; past this, a sample of the users is read
+LONGEST_ROW = 3000  # a row costs its length squared, and a longer one is seldom a person's
 TIE_PARTS = ("strengths", "items", "bounds")
 
 
@@ -49,6 +51,7 @@ class NeighbourTrainer:
 
     def train_epoch(self) -> dict[str, float]:
         rows = self.task.rows
+        rows = replace(rows, starts=np.maximum(rows.starts, rows.stops - LONGEST_ROW))
         stride = 1 + int(np.square(rows.lengths, dtype=float).sum() // MOST_PAIRS)
         rows = rows.select(slice(None, None, stride))
         weights = rows.lengths.clip(1) ** -0.5
@@ -88,7 +91,7 @@ class NeighbourScorer:
         self.ties.data = self.ties.data**settings.power
 
     def score(self, query: Query) -> Scores:
-        sums = (query.rows.faded(self.settings.half_life) @ self.ties).toarray()
+        sums = (query.rows.faded(self.settings.half_life, query.returning) @ self.ties).toarray()
         scores = np.log(sums ** (1 / self.settings.power) + FLOOR)
         return Scores(torch.from_numpy(scores).to(self.knows.device))
 

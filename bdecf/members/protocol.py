@@ -73,6 +73,8 @@ class Query:
     rows: Interactions
     # (users,) when each list will be shown, in microseconds since 1970; NaN if that is unknown.
     times: np.ndarray | None = None
+    # (users,) bool: the list is for a later visit, of which the latest rows say less.
+    returning: np.ndarray | None = None
     # If this is given, a member that has a posterior scores with one draw from it.
     noise: Noise | None = None
 

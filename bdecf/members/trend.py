@@ -26,7 +26,7 @@ from bdecf.nn.meta import MetaMLP
 Span = Annotated[float, Field(gt=0, le=1)]  # of time, as a share of all rows
 MOST_CELLS = 1 << 22  # checkpoints × items
 OFFERED_ITEMS = 64
-ITEMS_IN_A_STEP = 1 << 15
+ITEMS_IN_A_STEP, ROWS_FOR_A_STEP = 1 << 15, 50
 STEPS, LEARNING_RATE, PENALTY = 300, 0.02, 1e-4
 
 
@@ -35,7 +35,7 @@ class TrendSettings(MemberSettings):
     half_lives: list[Span] = Field(
         default=[0.003, 0.01, 0.03, 0.1, 0.3, 1.0], min_length=1, max_length=MOST_PARTS
     )
-    horizon: Span = 0.05
+    horizon: Span = 0.1
     checkpoints: PositiveInt = 64
 
 
@@ -78,8 +78,9 @@ def _forecast(
 
     network, loss = MetaMLP(features.shape[2], hidden=16, depth=1, skip=True), torch.zeros(())
     optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE)
-    for step in range(STEPS if chances.any() else 0):
-        optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / STEPS)
+    steps = int(np.clip(totals.sum() / ROWS_FOR_A_STEP, STEPS // 5, STEPS)) if chances.any() else 0
+    for step in range(steps):
+        optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / steps)
         chosen = torch.multinomial(chances, size, replacement=True)
         logits = known[chosen] + network(centred[chosen])[..., 0]
         loss = F.cross_entropy(logits, outcomes.taken[chosen] / totals[chosen, None])

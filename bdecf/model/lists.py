@@ -1,6 +1,6 @@
 """Top-k lists: retrieve by dot product, then rerank with the heads and the meta-MLP."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ from bdecf.data.interactions import Interactions
 from bdecf.data.seeds import derive_seed, hash_ids
 from bdecf.data.timeline import NEXT, Context
 from bdecf.data.vocabulary import Vocabulary
-from bdecf.ensemble.candidates import Candidates, retrieve
+from bdecf.ensemble.candidates import Candidates
 from bdecf.ensemble.ensemble import Prediction
 from bdecf.ensemble.members import MemberScores
 from bdecf.errors import InputError
@@ -41,24 +41,19 @@ def _batch_lists(
     ensemble, fitted = model.ensemble, model.ensemble.fitted
     scored = fitted.score(rows, context)
     # Probabilities come from the unfiltered catalogue, whatever is asked for.
-    shortlist = ensemble.rerank(scored, scored.unseen)
-    top, prediction = shortlist.top, shortlist.prediction
-    wide = ensemble.shortlist_size and max(ensemble.shortlist_size, 4 * request.k)
-    if request.choices is not None or wide != ensemble.shortlist_size:
-        allowed = scored.unseen
-        if request.choices is not None:
-            allowed = allowed & torch.tensor(request.choices, device=fitted.device)
-        top = retrieve(scored.retrieval_keys, allowed, wide)
-        prediction = ensemble.predict_lists(scored, top)
+    shortlist = ensemble.rerank(scored)
+    shift = None if request.thompson is None else _thompson(scored, user_ids, request.thompson)
 
-    keys = prediction.score - request.caution * prediction.uncertainty
-    if request.thompson is not None:
-        keys += _posterior_shift(scored, user_ids, top, prediction, request.thompson)
-    keys = ensemble.objective.sort_keys(keys, prediction.members)
-    keys = keys.masked_fill(top.weights == 0, -torch.inf)
-    places = keys.argsort(dim=1, descending=True, stable=True)[:, : request.k]
-    items, listed = top.items.gather(1, places), top.weights.gather(1, places) > 0
-    scores = prediction.score.gather(1, places)
+    def sort_keys(top: Candidates, found: Prediction) -> Tensor:
+        keys = found.score - request.caution * found.uncertainty
+        keys = keys if shift is None else keys + shift(top, found)
+        return ensemble.objective.sort_keys(keys, found.members)
+
+    choices = (
+        None if request.choices is None else torch.tensor(request.choices, device=fitted.device)
+    )
+    top, prediction = ensemble.top_k(scored, shortlist, request.k, choices, sort_keys)
+    items, listed, scores = top.items, top.weights > 0, prediction.score
     chances = ensemble.probability(scores, shortlist)
     if request.min_confidence:
         listed &= (chances * listed).sum(1, keepdim=True) >= request.min_confidence
@@ -66,11 +61,11 @@ def _batch_lists(
     users, ranks = listed.nonzero().unbind(1)
     columns = {
         "score": scores[listed],
-        "uncertainty": prediction.uncertainty.gather(1, places)[listed],
+        "uncertainty": prediction.uncertainty[listed],
         "weight_uncertainty": ensemble.weight_uncertainty(scored, users, items[listed]),
         "probability": chances[listed],
     }
-    scales = prediction.scale.gather(1, places)[listed]
+    scales = prediction.scale[listed]
     columns |= ensemble.calibrator.pair_columns(scores[listed], scales)
     item_nums = items[listed].cpu().numpy()
     table = {
@@ -83,10 +78,10 @@ def _batch_lists(
     )
 
 
-def _posterior_shift(
-    scored: MemberScores, user_ids: pa.Array, top: Candidates, prediction: Prediction, seed: int
-) -> Tensor:
-    """How far one draw from the posterior lies from its mean, for Thompson sampling.
+def _thompson(
+    scored: MemberScores, user_ids: pa.Array, seed: int
+) -> Callable[[Candidates, Prediction], Tensor]:
+    """Gives how far one draw from the posterior moves candidates' scores from their mean.
 
     The posterior is a mixture: a draw picks a learner for each user, and samples its weights.
     """
@@ -97,7 +92,11 @@ def _posterior_shift(
     drawn = fitted.score(
         scored.rows, scored.context, Noise(torch.Generator(fitted.device).manual_seed(seed))
     )
-    scores = drawn.pairs(*top.pairs()).view_as(prediction.members)[..., fitted.learners]
     picks = (hash_ids(Vocabulary(user_ids), seed) % len(fitted.learners)).astype(np.int64)
-    picked = scores.take_along_dim(torch.tensor(picks, device=fitted.device)[:, None, None], 2)
-    return picked[..., 0] - prediction.members[..., fitted.learners].mean(2)
+
+    def shift(top: Candidates, found: Prediction) -> Tensor:
+        scores = drawn.pairs(*top.pairs()).view_as(found.members)[..., fitted.learners]
+        picked = scores.take_along_dim(torch.tensor(picks, device=fitted.device)[:, None, None], 2)
+        return picked[..., 0] - found.members[..., fitted.learners].mean(2)
+
+    return shift

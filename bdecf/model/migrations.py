@@ -34,6 +34,7 @@ def as_in_format_1(settings: dict[str, Any]) -> dict[str, Any]:
     members = {
         name: {key: value for key, value in member.items() if key != "gaps"}
         for name, member in settings["members"].items()
-        if member["kind"] != "trend"
+        if member["kind"] not in ("trend", "lift")
     }
-    return settings | {"stack": stack, "members": members}
+    run = {key: value for key, value in settings.items() if key != "log_ratings"}
+    return run | {"stack": stack, "members": members}

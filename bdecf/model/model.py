@@ -1,12 +1,14 @@
 """Everything that serving needs, and nothing else."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from bdecf.config.run import Config
 from bdecf.data.content import Lexicon
+from bdecf.data.id_types import as_integers
 from bdecf.data.interactions import Interactions
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.ensemble.ensemble import Ensemble
@@ -21,6 +23,14 @@ class Model:
     baseline: np.ndarray  # (items,) training successes, or for ratings each item's mean
     titles: pa.Array | None = None
     lexicon: Lexicon | None = None
+    text_ids: tuple[str, ...] = ()  # of "user" and "item", those that were typed as text
+
+    @cached_property
+    def has_integer_ids(self) -> dict[str, bool]:
+        return {
+            role: role not in self.text_ids and pa.types.is_integer(as_integers(ids.ids).type)
+            for role, ids in (("user", self.users), ("item", self.items))
+        }
 
     @property
     def config(self) -> Config:

@@ -4,22 +4,22 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from bdecf.data.dataset import read_dataset, read_history
+from bdecf.data.id_types import as_integers
 from bdecf.data.interactions import Interactions
 from bdecf.data.items import read_items
 from bdecf.data.merging import renumbered
-from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
-from bdecf.io.ids import Ids, as_ids
+from bdecf.io.ids import Ids
 from bdecf.io.reading import ReadOptions, Source, read_pairs
 from bdecf.io.reading.options import DEFAULT_OPTIONS
 from bdecf.model import updating
+from bdecf.model.arguments import checked, item_ids, known_nums, user_ids
 from bdecf.model.lists import make_lists
 from bdecf.model.model import Model
 from bdecf.model.pairs import predict_pairs
@@ -28,6 +28,7 @@ from bdecf.model.storage import save_model
 from bdecf.model.when import When, context_for
 from bdecf.serving.rules import Request, choices
 
+IdType = Literal["text", "original"]
 log = logging.getLogger("bdecf")
 
 
@@ -45,10 +46,16 @@ class Recommender:
         return f"Recommender({sizes}, {len(model.config.members)} members)"
 
     def predict(
-        self, pairs: Source, *, when: When = "next", options: ReadOptions = DEFAULT_OPTIONS
+        self,
+        pairs: Source,
+        *,
+        when: When = "next",
+        ids: IdType = "text",
+        options: ReadOptions = DEFAULT_OPTIONS,
     ) -> pd.DataFrame:
         """Score each row of a table with the columns `user` and `item`, in order."""
-        return predict_pairs(self._model, read_pairs(pairs, options), when, options).to_pandas()
+        table = predict_pairs(self._model, read_pairs(pairs, checked(options)), when, options)
+        return self._frame(table, ids)
 
     def recommend(
         self,
@@ -57,11 +64,12 @@ class Recommender:
         *,
         history: Source | None = None,
         when: When = "next",
-        exclude: Ids | None = None,
-        candidates: Ids | None = None,
+        exclude: Ids | Source | None = None,
+        candidates: Ids | Source | None = None,
         caution: float = 0.0,
         thompson: int | None = None,
         min_confidence: float = 0.0,
+        ids: IdType = "text",
         options: ReadOptions = DEFAULT_OPTIONS,
     ) -> pd.DataFrame:
         """The best `k` unseen items for known `users`, for those in a `history`, or for everyone.
@@ -69,31 +77,41 @@ class Recommender:
         `when` the lists are shown is "next", "later", "now", a date, or a table of users' times.
         `exclude` and `candidates` narrow the items, and leave probabilities as they are. Lists
         are ranked by score − `caution`·uncertainty, on a posterior draw if `thompson` gives a
-        seed. A list whose probabilities sum to less than `min_confidence` is withheld.
+        seed. A list whose probabilities sum to less than `min_confidence` is withheld. Ids come
+        back as text, or with `ids="original"` as the integers that they were in training.
         """
         model = self._model
-        request = Request(
-            k, choices(model.items, candidates, exclude), caution, thompson, min_confidence
+        wanted, unwanted = (
+            None if given is None else item_ids(given, name, model.items, checked(options))
+            for name, given in (("candidates", candidates), ("exclude", exclude))
         )
-        return pa.concat_tables(
-            lists_for(model, request, users, history, when, options)
-        ).to_pandas()
+        request = Request(
+            k, choices(model.items, wanted, unwanted), caution, thompson, min_confidence
+        )
+        lists = lists_for(model, request, users, history, when, checked(options))
+        return self._frame(pa.concat_tables(lists), ids)
 
-    def similar_items(self, items: Ids, k: int = 10) -> pd.DataFrame:
+    def similar_items(
+        self, items: Ids | Source, k: int = 10, *, ids: IdType = "text"
+    ) -> pd.DataFrame:
         """For each of these items, the `k` that the members place closest to it."""
-        return similar_items(
-            self._model, known_nums(self._model.items, items, "item"), k
-        ).to_pandas()
+        model = self._model
+        nums = known_nums(
+            model.items, item_ids(items, "items", model.items, DEFAULT_OPTIONS), "item"
+        )
+        return self._frame(similar_items(model, nums, k), ids)
 
     def with_ratings(
         self, ratings: Source, *, options: ReadOptions = DEFAULT_OPTIONS
     ) -> "Recommender":
         """A model that also reads these ratings, of old users or new, as inputs."""
-        return Recommender(updating.with_ratings(self._model, read_dataset(ratings, options)))
+        return Recommender(
+            updating.with_ratings(self._model, read_dataset(ratings, checked(options)))
+        )
 
     def with_items(self, items: Source, *, options: ReadOptions = DEFAULT_OPTIONS) -> "Recommender":
         """A model that also recommends these items, by their text. Known items are unchanged."""
-        return Recommender(updating.with_items(self._model, read_items(items, options)))
+        return Recommender(updating.with_items(self._model, read_items(items, checked(options))))
 
     def pruned(self, share: float = 0.2) -> "Recommender":
         """A model in which this share of the Bayesian weights, lowest |μ|/σ first, is zero."""
@@ -102,6 +120,15 @@ class Recommender:
     def save(self, folder: str | Path) -> None:
         """Write a model folder. A model already there is replaced whole, or not at all."""
         save_model(self._model, Path(folder).expanduser(), by_user=True)
+
+    def _frame(self, table: pa.Table, ids: IdType) -> pd.DataFrame:
+        if ids not in ("text", "original"):
+            raise InputError(f'ids takes "text" or "original", not {ids!r}.')
+        roles = {"user": "user", "item": "item", "similar": "item"} if ids == "original" else {}
+        for place, name in enumerate(table.column_names):
+            if name in roles and self._model.has_integer_ids[roles[name]]:
+                table = table.set_column(place, name, as_integers(table[name]))
+        return table.to_pandas()
 
 
 def lists_for(
@@ -117,7 +144,9 @@ def lists_for(
     if history is not None:
         ids, rows = _histories(model, history, options)
     elif users is not None:
-        nums = known_nums(model.users, users, "user", " For a new user, give their history.")
+        nums = known_nums(
+            model.users, user_ids(users), "user", " For a new user, give their history."
+        )
         ids, rows = model.users.take(nums), model.rows.select(nums)
     else:
         ids, rows = model.users.ids, model.rows
@@ -139,11 +168,3 @@ def _histories(
     if dataset.times is None and any(m.ordered for m in model.config.learners.values()):
         log.warning("This model reads order, so a history with times would get better lists.")
     return dataset.users.ids, rows
-
-
-def known_nums(vocabulary: Vocabulary, wanted: Ids, noun: str, advice: str = "") -> np.ndarray:
-    ids = as_ids(wanted).unique()
-    nums = vocabulary.nums(ids)
-    if (nums < 0).any():
-        raise InputError(f"The model knows no {noun} {ids[int(nums.argmin())].as_py()!r}.{advice}")
-    return nums

@@ -29,6 +29,7 @@ from bdecf.data.interactions import Interactions
 from bdecf.data.timeline import Timeline
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.ensemble.ensemble import Ensemble
+from bdecf.ensemble.later_stack import LaterStack
 from bdecf.ensemble.members import FittedMembers
 from bdecf.ensemble.stack import Stack, count_features
 from bdecf.errors import InputError
@@ -54,6 +55,7 @@ class Manifest(BaseModel):
     config: Config
     packages: dict[str, str] = {}  # that each kind of member came from
     timeline: Timeline | None = None
+    text_ids: tuple[str, ...] = ()
     checksums: dict[str, str]  # of each part, by its name with the suffix
 
     def file_name(self, part: str) -> str:
@@ -152,6 +154,7 @@ def _load(folder: Path, place: torch.device) -> Model:
         items["baseline"].to_numpy(),
         items["title"].combine_chunks() if "title" in items.column_names else None,
         lexicon,
+        manifest.text_ids,
     )
 
 
@@ -170,9 +173,10 @@ def _model_folder(path: Path) -> Path:
 
 def _ensemble(fitted: FittedMembers, arrays: Weights) -> Ensemble:
     with torch.random.fork_rng(devices=[]):
-        stack, later = (Stack(fitted.config, count_features(fitted)) for _ in range(2))
+        stack = Stack(fitted.config, count_features(fitted))
     calibrator = objective_of(fitted.config).calibrator()
-    ensemble = Ensemble(fitted, stack, calibrator, later if "later_stack.unit" in arrays else None)
+    later = LaterStack(fitted.config) if "later_stack.weights" in arrays else None
+    ensemble = Ensemble(fitted, stack, calibrator, later)
     _above_members(ensemble).requires_grad_(False).load_state_dict(to_state(arrays))
     return ensemble
 
@@ -206,6 +210,7 @@ def _write_parts(model: Model, folder: Path) -> None:
         config=model.config,
         packages=packages,
         timeline=model.ensemble.fitted.timeline,
+        text_ids=model.text_ids,
         checksums={},
     )
     for part, content in _parts(model):

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from numbers import Real
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +27,8 @@ log = logging.getLogger("bdecf")
 
 def with_ratings(model: Model, ratings: Dataset) -> Model:
     """More inputs, for old users and new. Rows of items outside the catalogue are left out."""
+    for note in ratings.notes:
+        log.info("%s", note)
     fresh = renumbered(ratings, ratings.users, model.items)
     if left := len(ratings) - len(fresh):
         unknown = ratings.items.ids.filter(model.items.nums(ratings.items.ids) < 0)
@@ -51,6 +54,8 @@ def with_items(model: Model, info: ItemInfo) -> Model:
     if model.lexicon is None or info.texts is None:
         lacking = "The model was trained without" if model.lexicon is None else "The items have no"
         raise InputError(f"{lacking} text, which is all that can place a new item.")
+    for note in info.notes:
+        log.info("%s", note)
     new = model.items.nums(info.ids) < 0
     counts = model.lexicon.count(info.texts.filter(new).to_pylist())
     if not (added := counts.shape[0]):
@@ -77,8 +82,8 @@ def with_items(model: Model, info: ItemInfo) -> Model:
 
 
 def pruned(model: Model, share: float) -> Model:
-    if not 0 <= share <= 1:
-        raise InputError(f"The share of weights to prune must be from 0 to 1, not {share}.")
+    if not (isinstance(share, Real) and 0 <= float(share) <= 1):
+        raise InputError(f"The share of weights to prune must be from 0 to 1, not {share!r}.")
 
     def prune(settings: MemberSettings, weights: Weights) -> Weights:
         return pruning.pruned(weights, share) if settings.kind == "bayesian" else weights

@@ -39,6 +39,14 @@ def context_for(
     if model.ensemble.fitted.timeline is None:
         log.warning("--when can change nothing, since %s.", _why_timeless(model))
         return NEXT
+    end = model.ensemble.fitted.timeline.end
+    if model.ensemble.later_stack is None and (
+        context.times is None or (context.times > end).any()
+    ):
+        log.warning(
+            "Too few users came back in the training rows to learn what a later visit is like, "
+            "so `probability` is calibrated only for `next`, and may promise too much."
+        )
     if context.times is not None and (early := int((context.times < last_times(rows)).sum())):
         log.warning(
             "For %s, --when is before their latest row. All of their rows are still read.",

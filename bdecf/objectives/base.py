@@ -17,12 +17,17 @@ from bdecf.objectives.examples import Batch, Examples, HeldOut, Situation
 class Calibrator(nn.Module, ABC):
     """Turns the stack's scores into the output columns that say how sure they are."""
 
-    def bounded(self, scores: Tensor) -> Tensor:
+    def output(self, scores: Tensor) -> Tensor:
+        """The `score` column, from the stack's scores."""
         return scores
 
     def pair_columns(self, scores: Tensor, scales: Tensor) -> dict[str, Tensor]:
-        """The columns that follow from a pair's own score."""
+        """The columns that follow from a pair's `score` column."""
         return {}
+
+    def set_aside(self) -> dict[str, float] | None:
+        """By situation, the probability that is kept for items which cannot be listed."""
+        return None
 
     @abstractmethod
     def log_total(self, scores: Tensor, weights: Tensor, traits: Tensor) -> Tensor:
@@ -63,6 +68,14 @@ class Objective(ABC):
     @abstractmethod
     def baseline(self, train: Interactions) -> np.ndarray:
         """(items,): each item's score when nothing is known of the user."""
+
+    def for_members(self, rows: Interactions) -> Interactions:
+        """The rows, with their ratings on the scale that the members and the stack work on."""
+        return rows
+
+    def from_members(self, scores: Tensor) -> Tensor:
+        """Scores on that scale, as users are given them."""
+        return scores
 
     @abstractmethod
     def labels(self, ratings: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ class Examples:
 
     users: np.ndarray  # (N,)
     ratings: np.ndarray  # (N,), NaN if there is none
-    targets: np.ndarray  # (N, T): each hidden item's share of its example's loss
+    targets: np.ndarray  # (N, T): each hidden item's weight in the loss
     variances: np.ndarray  # (N,): the first hidden pair's, from the learners' posteriors
     traits: np.ndarray  # (N, 4), as in `MemberScores`
     items: np.ndarray  # (N, C)

@@ -17,6 +17,14 @@ def rank_among(target: Tensor, others: Tensor, weights: Tensor) -> Tensor:
     return 1 + (~(target[:, None] > others) * weights).sum(1)
 
 
+def places_taken(scores: Tensor, weights: Tensor, length: int | Tensor) -> Tensor:
+    """(N, C): how many of a list's places each candidate takes. It stands for `weight` items."""
+    order = scores.argsort(dim=1, descending=True, stable=True)
+    sizes = weights.gather(1, order)
+    taken = (length - (sizes.cumsum(1) - sizes)).clamp(min=0).minimum(sizes)
+    return taken.scatter(1, order, taken)
+
+
 def gains(ranks: np.ndarray, metric: str) -> np.ndarray:
     """Each case's share of a metric: within the cut-off, 1, 1/log₂(rank + 1) or 1/rank.
 

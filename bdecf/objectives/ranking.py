@@ -29,6 +29,9 @@ class Ranking(Objective):
     ) -> Iterator[Holdout]:
         config = self.config
         users = rng.permutation(users_with_history(rows, 1, config.min_rating))
+        if (rows.lengths[users] > 2).sum() < len(users) / 4:
+            # Members learn from pairs of rows, and hiding one of every user's would leave few.
+            users = users[: -(-len(users) // 2)]
         # The saved model averages the folds, so its calibration needs users whom none of them saw.
         parts = config.folds + (config.folds > 1)
         for part in np.array_split(users[: config.stack.max_rows], parts):
@@ -74,8 +77,8 @@ class Ranking(Objective):
 
 def listwise_loss(scores: Tensor, weights: Tensor, targets: Tensor) -> Tensor:
     """−log softmax of the hidden items over the whole catalogue, as the candidates estimate it."""
-    hidden = (scores[:, : targets.shape[1]] * targets).sum(1)
-    return ((scores + weights.log()).logsumexp(1) - hidden).mean()
+    log_totals = (scores + weights.log()).logsumexp(1, keepdim=True)
+    return ((log_totals - scores[:, : targets.shape[1]]) * targets).sum(1).mean()
 
 
 def pointwise_loss(scores: Tensor, weights: Tensor, labels: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """objective=rating: what rating a user would give, with an interval."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from bdecf.objectives.metrics import rating_errors
 TEST_SHARE = 0.1
 FOLD_SHARE = 0.05  # of the rows, hidden by each fold
 COVERAGE = 0.9
+LARGEST_LOG = 40.0  # keeps the square of a rating finite
 
 
 class Rating(Objective):
@@ -40,8 +42,16 @@ class Rating(Objective):
     def baseline(self, train: Interactions) -> np.ndarray:
         return item_means(train)
 
+    def for_members(self, rows: Interactions) -> Interactions:
+        if rows.ratings is None or not self.config.log_ratings:
+            return rows
+        return replace(rows, ratings=np.log1p(rows.ratings.clip(0)))
+
+    def from_members(self, scores: Tensor) -> Tensor:
+        return scores.clamp(max=LARGEST_LOG).expm1() if self.config.log_ratings else scores
+
     def labels(self, ratings: Tensor) -> Tensor:
-        return ratings
+        return ratings.log1p() if self.config.log_ratings else ratings
 
     def label_scale(self, labels: Tensor) -> tuple[float, float]:
         return float(labels.mean()), float(labels.std(correction=0)) or 1.0
@@ -52,19 +62,20 @@ class Rating(Objective):
         return ((errors / unit).square() + errors.detach().abs() / scales + scales.log()).mean()
 
     def calibrator(self) -> "Intervals":
-        return Intervals(1.0, 0.0, 1.0)
+        return Intervals(self, 1.0, 0.0, 1.0)
 
     def calibrate(
         self, held_out: dict[Situation, HeldOut], train: Interactions, start: Calibrator | None
     ) -> "Intervals":
         assert train.ratings is not None
         examples, scores, scales, _ = held_out[Situation.NEXT]
-        errors = (torch.tensor(examples.ratings) - scores[:, 0]).abs() / scales[:, 0]
+        errors = (self.labels(torch.tensor(examples.ratings)) - scores[:, 0]).abs() / scales[:, 0]
         lowest, highest = float(np.nanmin(train.ratings)), float(np.nanmax(train.ratings))
-        return Intervals(conformal_bound(errors), lowest, highest)
+        return Intervals(self, conformal_bound(errors), lowest, highest)
 
     def metrics(self, examples: Examples, scores: np.ndarray) -> dict[str, float]:
-        return rating_errors(scores[:, 0] - examples.ratings)
+        predicted = self.from_members(torch.tensor(scores[:, 0])).numpy()
+        return rating_errors(predicted - examples.ratings)
 
     def tuning_score(self, examples: Examples, scores: np.ndarray) -> float:
         return -self.metrics(examples, scores)["RMSE"]
@@ -79,17 +90,18 @@ class Intervals(Calibrator):
     multiple: Tensor
     rating_range: Tensor
 
-    def __init__(self, multiple: float, lowest: float, highest: float) -> None:
+    def __init__(self, objective: Rating, multiple: float, lowest: float, highest: float) -> None:
         super().__init__()
+        self.objective = objective
         self.register_buffer("multiple", torch.tensor(multiple))
         self.register_buffer("rating_range", torch.tensor([lowest, highest]))
 
-    def bounded(self, scores: Tensor) -> Tensor:
-        return scores.clamp(*self.rating_range)
+    def output(self, scores: Tensor) -> Tensor:
+        return self.objective.from_members(scores).clamp(*self.rating_range)
 
     def pair_columns(self, scores: Tensor, scales: Tensor) -> dict[str, Tensor]:
-        margins = self.multiple * scales
-        return {"low": self.bounded(scores - margins), "high": self.bounded(scores + margins)}
+        scores, margins = self.objective.labels(scores), self.multiple * scales
+        return {"low": self.output(scores - margins), "high": self.output(scores + margins)}
 
     def log_total(self, scores: Tensor, weights: Tensor, traits: Tensor) -> Tensor:
         return scores.new_full((len(scores),), torch.nan)

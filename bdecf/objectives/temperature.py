@@ -12,6 +12,7 @@ from torch import Tensor
 
 from bdecf.objectives.base import Calibrator
 from bdecf.objectives.examples import HeldOut, Situation
+from bdecf.objectives.metrics import places_taken
 
 UNKNOWN_ITEM_SCORE = -1e4
 TERMS = 5
@@ -43,6 +44,9 @@ class Temperature(Calibrator):
         situations = traits[:, 0].long()
         terms = _terms(traits.clamp(self.lowest[situations], self.highest[situations]))
         return (terms * self.coefficients[situations]).sum(1, keepdim=True).exp()
+
+    def set_aside(self) -> dict[str, float]:
+        return {s.name.lower(): 1 - float(self.in_catalogue[s]) for s in Situation}
 
     def log_total(self, scores: Tensor, weights: Tensor, traits: Tensor) -> Tensor:
         return (scores / self.temperatures(traits) + weights.log()).logsumexp(1)
@@ -83,13 +87,8 @@ def _coefficients(held_out: HeldOut, prior: Tensor, precision: float) -> Tensor:
     """The most probable, given each example's first hidden item and whether a top 10 holds it."""
     examples, scores = held_out.examples, held_out.scores.double()
     terms = _terms(torch.tensor(examples.traits)).double()
-    log_weights = torch.tensor(examples.weights).double().log()
-    ranked = scores.masked_fill(log_weights.isinf(), -torch.inf)
-    # A candidate stands for `weight` items, and takes that many places in the list.
-    order = ranked.argsort(dim=1, descending=True, stable=True)
-    sizes = log_weights.exp().gather(1, order)
-    taken = (LIST_LENGTH - (sizes.cumsum(1) - sizes)).clamp(min=0).minimum(sizes)
-    listed = torch.zeros_like(taken).scatter(1, order, taken)
+    weights = torch.tensor(examples.weights).double()
+    listed, log_weights = places_taken(scores, weights, LIST_LENGTH), weights.log()
     hits = listed[:, 0]
 
     coefficients = prior.double().requires_grad_()

@@ -19,3 +19,4 @@ members:
   cdl: {kind: cdl}
   tfidf: {kind: tfidf}
   trend: {kind: trend}
+  lift: {kind: lift}

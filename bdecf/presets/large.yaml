@@ -31,6 +31,7 @@ members:
   cdl: {kind: cdl}
   tfidf: {kind: tfidf}
   trend: {kind: trend}
+  lift: {kind: lift}
 stack:
   hidden: 64
   steps: 1000

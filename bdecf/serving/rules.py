@@ -1,7 +1,7 @@
 """What a list may hold, and how it is ordered."""
 
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 
 import numpy as np
 
@@ -24,10 +24,13 @@ class Request:
 
     def __post_init__(self) -> None:
         check_k(self.k)
-        if not np.isfinite(self.caution):
-            raise InputError(f"caution must be a finite number, not {self.caution}.")
-        if not 0 <= self.min_confidence <= 1:
-            raise InputError(f"min_confidence must be from 0 to 1, not {self.min_confidence}.")
+        if not (isinstance(self.caution, Real) and np.isfinite(self.caution)):
+            raise InputError(f"caution must be a finite number, not {self.caution!r}.")
+        if not (isinstance(self.min_confidence, Real) and 0 <= float(self.min_confidence) <= 1):
+            raise InputError(f"min_confidence must be from 0 to 1, not {self.min_confidence!r}.")
+        # thompson=False would otherwise turn sampling on, with the seed 0.
+        if self.thompson is False or not isinstance(self.thompson, Integral | None):
+            raise InputError(f"thompson takes a whole number as its seed, not {self.thompson!r}.")
 
 
 def check_k(k: int) -> None:

@@ -48,7 +48,9 @@ def make_backtest(inputs: Inputs) -> Backtest | None:
     wanted = ENOUGH * min(config.stack.timed, max(map(len, tried.values())))
     cut = next(cut for cut, cases in tried.items() if len(cases) >= wanted)
     users = generator(config.seed, "backtest").permutation(len(tried[cut]))[: config.stack.timed]
-    cases = tried[cut].select(users).compact() if len(users) >= FEWEST_USERS else None
+    cases: Cases | None = tried[cut].select(users).compact()
+    if (tried[cut].holdout.visible.lengths > 2).sum() < FEWEST_USERS:  # rows to learn from, too
+        cases = None
 
     if earlier:
         return Backtest(replace(earlier, end=max(end, earlier.end)), cut, cases)

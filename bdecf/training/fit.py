@@ -29,6 +29,7 @@ from bdecf.members.protocol import Task, Weights
 from bdecf.members.settings import MemberSettings
 from bdecf.members.shape import DataShape, fit_cost
 from bdecf.members.tensors import to_state, to_weights
+from bdecf.objectives import objective_of
 from bdecf.training.folds import WHOLE, Fold, Plan
 from bdecf.training.progress import Progress
 from bdecf.training.read import Inputs
@@ -137,7 +138,7 @@ def make_task(inputs: Inputs, member: str, fold: Fold) -> Task:
     seed = derive_seed(config.seed, member, fold.name)
     return Task(
         member,
-        fold.rows,
+        objective_of(config).for_members(fold.rows),
         seed,
         config.objective,
         content=inputs.content,

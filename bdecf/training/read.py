@@ -14,6 +14,7 @@ from bdecf.config.adapting import adapt
 from bdecf.config.run import Config
 from bdecf.data.content import Lexicon
 from bdecf.data.dataset import Dataset, read_dataset
+from bdecf.data.id_types import text_roles
 from bdecf.data.interactions import Interactions
 from bdecf.data.items import ItemInfo, read_items
 from bdecf.data.merging import merged, pair_keys, renumbered
@@ -63,6 +64,7 @@ class Inputs:
     content: sparse.csr_array | None = None
     earlier: Earlier | None = None
     test_users: Cases | None = None  # for lists: with the rows that `test` cannot judge
+    text_ids: tuple[str, ...] = ()  # as in `Model`
 
     def unseen_by_earlier(self, rows: Interactions) -> Interactions:
         """Less any that the model being refreshed may have learned from."""
@@ -153,6 +155,7 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         content,
         earlier,
         test_users,
+        text_roles(sources.ratings, summary["columns"]),
     )
 
 

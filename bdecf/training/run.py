@@ -19,6 +19,7 @@ from bdecf.members.tensors import CPU
 from bdecf.model.model import Model
 from bdecf.model.storage import load_model, save_model
 from bdecf.objectives import objective_of
+from bdecf.training.anchor import anchor_later
 from bdecf.training.evaluate import evaluate_later, evaluate_test
 from bdecf.training.fit import Fit, FitKey, fit_all
 from bdecf.training.folds import WHOLE, Plan, make_plan
@@ -83,8 +84,10 @@ def run_training(
         with progress.stage("score"):
             examples = out_of_fold(inputs, plan, fits, workers)
         with progress.stage("stack"):
-            stacked = stack_members(inputs, plan, examples, run.out_of_fold, workers)
-        model = _assemble(inputs, plan, fits, stacked)
+            stacked = stack_members(inputs, plan, examples, run.out_of_fold)
+            model = _assemble(inputs, plan, fits, stacked)
+            if plan.backtest and stacked.later:
+                anchor_later(model.ensemble, inputs.train, plan.backtest, stacked.later)
         with progress.stage("save"):
             save_model(model, run.model)
         tested = later = None
@@ -102,6 +105,7 @@ def run_training(
                 "test": tested,
                 "later": later,
                 "validation": stacked.validation,
+                "set_aside": stacked.calibrator.set_aside(),
                 "seconds": progress.seconds,
                 "fits": records,
             }
@@ -121,5 +125,12 @@ def _assemble(inputs: Inputs, plan: Plan, fits: dict[FitKey, Fit], stacked: Stac
     fitted = FittedMembers(config, weights, train.item_counts, plan.timeline)
     ensemble = Ensemble(fitted, stacked.stack, stacked.calibrator, stacked.later_stack)
     return Model(
-        ensemble, inputs.users, inputs.items, inputs.rows, baseline, inputs.titles, inputs.lexicon
+        ensemble,
+        inputs.users,
+        inputs.items,
+        inputs.rows,
+        baseline,
+        inputs.titles,
+        inputs.lexicon,
+        inputs.text_ids,
     )

@@ -1,6 +1,5 @@
 """The stack stage: training the meta-MLP, calibrating it, and judging it on validation rows."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,11 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from torch import Tensor
 
 from bdecf.config.run import Config
-from bdecf.distributed.jobs import Job, Placement, Workers, gather
-from bdecf.ensemble.stack import FittedStack, Stack, fit_stack
+from bdecf.ensemble.later_stack import LaterStack, fit_later_stack
+from bdecf.ensemble.stack import Stack, fit_stack
 from bdecf.io.files import replacing
 from bdecf.members.tensors import torch_threads
 from bdecf.objectives import objective_of
@@ -25,33 +23,30 @@ from bdecf.training.read import Inputs
 class Stacked(NamedTuple):
     stack: Stack
     calibrator: Calibrator
-    later_stack: Stack | None
+    later_stack: LaterStack | None
     validation: dict[str, dict[str, float]]  # each model's figures
+    later: HeldOut | None  # the backtest's examples
 
 
-def stack_members(
-    inputs: Inputs, plan: Plan, examples: list[Examples], file: Path, workers: Workers
-) -> Stacked:
+def stack_members(inputs: Inputs, plan: Plan, examples: list[Examples], file: Path) -> Stacked:
     """`examples` are those of each of the plan's validations. The plain ones are kept in `file`."""
     config, objective = inputs.config, objective_of(inputs.config)
     earlier = inputs.earlier.ensemble if inputs.earlier else None
     scored = dict(zip(plan.validations, examples, strict=True))
-    later = [v for v in scored if v.situation == Situation.LATER]
-    # The two stacks share nothing, so each is a job.
-    groups = {"stack": [v for v in scored if v not in later], "later_stack": later}
-    stacks = {name: getattr(earlier, name, None) for name in groups}
-    jobs = {
-        name: Job(name, _fit, (config, Examples.join([scored[v] for v in group]), stacks[name]))
-        for name, group in groups.items()
-        if group
-    }
-    held_out: dict[Validation, tuple[Examples, Tensor, Tensor]] = {}
-    for name, fitted in zip(jobs, gather(workers, list(jobs.values())), strict=True):
-        stacks[name], sizes = fitted.stack, [len(scored[v]) for v in groups[name]]
-        parts = zip(
-            groups[name], fitted.scores.split(sizes), fitted.scales.split(sizes), strict=True
-        )
-        held_out |= {v: (scored[v], scores, scales) for v, scores, scales in parts}
+    others = {v: own for v, own in scored.items() if v.situation != Situation.LATER}
+    fitted = fit_stack(
+        config, Examples.join(list(others.values())), earlier.stack if earlier else None
+    )
+    sizes = [len(own) for own in others.values()]
+    parts = zip(
+        others.values(), fitted.scores.split(sizes), fitted.scales.split(sizes), strict=True
+    )
+    held_out = dict(zip(others, parts, strict=True))
+
+    later_stack = earlier.later_stack if earlier else None
+    for validation in scored.keys() - others:
+        later_stack, scores = fit_later_stack(config, scored[validation], later_stack)
+        held_out[validation] = scored[validation], scores, torch.ones_like(scores)
 
     def joined(validations: list[Validation]) -> HeldOut:
         own, scores, scales = zip(*(held_out[v] for v in validations), strict=True)
@@ -67,15 +62,8 @@ def stack_members(
     plain, scores, _, _ = joined([v for v in scored if v.reported])
     write_predictions(file, inputs, plain, scores.numpy())
     models = by_model(config, plain, scores.numpy())
-    validation = {name: objective.metrics(plain, own) for name, own in models.items()}
-    assert stacks["stack"] is not None
-    return Stacked(stacks["stack"], calibrator, stacks["later_stack"], validation)
-
-
-def _fit(
-    placement: Placement, config: Config, examples: Examples, start: Stack | None
-) -> Iterator[FittedStack]:
-    yield fit_stack(config, examples, start)
+    figures = {name: objective.metrics(plain, own) for name, own in models.items()}
+    return Stacked(fitted.stack, calibrator, later_stack, figures, calibrating.get(Situation.LATER))
 
 
 def by_model(config: Config, examples: Examples, stacked: np.ndarray) -> dict[str, np.ndarray]:

@@ -61,6 +61,7 @@ MEMBERS = {
         "cdl-finite": {"kind": "cdl", "hidden": [8], "lambda_s": 50, **FACTORS},
         "lda": {"kind": "lda", "topic_passes": 1, **FACTORS},
         "tfidf": {"kind": "tfidf"},
+        "lift": {"kind": "lift"},
         "trend": {"kind": "trend", "checkpoints": 4},
         "gaps": {"gaps": True},
     },

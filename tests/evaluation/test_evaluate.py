@@ -170,8 +170,8 @@ def test_later_is_judged_by_stacks_that_did_not_learn_from_its_users(monkeypatch
     before, after = (early().query(f"timestamp {side} {cut}") for side in ("<=", ">"))
     for ensemble, cases in served:
         (copy,) = set(whole.blind_copies(cases.user_nums))
-        (used,) = ensemble.later_stack.copies
-        assert used.output.weight.equal(whole.copies[copy].output.weight)
+        (used,) = ensemble.later_stack.weights
+        assert used.equal(whole.weights[copy])
         assert ensemble.fitted.item_counts.sum() <= len(before)
 
     order = before["item"].value_counts().sort_index().sort_values(ascending=False, kind="stable")

@@ -9,6 +9,7 @@ from bdecf.members.content.tfidf import TfidfSettings
 from bdecf.members.content.topics import LdaSettings
 from bdecf.members.ease import EaseSettings
 from bdecf.members.learner.settings import LearnerSettings
+from bdecf.members.lift import LiftSettings
 from bdecf.members.neighbours import NeighbourSettings
 from bdecf.members.trend import TrendSettings
 from bdecf.testing import MemberContract
@@ -36,6 +37,7 @@ MEMBERS = {
     "cdl": CdlSettings(factors=8, hidden=[16], epochs=3),
     "lda": LdaSettings(factors=8, epochs=3),
     "tfidf": TfidfSettings(),
+    "lift": LiftSettings(),
     "trend": TrendSettings(checkpoints=8),
 }
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]

@@ -1,11 +1,14 @@
 """The classical members against slow, obvious versions."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from bdecf.members import neighbours
 from bdecf.members.als import AlsSettings
 from bdecf.members.ease import EaseSettings
 from bdecf.members.kinds import make_scorer, make_trainer
+from bdecf.members.lift import LiftSettings
 from bdecf.members.neighbours import NeighbourSettings
 from bdecf.members.protocol import Query, Task
 from bdecf.members.tensors import CPU
@@ -55,3 +58,30 @@ def test_neighbours_match_their_formula(power):
     np.fill_diagonal(ties, 0)
     _, scores = fitted(NeighbourSettings(power=power), rows)
     np.testing.assert_allclose(scores, np.log((x @ ties**power) ** (1 / power) + 0.02), atol=1e-4)
+
+
+def test_a_crawlers_row_is_cut_short_for_neighbours(monkeypatch):
+    monkeypatch.setattr(neighbours, "LONGEST_ROW", 5)
+    frame = pd.DataFrame({"user": 0, "item": range(100, 150), "time": range(50)})
+    trainer = make_trainer(NeighbourSettings(), Task("crawled", rows_of(frame), 0))
+    assert trainer.train_epoch() == {"ties": 5 * 4}
+
+
+def test_lift_matches_a_count_over_users():
+    rows = rows_of(ratings())
+    trainer = make_trainer(LiftSettings(hits=4, shrinkage=2), Task("lift", rows, 0))
+    trainer.train_epoch()
+    users = [set(rows.items[a:b]) for a, b in zip(rows.starts, rows.stops, strict=True)]
+    item, hit = 3, int(trainer.state()["hits"][0])
+    together = sum(item in own and hit in own for own in users)
+    others = sum(len(own) - 1 for own in users if item in own)
+    expected = others * sum(hit in own for own in users) / len(rows)
+    assert trainer.state()["lifts"][item, 0] == pytest.approx(
+        np.log((together + 2) / (expected + 2))
+    )
+
+
+def test_a_row_does_not_fade_for_a_later_visit():
+    rows = rows_of(ratings()).select(slice(2))
+    faded = rows.faded(3, unless=np.array([False, True]))
+    assert faded[[0]].data.min() < 0.5 and (faded[[1]].data == 1).all()

@@ -1,9 +1,12 @@
+import json
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import bdecf
-from tests.support import ratings, some_pairs
+from tests.support import ratings, some_pairs, train
 
 USERS = [f"u{n}" for n in range(30)]
 FIGURES = ["score", "uncertainty", "weight_uncertainty"]
@@ -36,14 +39,50 @@ def test_lists_are_unseen_ordered_and_agree_with_predict(model):
     np.testing.assert_allclose(model.predict(lists)[FIGURES], lists[FIGURES], atol=1e-4)
 
 
-def test_retrieval_finds_the_exhaustive_top_ten_and_all_the_probability(model):
-    everything = model.recommend(k=1000)
-    best = everything.query("rank <= 10")[["user", "item"]]
-    # A longer list is drawn from a longer shortlist: 40 items, then 80.
-    for k, share in ((10, 0.92), (20, 0.99)):
-        assert len(best.merge(model.recommend(k=k).query("rank <= 10"))) >= share * len(best)
-    # With only 16 items sampled beyond the shortlist, one user's total is rough.
-    assert everything.groupby("user")["probability"].sum().mean() == pytest.approx(1, abs=0.03)
+def test_retrieval_finds_the_exhaustive_top_ten(model):
+    scores = model.predict(model.recommend(k=1000)[["user", "item"]])
+    best = scores.sort_values("score", ascending=False).groupby("user").head(10)[["user", "item"]]
+    assert len(best.merge(model.recommend(k=10))) >= 0.92 * len(best)  # from a shortlist of 40
+    assert len(best.merge(model.recommend(k=20))) >= 0.99 * len(best)  # and one of 80
+
+
+@pytest.mark.parametrize("when", ["next", "later"])
+def test_each_users_probabilities_sum_to_all_that_is_not_set_aside(run, model, when):
+    set_aside = json.loads((run / "metrics.json").read_text())["set_aside"][when]
+    sums = model.recommend(k=1000, when=when).groupby("user")["probability"].sum()
+    np.testing.assert_allclose(sums, 1 - set_aside, atol=0.01)
+
+
+@pytest.mark.parametrize("policy", [{}, {"caution": 2, "thompson": 1}, {"exclude": ["i1", "i9"]}])
+def test_a_shorter_list_is_the_start_of_a_longer_one(model, policy):
+    longest = model.recommend(USERS, k=1000, **policy)
+    assert not longest.duplicated(["user", "item"]).any()
+    for k in (1, 10, 11, 37):
+        start = longest.query(f"rank <= {k}").reset_index(drop=True)
+        pd.testing.assert_frame_equal(model.recommend(USERS, k=k, **policy), start, atol=1e-5)
+
+
+def test_items_may_be_given_as_a_table_or_a_file(model, tmp_path):
+    first = model.recommend(["u0"], candidates=ratings()["item"])["item"].head(3)
+    first.to_csv(tmp_path / "items.csv", index=False)
+    forms = [first, first.to_frame(), pa.table({"item": first}), pa.chunked_array([first])]
+    for given in (*forms, tmp_path / "items.csv", str(tmp_path / "items.csv")):
+        assert model.recommend(["u0"], candidates=given)["item"].tolist() == first.tolist()
+        assert not model.recommend(["u0"], exclude=given)["item"].isin(first).any()
+        assert model.similar_items(given, k=1)["item"].tolist() == first.tolist()
+
+
+def test_ids_come_back_as_text_or_as_they_were_given(tmp_path):
+    frame = ratings().assign(
+        user=lambda rows: rows["user"].str[1:].astype(int), item=lambda rows: rows["item"].str[1:]
+    )
+    train(frame, settings={"members": {"ease": {"kind": "ease"}}}, test=False).save(tmp_path)
+    model = bdecf.load(tmp_path)
+    assert model.recommend([7], k=1)["user"].tolist() == ["7"]
+    for found in (model.recommend([7], ids="original"), model.predict(frame, ids="original")):
+        assert found["user"].dtype == frame["user"].dtype
+        assert isinstance(found["item"][0], str)  # digits, but they were given as text
+    assert len(model.predict(frame, ids="original").merge(frame)) == len(frame)
 
 
 def test_filters_leave_probabilities_as_they_are(model):
@@ -100,6 +139,14 @@ def test_similar_items_share_the_planted_genre(model):
         ({"k": 0}, "k must be"),
         ({"k": 10**9}, "k must be"),
         ({"min_confidence": 2}, "from 0 to 1"),
+        ({"exclude": {"item": ["i1"]}}, "exclude takes a list of ids, not a dict"),
+        ({"candidates": np.array([["i1"]])}, "candidates takes a list of ids"),
+        ({"exclude": "sold-out.csv"}, "sold-out.csv"),
+        ({"users": pd.DataFrame({"u0": [1]})}, "not a table"),
+        ({"thompson": False}, "whole number as its seed"),
+        ({"caution": "1"}, "finite number"),
+        ({"ids": "int"}, '"text" or "original"'),
+        ({"options": {"encoding": "latin-1"}}, "ReadOptions"),
         ({"history": pd.DataFrame({"item": ["?"]})}, "none of the items"),
     ],
 )

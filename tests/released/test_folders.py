@@ -10,13 +10,14 @@ import pytest
 import yaml
 
 import bdecf
+from tests.support import assert_same_lists
 
 STORED = Path(__file__).parent / "format-1" / "folders"
 
 # The commands that made the stored files.
 TRAIN = "train ratings.csv --items items.csv --config settings.yaml --workers 0 --out {run}"
 SETTINGS = {"ranking": "", "rating": "--set objective=rating"}
-RECOMMEND = "recommend {run} --user u0 u1 u2 u3 -k 5"
+RECOMMEND = "recommend {run} --user u0 u1 u2 u3 -k 10"
 PREDICT = "predict {run} pairs.csv"
 TUNE = (
     "tune ratings.csv --preset quick"
@@ -78,7 +79,8 @@ def contents(folder):
 
 def test_recommend_gives_the_stored_lists(command, run):
     command(f"{RECOMMEND.format(run=run)} --out lists.csv")
-    assert_same_table("lists.csv", f"{run}-lists.csv")
+    stored = pd.read_csv(STORED / f"{run}-lists.csv")
+    assert_same_lists(pd.read_csv("lists.csv"), stored, TOLERANCE)
 
 
 def test_predict_gives_the_stored_scores(command, run):
@@ -88,7 +90,15 @@ def test_predict_gives_the_stored_scores(command, run):
 
 def test_evaluate_gives_the_stored_figures(command, run):
     found = json.loads(command(f"evaluate {run} --json --workers 0").out)
-    assert_holds(found, read_json(STORED / run / "metrics.json")["test"])
+    stored = read_json(STORED / run / "metrics.json")["test"]
+    if run == "ranking":  # these follow the probabilities, whose sums have been corrected since
+        assert (
+            found["confidence"]["probability"].keys()
+            >= stored["confidence"].pop("probability").keys()
+        )
+        promised = [[group["promised"] for group in x.pop("calibration")] for x in (found, stored)]
+        assert promised[0] == pytest.approx(promised[1], rel=0.15)
+    assert_holds(found, stored)
 
 
 @pytest.mark.parametrize("folder", ["ranking", "rating", "sweep"])

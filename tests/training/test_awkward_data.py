@@ -1,9 +1,12 @@
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import bdecf
-from tests.support import ratings, some_pairs, train
+from tests.support import TINY, items_with_text, ratings, some_pairs, train
 
 IDS = ["007", "7", "NA", "123e4567-e89b-12d3-a456-426614174000", str(2**63 + 1)]
 
@@ -75,3 +78,38 @@ def test_a_handful_of_ratings_trains_with_the_default_preset():
 def test_too_few_ratings_get_a_message():
     with pytest.raises(bdecf.InputError, match="too few ratings"):
         train(pd.DataFrame({"user": ["a", "b"], "item": ["x", "y"]}), test=False)
+
+
+def test_items_that_only_a_test_file_has_are_never_listed():
+    unheard = pd.DataFrame({"user": [f"u{n}" for n in range(40)], "item": "only-tested"})
+    model = train(
+        ratings()[["user", "item"]][1:],
+        test_file=pd.concat([unheard, ratings()[:1]])[["user", "item"]],
+    )
+    assert "only-tested" not in set(model.recommend(["u50"], k=1000)["item"])
+    assert model.metrics["test"]["lists"]["segments"]["returning"]["unlistable"] == 40
+
+
+def test_three_ratings_for_every_user_are_enough():
+    model = train(ratings().groupby("user").head(3))
+    assert len(model.recommend(["u0"])) == 10
+
+
+def test_long_tailed_counts_are_learned_as_logarithms():
+    frame = ratings().assign(rating=lambda rows: np.round(np.exp(2 * rows["rating"] - 2)))
+    frame.loc[::50, "rating"] *= 300
+    model = train(frame, settings={"objective": "rating"})
+    errors = model.metrics["test"]["errors"]
+    assert "logarithms" in " ".join(model.metrics["data"]["notes"])
+    assert errors["ensemble"]["RMSE"] < 1.2 * errors["item-mean"]["RMSE"]
+    assert errors["ensemble"]["MAE"] < errors["item-mean"]["MAE"]
+    assert model.metrics["test"]["intervals"]["all"]["coverage"] > 0.8
+
+
+def test_training_leaves_the_callers_random_numbers_alone():
+    members = TINY["members"] | {"trend": {"kind": "trend"}, "cdl": {"kind": "cdl", "epochs": 1}}
+    before = torch.random.get_rng_state()
+    with patch("torch.cuda.manual_seed_all") as reseeded:
+        train(settings={"members": members}, items=items_with_text(), test=False)
+    assert torch.equal(torch.random.get_rng_state(), before)
+    reseeded.assert_not_called()

@@ -1,0 +1,90 @@
+"""Lift: how much more than others a user's items make them likely to take a current hit.
+
+    lift(i, j) = log((cᵢⱼ + s) / (eᵢⱼ + s))        score(j) = Σᵢ lift(i, j) / √n
+
+c counts the users who have both items, e is what popularity alone would make that, and i runs over
+the user's n items. The score holds no popularity, so it can be added to a trend's. The other
+members' scores lean towards what was popular in the past, and cannot.
+"""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat, PositiveInt
+
+from bdecf.members.kinds import Kind
+from bdecf.members.protocol import Query, Scale, Scores, State, Task
+from bdecf.members.settings import MemberSettings, ObjectiveName
+from bdecf.members.shape import FLOAT, SPARSE_COPY, Cost, DataShape
+from bdecf.members.tensors import sparse_product
+
+RECENT_SHARE = 0.2  # of the rows, in which the hits are counted
+MOST_CELLS = 1 << 23  # items × hits
+
+
+class LiftSettings(MemberSettings):
+    kind: Literal["lift"] = "lift"
+    hits: PositiveInt = 512
+    shrinkage: PositiveFloat = 5.0
+
+
+class LiftTrainer:
+    epochs = 1
+
+    def __init__(self, settings: LiftSettings, task: Task) -> None:
+        self.settings, self.rows = settings, task.rows
+        self.solution: State = {}
+
+    def train_epoch(self) -> dict[str, float]:
+        rows, shrinkage = self.rows, self.settings.shrinkage
+        assert rows.times is not None
+        since = np.quantile(rows.times[rows.entries()[1]], 1 - RECENT_SHARE)
+        recent = rows.keep(rows.times >= since)
+        hits = np.argsort(-recent.item_counts, kind="stable")[: _hits(self.settings, rows.n_items)]
+        matrix = rows.to_csr()
+        together = (matrix.T @ matrix[:, hits]).toarray()
+        expected = np.outer(matrix.T @ (rows.lengths - 1), rows.item_counts[hits] / len(rows))
+        lifts = np.log((together + shrinkage) / (expected + shrinkage))
+        lifts[hits, np.arange(len(hits))] = 0
+        self.solution = {
+            "hits": torch.tensor(hits),
+            "lifts": torch.tensor(lifts, dtype=torch.float32),
+            "knows": torch.tensor(rows.item_counts > 0),
+        }
+        return {"hits": len(hits)}
+
+    def state(self) -> State:
+        return self.solution
+
+
+class LiftScorer:
+    scale: Scale = "raw"
+
+    def __init__(self, settings: LiftSettings, state: State, objective: ObjectiveName) -> None:
+        self.knows, self.hits, self.lifts = state["knows"], state["hits"], state["lifts"]
+
+    def score(self, query: Query) -> Scores:
+        sums = sparse_product(query.rows.to_csr(), self.lifts)
+        scores = sums / sums.new_tensor(query.rows.lengths.clip(1)).sqrt()[:, None]
+        return Scores(sums.new_zeros(len(sums), len(self.knows)).index_copy_(1, self.hits, scores))
+
+
+def _hits(settings: LiftSettings, n_items: int) -> int:
+    return min(settings.hits, n_items, max(16, MOST_CELLS // n_items))
+
+
+def _cost(settings: LiftSettings, shape: DataShape) -> Cost:
+    stored = FLOAT * shape.items * _hits(settings, shape.items)
+    work = 50 * shape.ratings * min(settings.hits, shape.ratings / shape.users)
+    return Cost(work, 8 * stored + 4 * SPARSE_COPY * shape.ratings, stored, "hits")
+
+
+KIND = Kind(
+    LiftSettings,
+    LiftTrainer,
+    LiftScorer,
+    cost=_cost,
+    applies=lambda shape: shape.calendar,
+    refit=True,
+)
