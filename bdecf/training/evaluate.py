@@ -18,7 +18,7 @@ from bdecf.evaluation.segments import RETURNING, EvaluationSet, known_items, seg
 from bdecf.evaluation.served import Lists, serve
 from bdecf.evaluation.summary import LIST_LENGTH, summarise
 from bdecf.model.model import Model
-from bdecf.training.fit import Fit, FitKey
+from bdecf.training.fit_store import Fit, FitKey
 from bdecf.training.folds import Plan
 from bdecf.training.read import Inputs
 from bdecf.training.run_folder import RunFolder

@@ -17,26 +17,22 @@ from bdecf.data.dataset import Dataset, read_dataset
 from bdecf.data.id_types import text_roles
 from bdecf.data.interactions import Interactions
 from bdecf.data.items import ItemInfo, read_items
-from bdecf.data.merging import merged, pair_keys, renumbered
 from bdecf.data.public import public_items
-from bdecf.data.seeds import generator
 from bdecf.data.splits import (
     Cases,
-    Holdout,
-    answerable,
-    hide_where,
 )
 from bdecf.data.timeline import Context
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.evaluation.segments import lie_after
-from bdecf.io.reading import ReadOptions, Source, parse_given_time
+from bdecf.io.reading import ReadOptions, Source
 from bdecf.io.reading.options import DEFAULT_OPTIONS, for_item_files
 from bdecf.io.reading.raw import shown
 from bdecf.members.kinds import reads_content
 from bdecf.model.storage import load_model, manifest_digest
 from bdecf.objectives import objective_of
 from bdecf.training.refresh import Earlier, check_refresh, numbered_after
+from bdecf.training.split import parse_cutoff, split_test, with_test_rows
 
 
 @dataclass(frozen=True)
@@ -89,6 +85,7 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         raise InputError("Choose one of --test-file, --test-after and --no-test.")
     dataset = read_dataset(sources.ratings, sources.options)
     summary, identity = dataset.summary(), [dataset.fingerprint]
+    notes = summary["notes"]
     check_ratings(dataset, config)
 
     model = None
@@ -103,24 +100,23 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         check_ratings(test, config)
         identity.append(test.fingerprint)
         test_times = test.times
-        dataset, test_keys = _with_test_rows(dataset, test, summary["notes"])
+        dataset, test_keys = with_test_rows(dataset, test, notes)
     cutoff = None
     if sources.test_after is not None:
-        cutoff = _cutoff(str(sources.test_after), sources.options.date_format, dataset)
+        cutoff = parse_cutoff(str(sources.test_after), sources.options.date_format, dataset)
         identity.append(str(cutoff))
 
-    info = _item_info(sources, dataset.items, summary["notes"])
-    texts = [] if info is None or info.texts is None else info.texts.to_pylist()
-    wants_text = config.objective == "ranking" and any(map(reads_content, config.members.values()))
-    lexicon = Lexicon.fit(texts) if wants_text and texts else None
-    content = None
-    if info is not None and lexicon is not None and lexicon.words:
-        dataset = replace(dataset, items=dataset.items.extended(info.ids))
-        texts = _aligned(info, info.texts, dataset.items).to_pylist()
-        content = lexicon.count(texts)
-        identity += [*dataset.items.ids.to_pylist(), *texts]
-    elif wants_text and sources.items is not None:
-        summary["notes"].append("The items have no text, so content members are left out.")
+    info = _item_info(sources, dataset.items, notes)
+    lexicon = content = None
+    if config.objective == "ranking" and any(map(reads_content, config.members.values())):
+        lexicon = _lexicon(info)
+        if info is not None and lexicon is not None:
+            dataset = replace(dataset, items=dataset.items.extended(info.ids))
+            texts = _aligned(info, info.texts, dataset.items).to_pylist()
+            content = lexicon.count(texts)
+            identity += [*dataset.items.ids.to_pylist(), *texts]
+        elif sources.items is not None:
+            notes.append("The items have no text, so content members are left out.")
 
     users, items = dataset.users, dataset.items
     rows = Interactions.from_dataset(dataset, config.seed)
@@ -128,7 +124,7 @@ def prepare(sources: Sources, config: Config) -> Inputs:
     earlier = None if model is None else Earlier.of(model, users, rows)
     train, cases, test_users = rows, None, None
     if config.test:
-        train, cases, listed = _split(rows, config, test_keys, cutoff, earlier, summary["notes"])
+        train, cases, listed = split_test(rows, config, test_keys, cutoff, earlier, notes)
         if objective_of(config).ranks:
             later = cutoff is not None or lie_after(test_times, train)
             test_users = replace(listed, context=Context(later=later))
@@ -137,8 +133,8 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         titles = _aligned(info, info.titles, items)
         identity += titles.to_pylist()
     if model is None:
-        config, notes = adapt(config, train, has_text=content is not None)
-        summary["notes"] += notes
+        config, decisions = adapt(config, train, has_text=content is not None)
+        notes += decisions
     else:
         check_refresh(model, train, has_text=content is not None)
     return Inputs(
@@ -151,7 +147,7 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         summary,
         hashlib.sha256(repr(identity).encode()).hexdigest()[:16],
         titles,
-        None if content is None else lexicon,
+        lexicon,
         content,
         earlier,
         test_users,
@@ -164,18 +160,6 @@ def check_ratings(dataset: Dataset, config: Config) -> None:
     if not rated and (config.objective == "rating" or config.min_rating is not None):
         wanting = "objective=rating" if config.objective == "rating" else "min_rating"
         raise InputError(f"{wanting} needs ratings, and this data has none.")
-
-
-def _cutoff(text: str, date_format: str | None, dataset: Dataset) -> int:
-    if dataset.times is None:
-        raise InputError("--test-after needs a time column, and the ratings have none.")
-    cutoff = parse_given_time(text, date_format)
-    if not dataset.times.min() < cutoff <= dataset.times.max():
-        first, last = dataset.summary()["time_range"]
-        raise InputError(
-            f"--test-after {text} is not within the ratings' times, {first} to {last}."
-        )
-    return cutoff
 
 
 def _item_info(sources: Sources, rated: Vocabulary, notes: list[str]) -> ItemInfo | None:
@@ -197,57 +181,15 @@ def _item_info(sources: Sources, rated: Vocabulary, notes: list[str]) -> ItemInf
     return info
 
 
+def _lexicon(info: ItemInfo | None) -> Lexicon | None:
+    """None if the items have no words."""
+    if info is None or info.texts is None or not len(info.texts):
+        return None
+    lexicon = Lexicon.fit(info.texts.to_pylist())
+    return lexicon if lexicon.words else None
+
+
 def _aligned(info: ItemInfo, column: pa.Array, items: Vocabulary) -> pa.Array:
     """A value for each item of the catalogue; empty where the file lacks the item."""
     places = Vocabulary(info.ids).nums(items.ids)
     return column.take(pa.array(places, mask=places < 0)).fill_null("").cast(pa.string())
-
-
-def _with_test_rows(train: Dataset, test: Dataset, notes: list[str]) -> tuple[Dataset, np.ndarray]:
-    users, items = train.users.extended(test.users.ids), train.items.extended(test.items.ids)
-    test = renumbered(test, users, items)
-    both = merged(train, test)
-    if shared := len(train) + len(test) - len(both):
-        notes.append(f"Kept {shared:,} pairs out of training, since the test file has them too.")
-    return both, pair_keys(test.user_nums, test.item_nums)
-
-
-def _split(
-    rows: Interactions,
-    config: Config,
-    test_keys: np.ndarray | None,
-    cutoff: int | None,
-    earlier: Earlier | None,
-    notes: list[str],
-) -> tuple[Interactions, Cases, Cases]:
-    """The training rows, the test rows that a model can rank or rate, and those for lists."""
-    objective, rng = objective_of(config), generator(config.seed, "test")
-    if test_keys is not None:
-        holdout = hide_where(rows, np.isin(pair_keys(rows.entries()[0], rows.items), test_keys))
-    elif cutoff is not None and rows.times is not None:
-        holdout = hide_where(rows, rows.times >= cutoff)
-    else:
-        holdout = objective.test_holdout(rows, rng)
-    if earlier is not None:
-        holdout = Holdout(holdout.visible, earlier.unseen(holdout.hidden))
-        notes.append("Only new rows are tested, since the earlier run may have learned the others.")
-    train, asked = holdout.visible, objective.targets(holdout.hidden)
-    fair = answerable(Holdout(train, asked), train.item_counts > 0)
-    if not len(fair.hidden):
-        raise InputError(
-            "No rating can be tested: that takes a user with other ratings (two for the default "
-            "split), and an item that is also in training. Pass --no-test, or bring more data."
-        )
-    if dropped := len(asked) - len(fair.hidden):
-        where = " as single rows, but not in the figures for lists" if objective.ranks else ""
-        notes.append(
-            f"Left {dropped:,} of {len(asked):,} test rows unjudged{where}, since their user or "
-            "item has no training row."
-        )
-    cases = Cases.of(fair).sample(config.evaluation.max_rows, rng)
-    users = rng.permutation(np.flatnonzero(asked.lengths))[: config.evaluation.catalogue_rows]
-    # `cases` are a random sample too, so they can stand in for their like, and be scored once.
-    alike = np.flatnonzero(fair.hidden.lengths[users])
-    if len(alike) <= len(cases):
-        users[alike] = cases.user_nums[: len(alike)]
-    return train, cases, Cases(users, holdout.select(users))

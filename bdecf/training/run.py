@@ -21,7 +21,8 @@ from bdecf.model.storage import load_model, save_model
 from bdecf.objectives import objective_of
 from bdecf.training.anchor import anchor_later
 from bdecf.training.evaluate import evaluate_later, evaluate_test
-from bdecf.training.fit import Fit, FitKey, fit_all
+from bdecf.training.fit import fit_all
+from bdecf.training.fit_store import Fit, FitKey
 from bdecf.training.folds import WHOLE, Plan, make_plan
 from bdecf.training.memory import check_memory, machine_memory
 from bdecf.training.progress import Progress

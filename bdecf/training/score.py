@@ -17,7 +17,7 @@ from bdecf.model.lists import make_lists
 from bdecf.model.model import Model
 from bdecf.objectives.examples import Examples
 from bdecf.serving.rules import Request
-from bdecf.training.fit import Fit, FitKey
+from bdecf.training.fit_store import Fit, FitKey
 from bdecf.training.folds import Fold, Plan
 from bdecf.training.read import Inputs
 

@@ -6,7 +6,7 @@ import yaml
 from filelock import FileLock
 
 import bdecf
-from bdecf.training import fit
+from bdecf.training import fit_store
 from bdecf.training.memory import GIB, check_memory
 from bdecf.training.read import Sources, prepare
 from tests.support import (
@@ -30,7 +30,7 @@ def test_a_run_holds_what_it_promises_and_no_pickle(run):
         path.name for path in run.iterdir()
     }
     for fold in ("backtest0", "fold0"):
-        curve = fit.Fit.read(next(run.glob(f"fits/gaussian-{fold}-*"))).record.curve
+        curve = fit_store.Fit.read(next(run.glob(f"fits/gaussian-{fold}-*"))).record.curve
         events = run.glob(f"tensorboard/gaussian-{fold}/*")
         assert sum(file.read_bytes().count(b"loss") for file in events) == len(curve) > 0
     assert {path.suffix for path in run.glob("model/[!.]*")} == {
@@ -79,8 +79,10 @@ def test_a_run_that_cannot_fit_names_the_setting():
 def test_a_fit_made_by_other_code_is_not_reused(copy, monkeypatch):
     (copy / "metrics.json").unlink()
     before = len(list(copy.glob("fits/ease-fold0-*")))
-    version = fit.code_version
-    monkeypatch.setattr(fit, "code_version", lambda kind: version(kind) + "!" * (kind == "ease"))
+    version = fit_store.code_version
+    monkeypatch.setattr(
+        fit_store, "code_version", lambda kind: version(kind) + "!" * (kind == "ease")
+    )
     train(out=copy, items=items_with_text())
     assert (before, len(list(copy.glob("fits/ease-fold0-*")))) == (1, 2)
 

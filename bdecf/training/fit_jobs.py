@@ -1,0 +1,174 @@
+"""Running fits as jobs on the workers, and keeping each in the store as it finishes."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tensorboardX import SummaryWriter
+
+from bdecf.config.run import Config
+from bdecf.distributed.jobs import Job, Placement, Workers
+from bdecf.distributed.start import groups_of
+from bdecf.io.files import writing_to
+from bdecf.members.kinds import make_trainer
+from bdecf.members.learner.settings import LearnerSettings
+from bdecf.members.learner.trainer import LearnerTrainer
+from bdecf.members.protocol import Task, Weights
+from bdecf.members.settings import MemberSettings
+from bdecf.members.shape import DataShape, fit_cost
+from bdecf.members.tensors import to_state, to_weights
+from bdecf.training.fit_store import Checkpoint, Fit, FitKey, Record, file_name
+from bdecf.training.progress import Progress
+from bdecf.training.read import Inputs
+
+log = logging.getLogger("bdecf")
+
+
+class Epoch(NamedTuple):
+    done: int
+    epochs: int
+    figures: dict[str, float]
+
+
+@dataclass
+class ResumePoint:
+    """Where a fit would resume. The driver keeps it current, so that a rerun takes the latest."""
+
+    checkpoint: Fit | None = None
+
+
+def run_fits(
+    inputs: Inputs,
+    tasks: dict[FitKey, Task],
+    starts: dict[FitKey, Weights],
+    store: Path,
+    events: Path,
+    workers: Workers,
+    progress: Progress,
+) -> dict[FitKey, Fit]:
+    """`starts` are the weights that some tasks carry on from."""
+    config = inputs.config
+    paths = {key: store / file_name(inputs, key) for key in tasks}
+    fits = {key: fit for key in tasks if (fit := Fit.read(paths[key]))}
+    if fits:
+        log.info("Keeping %d finished fits of %d.", len(fits), len(tasks))
+    with writing_to(store):
+        store.mkdir(parents=True, exist_ok=True)
+
+    missing = {key: task for key, task in tasks.items() if key not in fits}
+    checkpoints = {key: paths[key].with_suffix(".checkpoint") for key in missing}
+    resume_points = {
+        key: ResumePoint(Fit.read(checkpoints[key]))
+        for key in missing
+        if config.gpus_per_member > 1 and key[0] in config.learners
+    }
+    for key, report in _run(config, missing, starts, resume_points, workers):
+        if isinstance(report, Epoch):
+            progress.epoch(_label(config, key), *report)
+            _log_curves(events / "-".join(key), report)
+        elif isinstance(report, Checkpoint):
+            report.write(checkpoints[key])
+            resume_points[key].checkpoint = report
+        else:
+            report.write(paths[key])
+            checkpoints[key].unlink(missing_ok=True)
+            resume_points.pop(key, ResumePoint()).checkpoint = None
+            # From the file, since the report's arrays would pin the object store's memory.
+            fits[key] = Fit.read(paths[key]) or report
+    return {key: fits[key] for key in tasks}
+
+
+def _run(
+    config: Config,
+    tasks: dict[FitKey, Task],
+    starts: dict[FitKey, Weights],
+    resume_points: dict[FitKey, ResumePoint],
+    workers: Workers,
+) -> Iterator[tuple[FitKey, Epoch | Fit]]:
+    """Fits with a resume point are data-parallel, and go first so that too few GPUs fail early."""
+    if not tasks:
+        return
+    shape = DataShape.of(next(iter(tasks.values())).rows)
+    # Each fold's rows are stored once, and a job is given its own fold's and no other's.
+    shared = {
+        fold: workers.share({key: task for key, task in tasks.items() if key[1] == fold})
+        for fold in {fold for _, fold in tasks}
+    }
+
+    def job(key: FitKey, function: Any, *more: Any) -> Job:
+        member, name = config.members[key[0]], f"Member {_label(config, key)}"
+        start = workers.share(starts[key]) if key in starts else None
+        work = fit_cost(member, shape).work * tasks[key].effort
+        return Job(name, function, (member, shared[key[1]], key, start, *more), work)
+
+    together = {
+        job(key, fit_together, resume_point): key for key, resume_point in resume_points.items()
+    }
+    alone = {job(key, fit_alone): key for key in tasks if key not in resume_points}
+    if together:
+        with closing(groups_of(workers, config.gpus_per_member)) as groups:
+            yield from ((together[job], report) for job, report in groups.run(list(together)))
+    yield from ((alone[job], report) for job, report in workers.run(list(alone)))
+
+
+def _log_curves(folder: Path, epoch: Epoch) -> None:
+    # A file is named by the second, so without the suffix quick epochs would overwrite each other.
+    with writing_to(folder), SummaryWriter(str(folder), filename_suffix=f".{epoch.done}") as writer:
+        for name, value in epoch.figures.items():
+            writer.add_scalar(name, value, epoch.done)
+
+
+def _label(config: Config, key: FitKey) -> str:
+    member, fold = key
+    return member if config.folds == 1 and fold == "fold0" else f"{member} ({fold})"
+
+
+def fit_alone(
+    placement: Placement,
+    settings: MemberSettings,
+    tasks: dict[FitKey, Task],
+    key: FitKey,
+    earlier: Weights | None,
+) -> Iterator[Epoch | Fit]:
+    start, curve = time.perf_counter(), []
+    trainer = make_trainer(settings, _placed(tasks[key], placement, earlier))
+    for epoch in range(trainer.epochs):
+        curve.append(trainer.train_epoch())
+        yield Epoch(epoch + 1, trainer.epochs, curve[-1])
+    yield Fit(
+        to_weights(trainer.state()), Record(str(placement), time.perf_counter() - start, curve)
+    )
+
+
+def fit_together(
+    placement: Placement,
+    settings: LearnerSettings,
+    tasks: dict[FitKey, Task],
+    key: FitKey,
+    earlier: Weights | None,
+    resume_point: ResumePoint,
+) -> Iterator[Epoch | Fit]:
+    """Every worker of a group runs this. Such fits are long, so each epoch leaves a checkpoint."""
+    start, curve = time.perf_counter(), []
+    trainer = LearnerTrainer(settings, _placed(tasks[key], placement, earlier), placement.group)
+    if saved := resume_point.checkpoint:
+        start, curve = start - saved.record.seconds, list(saved.record.curve)
+        trainer.resume(to_state(saved.weights), len(curve))
+
+    def record() -> Record:
+        return Record(str(placement), time.perf_counter() - start, curve)
+
+    while len(curve) < trainer.epochs:
+        curve.append(trainer.train_epoch())
+        if placement.group.rank == 0:
+            yield Checkpoint(to_weights(trainer.checkpoint()), record())
+        yield Epoch(len(curve), trainer.epochs, curve[-1])
+    yield Fit(to_weights(trainer.state()), record())
+
+
+def _placed(task: Task, placement: Placement, earlier: Weights | None) -> Task:
+    return replace(task, device=placement.device, start=to_state(earlier) if earlier else None)

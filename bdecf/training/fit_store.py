@@ -1,0 +1,76 @@
+"""A finished fit as a file, named after all that it depends on, so that a rerun can keep it."""
+
+import hashlib
+import inspect
+import json
+from dataclasses import asdict, dataclass
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import load_file
+
+from bdecf.io.files import replacing, save_arrays
+from bdecf.members.kinds import installed_kinds
+from bdecf.members.protocol import Weights
+from bdecf.training.read import Inputs
+
+FitKey = tuple[str, str]  # the member's name and the fold's
+
+
+@dataclass(frozen=True)
+class Record:
+    """How a fit went."""
+
+    worker: str
+    seconds: float
+    curve: list[dict[str, float]]  # by epoch
+
+
+@dataclass(frozen=True)
+class Fit:
+    weights: Weights
+    record: Record
+
+    def write(self, path: Path) -> None:
+        with replacing(path) as partial:
+            save_arrays(self.weights, partial, {"record": json.dumps(asdict(self.record))})
+
+    @classmethod
+    def read(cls, path: Path) -> "Fit | None":
+        """None if there is no whole file."""
+        try:
+            with safe_open(path, "numpy") as file:
+                return cls(load_file(path), Record(**json.loads(file.metadata()["record"])))
+        except (OSError, SafetensorError):
+            return None
+
+
+class Checkpoint(Fit):
+    """A fit that is not finished, with its optimiser's state."""
+
+
+def file_name(inputs: Inputs, key: FitKey) -> str:
+    """Ends in a digest of all that the fit depends on."""
+    config, member = inputs.config, inputs.config.members[key[0]]
+    split = config.model_dump(exclude={"members", "stack", "evaluation"})
+    split |= config.stack.model_dump(
+        include={"rows", "max_rows", "cold_share", "timed", "newcomers"}
+    )
+    causes = [inputs.fingerprint, split, member.model_dump(), code_version(member.kind)]
+    digest = hashlib.sha256(json.dumps(causes, sort_keys=True).encode()).hexdigest()
+    return f"{'-'.join(key)}-{digest[:12]}.safetensors"
+
+
+@cache
+def code_version(kind: str) -> str:
+    """A digest of the source that a fit runs, so that one made by other code is not reused."""
+    package = Path(__file__).parent.parent
+    ours = [file for part in ("data", "members", "nn") for file in (package / part).rglob("*.py")]
+    (entry,) = installed_kinds()[kind]
+    theirs = Path(inspect.getfile(import_module(entry.module)))
+    digest = hashlib.sha256((entry.dist.version if entry.dist else "").encode())
+    for file in (*sorted(ours), theirs):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()

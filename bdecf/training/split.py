@@ -1,0 +1,81 @@
+"""Setting the test rows aside: those of a file, those after a date, or the objective's own."""
+
+import numpy as np
+
+from bdecf.config.run import Config
+from bdecf.data.dataset import Dataset
+from bdecf.data.interactions import Interactions
+from bdecf.data.merging import merged, pair_keys, renumbered
+from bdecf.data.seeds import generator
+from bdecf.data.splits import (
+    Cases,
+    Holdout,
+    answerable,
+    hide_where,
+)
+from bdecf.errors import InputError
+from bdecf.io.reading import parse_given_time
+from bdecf.objectives import objective_of
+from bdecf.training.refresh import Earlier
+
+
+def parse_cutoff(text: str, date_format: str | None, dataset: Dataset) -> int:
+    if dataset.times is None:
+        raise InputError("--test-after needs a time column, and the ratings have none.")
+    cutoff = parse_given_time(text, date_format)
+    if not dataset.times.min() < cutoff <= dataset.times.max():
+        first, last = dataset.summary()["time_range"]
+        raise InputError(
+            f"--test-after {text} is not within the ratings' times, {first} to {last}."
+        )
+    return cutoff
+
+
+def with_test_rows(train: Dataset, test: Dataset, notes: list[str]) -> tuple[Dataset, np.ndarray]:
+    users, items = train.users.extended(test.users.ids), train.items.extended(test.items.ids)
+    test = renumbered(test, users, items)
+    both = merged(train, test)
+    if shared := len(train) + len(test) - len(both):
+        notes.append(f"Kept {shared:,} pairs out of training, since the test file has them too.")
+    return both, pair_keys(test.user_nums, test.item_nums)
+
+
+def split_test(
+    rows: Interactions,
+    config: Config,
+    test_keys: np.ndarray | None,
+    cutoff: int | None,
+    earlier: Earlier | None,
+    notes: list[str],
+) -> tuple[Interactions, Cases, Cases]:
+    """The training rows, the test rows that a model can rank or rate, and those for lists."""
+    objective, rng = objective_of(config), generator(config.seed, "test")
+    if test_keys is not None:
+        holdout = hide_where(rows, np.isin(pair_keys(rows.entries()[0], rows.items), test_keys))
+    elif cutoff is not None and rows.times is not None:
+        holdout = hide_where(rows, rows.times >= cutoff)
+    else:
+        holdout = objective.test_holdout(rows, rng)
+    if earlier is not None:
+        holdout = Holdout(holdout.visible, earlier.unseen(holdout.hidden))
+        notes.append("Only new rows are tested, since the earlier run may have learned the others.")
+    train, asked = holdout.visible, objective.targets(holdout.hidden)
+    fair = answerable(Holdout(train, asked), train.item_counts > 0)
+    if not len(fair.hidden):
+        raise InputError(
+            "No rating can be tested: that takes a user with other ratings (two for the default "
+            "split), and an item that is also in training. Pass --no-test, or bring more data."
+        )
+    if dropped := len(asked) - len(fair.hidden):
+        where = " as single rows, but not in the figures for lists" if objective.ranks else ""
+        notes.append(
+            f"Left {dropped:,} of {len(asked):,} test rows unjudged{where}, since their user or "
+            "item has no training row."
+        )
+    cases = Cases.of(fair).sample(config.evaluation.max_rows, rng)
+    users = rng.permutation(np.flatnonzero(asked.lengths))[: config.evaluation.catalogue_rows]
+    # `cases` are a random sample too, so they can stand in for their like, and be scored once.
+    alike = np.flatnonzero(fair.hidden.lengths[users])
+    if len(alike) <= len(cases):
+        users[alike] = cases.user_nums[: len(alike)]
+    return train, cases, Cases(users, holdout.select(users))
