@@ -38,13 +38,13 @@ def fit_all(
 ) -> dict[FitKey, Fit]:
     """Run the fits that `store` lacks. Runs with one store share the fits they have in common."""
     run = partial(run_fits, inputs, store=store, events=events, workers=workers, progress=progress)
+    tasks = _tasks(inputs, plan)
     if inputs.earlier:
         earlier = inputs.earlier.ensemble.fitted.fits
-        starts = {(m, f.name): earlier[m][n] for m in earlier for n, f in enumerate(plan.folds)}
-        tasks = {key: replace(task, effort=REFRESH) for key, task in _tasks(inputs, plan).items()}
-        return run(tasks, starts)
+        numbers = {fold.name: number for number, fold in enumerate(plan.folds)} | {WHOLE: 0}
+        starts = {(name, fold): earlier[name][numbers[fold]] for name, fold in tasks}
+        return run({key: replace(task, effort=REFRESH) for key, task in tasks.items()}, starts)
 
-    tasks = _tasks(inputs, plan)
     carried = {
         (name, fold.name): (name, fold.snapshot.name)
         for fold in plan.folds
@@ -71,8 +71,11 @@ def _tasks(inputs: Inputs, plan: Plan) -> dict[FitKey, Task]:
         kind = find_kind(member.kind)
         for fold in plan.folds:
             if fold.snapshot and not inputs.earlier:
-                snapshot = replace(fold.snapshot, rows=cut_whole) if kind.refit else fold.snapshot
-                effort = BEFORE_CUT if carries_on(member) else BACKTEST_ONLY
+                snapshot, effort = fold.snapshot, BACKTEST_ONLY
+                if carries_on(member):
+                    effort = BEFORE_CUT
+                elif kind.refit:  # no fold starts from this fit, so it may read their hidden rows
+                    snapshot = replace(snapshot, rows=cut_whole)
                 tasks[name, snapshot.name] = replace(
                     make_task(inputs, name, snapshot), effort=effort
                 )

@@ -10,6 +10,7 @@ import pytest
 
 import bdecf
 from bdecf.data.synthetic import synthetic_items
+from bdecf.training.fit import fit_all
 from bdecf.training.folds import make_plan
 from bdecf.training.read import Sources, prepare
 from bdecf.training.refresh import refresh_config
@@ -204,3 +205,12 @@ def test_new_rows_alone_get_a_warning(timed_run, caplog):
         Sources(visits(since=108), earlier=timed_run), refresh_config(timed_run, None, None, {})
     )
     assert "--from expects all rows" in caplog.text
+
+
+def test_every_fit_of_a_refresh_is_given_the_earlier_one(timed_run):
+    inputs = prepare(Sources(NEW, earlier=timed_run), refresh_config(timed_run, None, None, {}))
+    with patch("bdecf.training.fit.run_fits") as run_fits:
+        fit_all(inputs, make_plan(inputs), None, None, None, None)
+    _, tasks, starts = run_fits.call_args.args
+    assert ("trend", "whole") in tasks
+    assert starts.keys() == tasks.keys()

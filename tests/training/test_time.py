@@ -1,14 +1,19 @@
 """Lists for a later visit find what was planted, at any time scale, and never read the future."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
+import bdecf  # noqa: F401
 from bdecf.data.synthetic import FIRST_DAY, GENRES
+from bdecf.members.kinds import find_kind
+from bdecf.training import fit
 from bdecf.training.folds import make_plan
 from bdecf.training.read import Sources, prepare
 from bdecf.training.run_folder import RunFolder
-from tests.support import BRIEF, DAY, stored, tiny_config, train_briefly, visits
+from tests.support import BRIEF, DAY, pairs_of, stored, tiny_config, train_briefly, visits
 
 PAST = visits(before=108)
 FUTURE = visits(since=108).query("user in @PAST.user")
@@ -118,3 +123,10 @@ def test_next_never_reads_a_test_rows_time(tmp_path):
     outcomes = [pd.read_parquet(RunFolder(tmp_path / x).outcomes) for x in ("prompt", "delayed")]
     assert len(outcomes[0]) > 100
     pd.testing.assert_frame_equal(*outcomes, check_exact=True)
+
+
+def test_a_fold_starts_from_no_hidden_row_even_if_its_kind_is_refitted(monkeypatch):
+    monkeypatch.setattr(fit, "find_kind", lambda name: replace(find_kind(name), refit=True))
+    inputs = prepare(Sources(PAST), tiny_config(BRIEF))
+    tasks = fit._tasks(inputs, make_plan(inputs))
+    assert pairs_of(tasks["als", "backtest0"].rows) < pairs_of(tasks["als", "fold0"].rows)
