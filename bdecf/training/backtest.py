@@ -49,7 +49,8 @@ def make_backtest(inputs: Inputs) -> Backtest | None:
     cut = next(cut for cut, cases in tried.items() if len(cases) >= wanted)
     users = generator(config.seed, "backtest").permutation(len(tried[cut]))[: config.stack.timed]
     cases: Cases | None = tried[cut].select(users).compact()
-    if (tried[cut].holdout.visible.lengths > 2).sum() < FEWEST_USERS:  # rows to learn from, too
+    learnable = objective_of(config).targets(tried[cut].holdout.visible)
+    if (learnable.lengths > 2).sum() < FEWEST_USERS:
         cases = None
 
     if earlier:

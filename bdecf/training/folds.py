@@ -87,6 +87,12 @@ def make_plan(inputs: Inputs) -> Plan:
             + (" With --from, only new rows count." if inputs.earlier else "")
         )
 
+    if not all(len(objective.targets(fold.rows)) for fold in folds):
+        raise InputError(
+            "No row is left to learn from once each user's latest success is hidden for the "
+            "stack. Lower min_rating, or bring more data."
+        )
+
     others = []
     if backtest is not None:
         others.append(_told_the_time(plain[-1], inputs))

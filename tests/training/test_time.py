@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import bdecf  # noqa: F401
+import bdecf
 from bdecf.data.synthetic import FIRST_DAY, GENRES
 from bdecf.members.kinds import find_kind
 from bdecf.training import fit
@@ -130,3 +130,17 @@ def test_a_fold_starts_from_no_hidden_row_even_if_its_kind_is_refitted(monkeypat
     inputs = prepare(Sources(PAST), tiny_config(BRIEF))
     tasks = fit._tasks(inputs, make_plan(inputs))
     assert pairs_of(tasks["als", "backtest0"].rows) < pairs_of(tasks["als", "fold0"].rows)
+
+
+def test_there_is_no_backtest_if_nothing_was_liked_before_the_cut():
+    late = PAST["timestamp"] > PAST["timestamp"].quantile(0.96)
+    model = train_briefly(PAST.assign(rating=np.where(late, 5, 1)), settings={"min_rating": 4})
+    assert model.metrics["later"]["segments"] == {}
+    assert np.isfinite(model.recommend("u0", when="later")["score"]).all()
+
+
+def test_a_run_whose_every_success_would_be_hidden_is_refused():
+    rows = PAST.groupby("user").filter(lambda own: len(own) > 2)
+    latest = ~rows.sort_values("timestamp")["user"].duplicated(keep="last")
+    with pytest.raises(bdecf.InputError, match="Lower min_rating"):
+        train_briefly(rows.assign(rating=1 + 4 * latest), settings={"min_rating": 4})
