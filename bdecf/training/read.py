@@ -31,7 +31,7 @@ from bdecf.io.reading.raw import shown
 from bdecf.members.kinds import reads_content
 from bdecf.model.storage import load_model, manifest_digest
 from bdecf.objectives import objective_of
-from bdecf.training.refresh import Earlier, check_refresh, numbered_after
+from bdecf.training.refresh import Earlier, carried_titles, check_refresh, numbered_after
 from bdecf.training.split import parse_cutoff, split_test, with_test_rows
 
 
@@ -82,7 +82,11 @@ def run_names(sources: list[str]) -> list[str]:
 def prepare(sources: Sources, config: Config) -> Inputs:
     own_splits = [split for split in (sources.test_file, sources.test_after) if split is not None]
     if len(own_splits) + (not config.test) > 1:
-        raise InputError("Choose one of --test-file, --test-after and --no-test.")
+        kept = sources.earlier is not None and not config.test
+        raise InputError(
+            "Choose one of --test-file, --test-after and --no-test."
+            + (" A refresh keeps its run's --no-test until --set test=true." if kept else "")
+        )
     dataset = read_dataset(sources.ratings, sources.options)
     summary, identity = dataset.summary(), [dataset.fingerprint]
     notes = summary["notes"]
@@ -132,6 +136,8 @@ def prepare(sources: Sources, config: Config) -> Inputs:
     if info is not None and info.titles is not None:
         titles = _aligned(info, info.titles, items)
         identity += titles.to_pylist()
+    elif model is not None:
+        titles = carried_titles(model, items)
     if model is None:
         config, decisions = adapt(config, train, has_text=content is not None)
         notes += decisions

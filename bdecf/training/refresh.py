@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from bdecf.config.loading import from_layers, load_config
 from bdecf.config.run import Config
@@ -92,5 +93,17 @@ def check_refresh(model: Model, train: Interactions, has_text: bool) -> None:
                 f"The earlier run was trained {'with' if had else 'without'} {column}, and this "
                 f"data has {'them' if has else 'none'}. Give the same columns, or train afresh."
             )
+    if model.config.log_ratings and train.ratings is not None and (train.ratings < 0).any():
+        raise InputError(
+            "The earlier run learned the ratings' logarithms, so it cannot take ratings below 0. "
+            "Train afresh."
+        )
     if model.lexicon is not None and not has_text:
         raise InputError("The earlier run has members that read text, so this one needs --items.")
+
+
+def carried_titles(model: Model, items: Vocabulary) -> pa.Array | None:
+    """For a refresh that is given none. The new items' are empty."""
+    if model.titles is None:
+        return None
+    return pa.concat_arrays([model.titles, pa.repeat("", len(items) - len(model.items))])

@@ -170,6 +170,7 @@ def test_a_refresh_needs_the_text_again_and_ranks_new_items_by_it(tmp_path):
         (NEW, {"preset": "quick"}, "keeps the settings"),
         (NEW.drop(columns="timestamp"), {}, "trained with times"),
         (NEW.drop(columns="rating"), {}, "trained with ratings"),
+        (NEW, {"test_file": NEW.tail(5)}, "--set test=true"),
         (OLD, {}, "no row that the model of --from lacks"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -214,3 +215,22 @@ def test_every_fit_of_a_refresh_is_given_the_earlier_one(timed_run):
     _, tasks, starts = run_fits.call_args.args
     assert ("trend", "whole") in tasks
     assert starts.keys() == tasks.keys()
+
+
+ALS = {"members": {"als": {"kind": "als", "factors": 4, "epochs": 1}}, "stack.timed": 0}
+
+
+def test_a_refresh_without_items_keeps_the_titles(tmp_path):
+    items = OLD[["item"]].drop_duplicates().assign(title=lambda rows: "On " + rows["item"])
+    train_briefly(OLD, tmp_path / "old", ALS, items=items)
+    refresh(NEW, tmp_path / "old", tmp_path / "new")
+    lists = bdecf.load(tmp_path / "new").recommend("u0", k=1000)
+    old = lists["item"].isin(items["item"])
+    assert 0 < old.mean() < 1
+    assert lists["title"].tolist() == ("On " + lists["item"]).where(old, "").tolist()
+
+
+def test_a_run_that_learned_logarithms_refuses_negative_ratings(tmp_path):
+    train_briefly(OLD, tmp_path, ALS | {"objective": "rating", "log_ratings": True})
+    with pytest.raises(bdecf.InputError, match="ratings below 0"):
+        refresh(NEW.assign(rating=NEW["rating"] - 4), tmp_path)
