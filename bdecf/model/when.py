@@ -32,7 +32,7 @@ def context_for(
     elif word == "now":
         context = Context(np.full(len(user_ids), time.time() * 1e6))
     elif isinstance(when, date | np.datetime64) or (word is not None and not _is_file(str(when))):
-        context = Context(np.full(len(user_ids), float(_one_time(str(when), options))))
+        context = Context(np.full(len(user_ids), float(_one_time(when, options))))
     else:
         context = Context(_from_table(when, user_ids, options))
 
@@ -47,6 +47,11 @@ def context_for(
             "Too few users came back in the training rows to learn what a later visit is like, "
             "so `probability` is calibrated only for `next`, and may promise too much."
         )
+    if context.times is not None and rows.times is None:
+        log.warning(
+            "The history has no times, so --when cannot tell how long its users have been away. "
+            "For a later visit, ask for `later`."
+        )
     if context.times is not None and (early := int((context.times < last_times(rows)).sum())):
         log.warning(
             "For %s, --when is before their latest row. All of their rows are still read.",
@@ -60,7 +65,9 @@ def _is_file(text: str) -> bool:
     return os.path.lexists(os.path.expanduser(text))  # noqa: PTH111
 
 
-def _one_time(text: str, options: ReadOptions) -> int:
+def _one_time(when: When, options: ReadOptions) -> int:
+    # A coarser unit prints as a bare year, which would be read as a count of seconds.
+    text = str(when.astype("datetime64[us]") if isinstance(when, np.datetime64) else when)
     try:
         return parse_given_time(text, options.date_format)
     except InputError as error:

@@ -200,3 +200,14 @@ def test_a_model_that_takes_no_notice_of_time_says_why(make, reason, caplog):
         assert reason in caplog.text
     with pytest.raises(bdecf.InputError, match="takes next, later"):
         model.recommend(USERS, when="tomorrow")
+
+
+def test_a_numpy_year_is_its_first_moment(timed_model):
+    same(*(timed_model.recommend(USERS, when=x) for x in (np.datetime64("2030"), "2030-01-01")))
+
+
+def test_a_date_for_a_history_without_times_gets_a_warning(timed_model, caplog):
+    history = pd.DataFrame({"item": ["i3", "i11"]})
+    for when in ("later", DATE):
+        timed_model.recommend(history=history, when=when)
+        assert ("how long its users have been away" in caplog.text) == (when == DATE)
