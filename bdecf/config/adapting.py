@@ -29,6 +29,8 @@ def adapt(config: Config, rows: Interactions, has_text: bool) -> tuple[Config, l
         if not (kind.predicts_ratings if rating else has_text or not kind.reads_content):
             continue
         if kind.applies and not kind.applies(shape):
+            if member.model_fields_set - {"kind"}:
+                notes.append(f"Left out {name} and its settings: its kind cannot use this data.")
             continue
         defaults = kind.defaults(member, shape, config.objective) if kind.defaults else {}
         members[name] = member.with_defaults(**defaults)

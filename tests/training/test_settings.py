@@ -67,3 +67,9 @@ def test_rules_follow_the_data_and_leave_what_is_set():
     assert {learner.encoder for learner in untimed.learners.values()} == {"row"}
     assert timed.members["laplace-1"].epochs == untimed.members["laplace-1"].epochs == 77
     assert set(untimed.members) - set(timed.members) == {"cdl", "tfidf"}
+
+
+def test_settings_of_a_member_that_cannot_use_the_data_get_a_note():
+    config = load_config(overrides={"members.trend.horizon": 0.5})
+    _, notes = adapt(config, rows_of(ratings().drop(columns="timestamp")), has_text=False)
+    assert notes == ["Left out trend and its settings: its kind cannot use this data."]
