@@ -17,6 +17,9 @@ from bdecf.members.protocol import Weights
 from bdecf.training.read import Inputs
 
 FitKey = tuple[str, str]  # the member's name and the fold's
+PACKAGE = Path(__file__).parent.parent
+# The members' own code, and all that chooses the rows they see and how long they train.
+FIT_SOURCE = ("data/*.py", "members/**/*.py", "nn/*.py", "objectives/*.py", "training/*.py")
 
 
 @dataclass(frozen=True)
@@ -66,8 +69,7 @@ def file_name(inputs: Inputs, key: FitKey) -> str:
 @cache
 def code_version(kind: str) -> str:
     """A digest of the source that a fit runs, so that one made by other code is not reused."""
-    package = Path(__file__).parent.parent
-    ours = [file for part in ("data", "members", "nn") for file in (package / part).rglob("*.py")]
+    ours = [file for part in FIT_SOURCE for file in PACKAGE.glob(part)]
     (entry,) = installed_kinds()[kind]
     theirs = Path(inspect.getfile(import_module(entry.module)))
     digest = hashlib.sha256((entry.dist.version if entry.dist else "").encode())

@@ -106,3 +106,14 @@ def test_the_corrected_command_keeps_the_fits_that_a_divergence_left(tmp_path):
     assert saved["members"]["wild"]["learning_rate"] == 0.02
     with pytest.raises(bdecf.InputError, match=r"learning_rate was 0\.02, not 0\.01"):
         run(0.01)
+
+
+@pytest.mark.parametrize(
+    "file", ["members/learner/losses.py", "objectives/ranking.py", "training/folds.py"]
+)
+def test_the_codes_version_covers_the_choice_of_hidden_rows(file, tmp_path, monkeypatch):
+    monkeypatch.setattr(fit_store, "PACKAGE", tmp_path)
+    before = fit_store.code_version.__wrapped__("als")
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text("changed = True")
+    assert fit_store.code_version.__wrapped__("als") != before
