@@ -2,7 +2,6 @@
 
 import logging
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import date
@@ -42,6 +41,7 @@ def train(
     `from_` is a run or a model to refresh, in place of training afresh.
     """
     # Imported here, so that a program that only loads a model is spared them.
+    from bdecf.distributed.scratch import scratch_folder
     from bdecf.report import write_report
     from bdecf.training.progress import Progress
     from bdecf.training.read import Sources
@@ -62,7 +62,7 @@ def train(
     with ExitStack() as cleanup:
         if verbose:
             cleanup.enter_context(_printing_progress())
-        folder = cleanup.enter_context(tempfile.TemporaryDirectory()) if out is None else out
+        folder = cleanup.enter_context(scratch_folder()) if out is None else out
         run = RunFolder(Path(folder).expanduser())
         model = launch(sources, resolved, run, address, workers, Progress())
         if out is not None:

@@ -14,13 +14,14 @@ import pyarrow as pa
 from bdecf.data.dataset import read_dataset
 from bdecf.data.seeds import generator
 from bdecf.distributed.jobs import Workers
-from bdecf.distributed.start import open_workers
+from bdecf.distributed.start import open_workers, runs_here
 from bdecf.errors import InputError
 from bdecf.io.reading import Source
 from bdecf.model.storage import load_model
 from bdecf.model.updating import pruned
 from bdecf.paper.experiments import EXPERIMENTS, PRUNED_SHARES, Variant, at_share, variants
 from bdecf.training.evaluate import evaluate_cases
+from bdecf.training.memory import check_memory, machine_memory
 from bdecf.training.output_folder import claimed
 from bdecf.training.progress import Progress
 from bdecf.training.read import Sources, prepare, run_names
@@ -66,13 +67,14 @@ def reproduce(
     for source in dict.fromkeys(source for source, _, _ in plan):
         read_dataset(source)  # a missing file should not wait for hours to be noticed
 
+    here = runs_here(address)
     with (
         claimed(out, "reproduction", "", dict(overrides)),
         open_workers(address, most, config.threads) as workers,
     ):
         for number, ((source, _, seed), variant) in enumerate(plan.items(), 1):
             log.info("Run %d of %d: %s, %s, seed %d", number, len(plan), source, variant.name, seed)
-            _train(source, variant, overrides, seed, folders[source], workers)
+            _train(source, variant, overrides, seed, folders[source], workers, here)
         if "pruning" in experiments:
             _prune(folders[data[0]], workers)
 
@@ -88,9 +90,11 @@ def _train(
     seed: int,
     folder: Path,
     workers: Workers,
+    here: bool,
 ) -> None:
     ratings = source if variant.share == 1 else _thinned(source, variant.share, seed)
     inputs = prepare(Sources(ratings), variant.config(overrides, seed))
+    check_memory(inputs, here, machine_memory())
     run = run_folder(folder, variant.name, seed)
     run_training(inputs, run, lambda: nullcontext(workers), Quiet(), folder / "fits")
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from bdecf.config.loading import read_yaml, to_yaml
 from bdecf.config.run import Config
-from bdecf.config.space import STACK, Axes, Space, changed
+from bdecf.config.space import STACK, Axes, Space, changed, extremes
 from bdecf.data.seeds import derive_seed, generator
 from bdecf.data.splits import Cases
 from bdecf.distributed.jobs import Workers
@@ -49,7 +49,7 @@ def tune(
     axes = space.axes(config)
     inputs = prepare(sources, config)
     describe(inputs.summary)
-    room = check_memory(inputs, runs_here(address), machine_memory())
+    room = check_memory(inputs, runs_here(address), machine_memory(), extremes(inputs.config, axes))
     config, most = inputs.config, most or room
     # Even for a stack that learns in-sample, a trial is judged on rows that it has not seen.
     plain = {"rows": "out-of-fold", "timed": 0, "newcomers": 0, "cold_share": 0}
