@@ -1,5 +1,5 @@
-# Ten different Bayesian learners, five cheap classical members, and two that join when items have
-# text. Each kind chooses what is not set here to suit the data: see docs/settings.md.
+# Ten different Bayesian learners, five cheap classical members, two that join when rows have dates,
+# and two when items have text. What is not set here follows the data: see docs/settings.md.
 members:
   gaussian-1: {prior: gaussian, depth: 1}
   laplace-1: {prior: laplace, depth: 1, half_lives: [0.5, 8, 1000], damping: 0.4}

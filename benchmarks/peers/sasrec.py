@@ -40,7 +40,7 @@ class Recipe:
     precision: str = "fp32"
 
 
-# Found on a split of ML-1M's training rows. docs/speed.md lists what else was tried.
+# Found on a split of ML-1M's training rows.
 SMALL = Recipe(blocks=1, rate=0.01, batch=32, cooldown=0.5, precision="bf16", temperature=0.1)
 RECIPES = {
     "fast": replace(SMALL, epochs=4, dropout=0.0, precision="fp32", temperature=0.0),
