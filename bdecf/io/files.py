@@ -64,9 +64,9 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError):
-        content = None
+        raise InputError(f"{path} is damaged.") from None
     if not isinstance(content, dict):
-        raise InputError(f"{path} is damaged.")
+        raise InputError(f"{path} is damaged at its top, which must be a JSON object.")
     return content
 
 

@@ -143,12 +143,12 @@ class RatingMetrics(Metrics):
 
 def read_metrics(path: Path) -> dict[str, Any]:
     metrics = read_json(path)
-    rating = isinstance(metrics, dict) and metrics.get("objective") == "rating"
+    rating = metrics.get("objective") == "rating"
     try:
         (RatingMetrics if rating else RankingMetrics).model_validate(metrics)
     except ValidationError as error:
         problem = error.errors()[0]
-        where = ".".join(str(key) for key in problem["loc"] if key != "Backtest") or "its top"
+        where = ".".join(str(key) for key in problem["loc"] if key != "Backtest")
         raise InputError(
             f"{path} is damaged at {where}: {problem['msg']}. Delete it, and the same "
             "`bdecf train` command writes it again from the stored fits."
