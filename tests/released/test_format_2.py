@@ -1,0 +1,28 @@
+"""A run folder of format 2, with dates, keeps its lists for `later` and its figures."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import bdecf
+
+STORED = Path(__file__).parent / "format-2"
+
+
+def test_it_gives_the_stored_lists_for_later():
+    stored = pd.read_csv(STORED / "later.csv")
+    found = bdecf.load(STORED / "timed").recommend(stored["user"], when="later")
+    pd.testing.assert_frame_equal(found[stored.columns], stored, check_dtype=False, atol=1e-3)
+
+
+def test_every_command_takes_the_folder(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "folders"))
+    again = "train visits.csv --config settings.yaml --workers 0 --out timed"
+    assert "already finished" in cli(*again.split()).err
+    assert cli("report", "timed").code == 0
+    stored = json.loads(Path("timed/metrics.json").read_text())["test"]["catalogue"]["ensemble"]
+    found = bdecf.evaluate("timed", workers=0)["catalogue"]["ensemble"]
+    assert found == pytest.approx(stored, abs=1e-3)
