@@ -78,7 +78,11 @@ def _forecast(
 
     network, loss = MetaMLP(features.shape[2], hidden=16, depth=1, skip=True), torch.zeros(())
     optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE)
-    steps = int(np.clip(totals.sum() / ROWS_FOR_A_STEP, STEPS // 5, STEPS)) if chances.any() else 0
+    steps = (
+        int(np.clip(float(totals.sum()) / ROWS_FOR_A_STEP, STEPS // 5, STEPS))
+        if chances.any()
+        else 0
+    )
     for step in range(steps):
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / steps)
         chosen = torch.multinomial(chances, size, replacement=True)
