@@ -40,6 +40,8 @@ READING = {
     "item_column": "The item column's name or position.",
     "rating_column": "The rating column's name or position, or 'none'.",
     "time_column": "The time column's name or position, or 'none'.",
+    "event_column": "The column with each event's kind, such as view or purchase.",
+    "weight_column": "The column that says how much each row counts, such as a quantity.",
     "date_format": "A strptime format; s, ms, us or ns since 1970; or excel for day numbers.",
     "encoding": "The file's encoding, if it is not UTF-8.",
     "unrated": "The rating that means 'seen, not rated'.",

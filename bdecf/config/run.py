@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from bdecf.data.events import MOST_KINDS, Events, plain_kind
 from bdecf.members.kinds import find_kind
 from bdecf.members.settings import (
     MOST_PARTS,
@@ -33,6 +34,14 @@ if TYPE_CHECKING:
 # Names become file names and table rows, beside the rows named below.
 MemberName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_-]{0,39}$")]
 RESERVED_NAMES = ("ensemble", "mean", "popularity", "item-mean", "learner", "stack")
+
+
+def _as_kind(name: Any) -> Any:
+    # YAML reads a kind such as 1 as a number.
+    return plain_kind(str(name)) if isinstance(name, str | int) else name
+
+
+KindName = Annotated[str, BeforeValidator(_as_kind)]
 
 
 class StackSettings(Settings):
@@ -72,10 +81,23 @@ class RunSettings(Settings):
     folds: Parts = 1
     min_rating: float | None = None
     log_ratings: bool = False
+    repeats: bool = False
+    events: dict[KindName, PositiveFloat] = Field(default={}, max_length=MOST_KINDS)
+    targets: list[KindName] = Field(default=[], max_length=MOST_KINDS)
     threads: Parts = 1
     gpus_per_member: Parts = 1
     stack: StackSettings = StackSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+
+    @property
+    def log(self) -> Events:
+        """What the rows of this run's log mean."""
+        return Events(self.repeats, dict(sorted(self.events.items())), tuple(self.targets))
+
+    @field_validator("targets", mode="before")
+    @classmethod
+    def _one_or_many(cls, targets: Any) -> Any:
+        return str(targets).split(",") if isinstance(targets, str | int) else targets
 
     @model_validator(mode="after")
     def _objective_fits(self) -> Self:
@@ -83,6 +105,11 @@ class RunSettings(Settings):
             raise ValueError("min_rating is for ranking; objective=rating predicts every rating")
         if self.log_ratings and self.objective != "rating":
             raise ValueError("log_ratings is for objective=rating")
+        for name in ("repeats", "events", "targets"):
+            if self.objective == "rating" and getattr(self, name):
+                raise ValueError(f"{name} is for ranking; objective=rating has one rating a pair")
+        if self.events and (unknown := set(self.targets) - set(self.events)):
+            raise ValueError(f"targets names {min(unknown)!r}, which has no weight in events")
         return self
 
 

@@ -6,9 +6,11 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from bdecf.data.dataset import Dataset
+from bdecf.data.dataset import VALUES, Dataset
+from bdecf.data.events import RATINGS_ONLY, Events
 from bdecf.data.seeds import derive_seed, hash_ids, mix
 
 # Whole-matrix passes work on this many ratings at a time, which bounds their scratch memory.
@@ -18,7 +20,7 @@ SORTED_AT_ONCE = 1 << 14  # few enough to stay in the cache
 
 @dataclass(frozen=True, eq=False)
 class Interactions:
-    """User u's row is `items[starts[u]:stops[u]]`, and likewise for ratings and times.
+    """User u's row is `items[starts[u]:stops[u]]`, and likewise for its other values.
 
     With stops kept apart from starts, choosing users or hiding the end of their rows makes a
     view, so every fold shares one copy of the big arrays. Entries outside the rows are not
@@ -31,6 +33,9 @@ class Interactions:
     ratings: np.ndarray | None
     times: np.ndarray | None
     n_items: int
+    kinds: np.ndarray | None = None  # places in `events.kinds`
+    weights: np.ndarray | None = None
+    events: Events = RATINGS_ONLY
 
     @classmethod
     def from_dataset(cls, dataset: Dataset, seed: int) -> "Interactions":
@@ -38,32 +43,30 @@ class Interactions:
         bounds = np.searchsorted(
             dataset.user_nums, np.arange(len(dataset.users) + 1, dtype=np.int32)
         )
-        by_item = cls(
-            bounds[:-1],
-            bounds[1:],
-            dataset.item_nums,
-            dataset.ratings,
-            dataset.times,
-            len(dataset.items),
-        )
+        arrays = {name: getattr(dataset, name) for name in VALUES}
+        arrays |= {"starts": bounds[:-1], "stops": bounds[1:], "items": dataset.item_nums}
+        by_item = cls.from_arrays(arrays, len(dataset.items), dataset.events)
         user_keys = hash_ids(dataset.users, derive_seed(seed, "users"))
         item_keys = hash_ids(dataset.items, derive_seed(seed, "items"))
         order = np.empty(len(by_item), np.int64)
         for block in by_item.blocks(SORTED_AT_ONCE):
             users, places = by_item.select(block).entries()
             lots = mix(user_keys[block][users] ^ item_keys[by_item.items[places]])
+            if dataset.events.sequences:  # or a pair's rows would lie side by side
+                lots = mix(lots + _occurrences(lots))
             order[places] = places[by_item.chronological(users, places, lots)]
         return by_item.gather(order, by_item.lengths)
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray], n_items: int) -> "Interactions":
+    def from_arrays(
+        cls, arrays: dict[str, np.ndarray], n_items: int, events: Events = RATINGS_ONLY
+    ) -> "Interactions":
         required = (arrays["starts"], arrays["stops"], arrays["items"])
-        return cls(*required, arrays.get("ratings"), arrays.get("times"), n_items)
+        ratings, times, kinds, weights = map(arrays.get, VALUES)
+        return cls(*required, ratings, times, n_items, kinds, weights, events)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        arrays = {
-            name: getattr(self, name) for name in ("starts", "stops", "items", "ratings", "times")
-        }
+        arrays = {name: getattr(self, name) for name in ("starts", "stops", "items", *VALUES)}
         return {name: array for name, array in arrays.items() if array is not None}
 
     def __len__(self) -> int:
@@ -128,15 +131,10 @@ class Interactions:
 
     def gather(self, places: np.ndarray, lengths: np.ndarray) -> "Interactions":
         """A copy that holds only `places` (indices or a mask), cut into rows of `lengths`."""
-        stops = np.cumsum(lengths)
-        return Interactions(
-            stops - lengths,
-            stops,
-            self.items[places],
-            None if self.ratings is None else self.ratings[places],
-            None if self.times is None else self.times[places],
-            self.n_items,
-        )
+        stops, flat = np.cumsum(lengths), self.to_arrays()
+        arrays = {name: flat[name][places] for name in flat.keys() - {"starts", "stops"}}
+        arrays |= {"starts": stops - lengths, "stops": stops}
+        return self.from_arrays(arrays, self.n_items, self.events)
 
     def keep(self, wanted: np.ndarray | None = None) -> "Interactions":
         """A copy with no entry outside its rows, and none where the flat mask is false."""
@@ -154,23 +152,61 @@ class Interactions:
         users, places = self.entries()
         return users << 32 | self.items[places]
 
-    def without(self, pair_keys: np.ndarray) -> "Interactions":
-        """A copy that lacks these pairs."""
-        wanted, unwanted = np.ones(len(self.items), bool), np.append(np.sort(pair_keys), -1)
+    def keys(self, user_nums: np.ndarray | None = None) -> np.ndarray:
+        """`row_keys`, in row order. `user_nums` renumbers the users."""
+        users, places = self.entries()
+        times, kinds = (None if x is None else x[places] for x in (self.times, self.kinds))
+        users = users if user_nums is None else user_nums[users]
+        return row_keys(users, self.items[places], times, kinds, self.events)
+
+    def among(self, keys: np.ndarray) -> np.ndarray:
+        """A mask over the flat arrays, of the rows that have these keys."""
+        found, keys = np.zeros(len(self.items), bool), np.append(np.sort(keys), -1)
         for block in self.blocks():
-            users, places = self.select(block).entries()
-            keys = (users + block.start) << 32 | self.items[places]
-            wanted[places] = unwanted[unwanted[:-1].searchsorted(keys)] != keys
-        return self.keep(wanted)
+            part = self.select(block)
+            own = part.keys(np.arange(block.start, block.stop))
+            found[part.entries()[1]] = keys[keys[:-1].searchsorted(own)] == own
+        return found
+
+    def without(self, keys: np.ndarray) -> "Interactions":
+        """A copy that lacks the rows with these keys."""
+        return self.keep(~self.among(keys))
+
+    def distinct(self) -> "Interactions":
+        """With only the first of each pair's rows."""
+        if not self.events.sequences:
+            return self
+        users, places = self.entries()
+        firsts = np.sort(np.unique(self.pair_keys(), return_index=True)[1])
+        return self.gather(places[firsts], np.bincount(users[firsts], minlength=self.n_users))
 
     def compact(self) -> "Interactions":
         """A copy of just these rows, at a cost that does not depend on the rows left out."""
         return self.gather(self.entries()[1], self.lengths)
 
+    def is_success(self, min_rating: float | None) -> np.ndarray | None:
+        """A mask over the flat arrays, of the rows that lists should foretell. None for all."""
+        liked = None if min_rating is None or self.ratings is None else self.ratings >= min_rating
+        if self.kinds is None or not self.events.targets:
+            return liked
+        wanted = self.events.is_target[self.kinds]
+        return wanted if liked is None else wanted & liked
+
     def successes(self, min_rating: float | None) -> "Interactions":
+        wanted = self.is_success(min_rating)
+        return self if wanted is None else self.keep(wanted)
+
+    def liked(self, min_rating: float | None) -> "Interactions":
+        """Events of every kind, less those that are not rated `min_rating` or more."""
         if min_rating is None or self.ratings is None:
             return self
         return self.keep(self.ratings >= min_rating)
+
+    def taken(self) -> np.ndarray:
+        """(users, items) bool: the user has the item, and has not only viewed it or the like."""
+        rows, taken = self.compact().successes(None), np.zeros((self.n_users, self.n_items), bool)
+        taken[rows.entries()[0], rows.items] = True
+        return taken
 
     def to_csr(self, values: np.ndarray | None = None) -> sparse.csr_array:
         """Users × items, holding `values` (aligned with the flat arrays) or ones."""
@@ -197,3 +233,29 @@ class Interactions:
             fades = 1 if unless is None else np.repeat(~unless, self.lengths)
             matrix.data /= 1 + fades * self.lags() / half_life
         return matrix
+
+
+def row_keys(
+    users: np.ndarray,
+    items: np.ndarray,
+    times: np.ndarray | None,
+    kinds: np.ndarray | None,
+    events: Events,
+) -> np.ndarray:
+    """A number by which each row is known again in another table.
+
+    It is the pair's. Where a pair may have several rows, it is a hash of the event and of how
+    many equal ones came before it.
+    """
+    keys = users.astype(np.int64) << 32 | items
+    if not events.sequences:
+        return keys
+    hashes = mix(keys.view(np.uint64))
+    for values in (times, kinds):
+        if values is not None:
+            hashes = mix(hashes + values.astype(np.uint64))
+    return (mix(hashes + _occurrences(hashes)) >> 1).astype(np.int64)
+
+
+def _occurrences(keys: np.ndarray) -> np.ndarray:
+    return pd.Series(keys).groupby(keys, sort=False).cumcount().to_numpy(np.uint64)

@@ -1,18 +1,22 @@
 """Bringing ratings from another table into a numbering that already exists."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from bdecf.data.dataset import Dataset
-from bdecf.data.interactions import Interactions
+from bdecf.data.dataset import VALUES, Dataset, rows_to_keep
+from bdecf.data.interactions import Interactions, row_keys
 from bdecf.data.vocabulary import Vocabulary
+from bdecf.errors import InputError
 
 SECOND = 1_000_000
 
 
-def pair_keys(user_nums: np.ndarray, item_nums: np.ndarray) -> np.ndarray:
-    return user_nums.astype(np.int64) << 32 | item_nums
+def keys_of(dataset: Dataset) -> np.ndarray:
+    """As `Interactions.keys`."""
+    columns = dataset.user_nums, dataset.item_nums, dataset.times, dataset.kinds
+    return row_keys(*columns, dataset.events)
 
 
 def renumbered(dataset: Dataset, users: Vocabulary, items: Vocabulary) -> Dataset:
@@ -21,42 +25,70 @@ def renumbered(dataset: Dataset, users: Vocabulary, items: Vocabulary) -> Datase
     item_nums = items.nums(dataset.items.ids)[dataset.item_nums]
     moved = replace(dataset, users=users, items=items, user_nums=user_nums, item_nums=item_nums)
     known = np.flatnonzero((user_nums >= 0) & (item_nums >= 0))
-    return _take(moved, known[np.argsort(pair_keys(user_nums, item_nums)[known])])
+    pairs = user_nums[known].astype(np.int64) << 32 | item_nums[known]
+    return moved.take(known[np.argsort(pairs, kind="stable")])
+
+
+def shaped_like(fresh: Dataset, base: Dataset | Interactions) -> Dataset:
+    """Rows for a model that was trained on `base`: with kinds and weights if, and only if, it was.
+
+    A row without a kind is of the strongest, and one without a weight has the median.
+    """
+    for name, flag in (("kinds", "--event-column"), ("weights", "--weight-column")):
+        if getattr(fresh, name) is not None and getattr(base, name) is None:
+            raise InputError(f"The model was trained without {flag}, so it cannot read one.")
+    if base.kinds is not None and fresh.kinds is None:
+        kind = base.events.strongest
+        note = f"Found no event column, so every row counts as {list(base.events.kinds)[kind]!r}."
+        fresh = replace(fresh, kinds=np.full(len(fresh), kind, np.int8), notes=[*fresh.notes, note])
+    if base.weights is not None and fresh.weights is None:
+        weights = np.full(len(fresh), _typical(base.weights), np.float32)
+        note = "Without --weight-column, every row has the median weight."
+        fresh = replace(fresh, weights=weights, notes=[*fresh.notes, note])
+    return replace(fresh, events=base.events)
 
 
 def merged(base: Dataset, fresh: Dataset) -> Dataset:
-    """Both tables' ratings, under `fresh`'s vocabularies, which must extend `base`'s.
+    """Both tables' rows, under `fresh`'s vocabularies, which must extend `base`'s.
 
-    A pair in both takes its fresh values. The result has the columns that `base` has: fresh
-    rows without times count as the latest, and those without ratings as seen but not rated.
+    A row in both takes its fresh values, unless the other is of a stronger kind. The result has
+    the columns that `base` has: fresh rows without times count as the latest, and those without
+    ratings as seen but not rated.
     """
+    fresh = completed(fresh, base)
+    columns: dict[str, Any] = {
+        name: np.append(getattr(fresh, name), getattr(base, name))
+        for name in ("user_nums", "item_nums", *VALUES)
+        if getattr(base, name) is not None
+    }
+    both = replace(base, users=fresh.users, items=fresh.items, **columns)
+    if base.events.repeats and base.times is None:  # nothing shows that an event is a known one
+        return both.take(rows_to_keep(columns, base.events))
+    if base.kinds is None or base.events.sequences:
+        keys = np.append(keys_of(fresh), keys_of(base))
+        both = both.take(np.unique(keys, return_index=True)[1])
+    return both.take(rows_to_keep({name: getattr(both, name) for name in columns}, base.events))
+
+
+def completed(fresh: Dataset, base: Dataset) -> Dataset:
+    """With the very columns that `base` has, as `merged` fills them."""
     ratings = times = None
     if base.ratings is not None:
         unrated = np.full(len(fresh), np.nan, np.float32)
-        ratings = np.append(unrated if fresh.ratings is None else fresh.ratings, base.ratings)
+        ratings = unrated if fresh.ratings is None else fresh.ratings
     if base.times is not None:
-        latest = np.full(len(fresh), base.times.max() + SECOND)
-        times = np.append(latest if fresh.times is None else fresh.times, base.times)
-    user_nums = np.append(fresh.user_nums, base.user_nums)
-    item_nums = np.append(fresh.item_nums, base.item_nums)
-    both = Dataset(
-        fresh.users, fresh.items, user_nums, item_nums, ratings, times, base.columns, base.notes
-    )
-    return _take(both, np.unique(pair_keys(user_nums, item_nums), return_index=True)[1])
+        latest = np.full(len(fresh), base.times.max(initial=0) + SECOND)
+        times = latest if fresh.times is None else fresh.times
+    return replace(shaped_like(fresh, base), ratings=ratings, times=times)
 
 
 def as_dataset(rows: Interactions, users: Vocabulary, items: Vocabulary) -> Dataset:
     """The same ratings as a table, sorted by user only."""
     rows = rows.keep()
     user_nums = np.repeat(np.arange(rows.n_users, dtype=np.int32), rows.lengths)
-    return Dataset(users, items, user_nums, rows.items, rows.ratings, rows.times)
+    values = {name: getattr(rows, name) for name in VALUES}
+    return Dataset(users, items, user_nums, rows.items, events=rows.events, **values)
 
 
-def _take(dataset: Dataset, rows: np.ndarray) -> Dataset:
-    return replace(
-        dataset,
-        user_nums=dataset.user_nums[rows],
-        item_nums=dataset.item_nums[rows],
-        ratings=None if dataset.ratings is None else dataset.ratings[rows],
-        times=None if dataset.times is None else dataset.times[rows],
-    )
+def _typical(weights: np.ndarray) -> float:
+    return float(np.median(weights[:: 1 + len(weights) // 100_000])) if len(weights) else 1.0

@@ -90,10 +90,9 @@ class FittedMembers:
         self, rows: Interactions, context: Context = NEXT, noise: Noise | None = None
     ) -> "MemberScores":
         rows = replace(rows.compact(), n_items=self.n_items)
-        unseen = torch.ones(rows.n_users, self.n_items, dtype=torch.bool, device=self.device)
-        unseen[rows.entries()[0], rows.items.astype(np.int64)] = False
+        unseen = torch.from_numpy(~rows.taken() | self.config.repeats).to(self.device)
         read = objective_of(self.config).for_members(rows)
-        successes = read.successes(self.config.min_rating)
+        successes = read.liked(self.config.min_rating)
         shown, scores = moments(rows, context, self.timeline), []
         returning = shown.situations == Situation.LATER
         for member, fits in zip(self.config.members.values(), self.on_device.scorers, strict=True):
@@ -143,7 +142,7 @@ class MemberScores:
     rows: Interactions
     context: Context
     moments: Moments
-    unseen: Tensor  # (B, I)
+    unseen: Tensor  # (B, I): the items that a user may take next, which with repeats is all
     scores: list[list[Scores]]  # by member, then fold
 
     @cached_property

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bdecf.data.interactions import Interactions
-from bdecf.data.merging import pair_keys
 from bdecf.data.splits import Cases, Holdout
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.evaluation.segments import within_catalogue
@@ -27,16 +26,18 @@ class NamedCases:
         return replace(self, cases=replace(self.cases, holdout=Holdout(holdout.visible, hidden)))
 
     def keys_of(self, model: Model, held_out: Cases | None = None) -> np.ndarray:
-        """Of these users' pairs, those that a model has, or that its run's `held_out` hides."""
+        """Of these users' rows, those that a model has, or that its run's `held_out` hides."""
         nums = model.users.nums(self.users.take(self.cases.user_nums))
         rows = model.rows
         if held_out is not None:
             place = np.full(len(model.users) + 1, -1)  # the last is for unknown users
             place[held_out.user_nums] = np.arange(len(held_out))
             rows, nums = held_out.holdout.hidden, place[nums]
-        users, places = _rows_of(rows, nums).entries()
-        items = self.items.nums(model.items.ids)[rows.items[places]]
-        return pair_keys(users[items >= 0], items[items >= 0])
+        rows, hidden = _rows_of(rows, nums).compact(), self.cases.holdout.hidden
+        rows = replace(rows, items=self.items.nums(model.items.ids)[rows.items])
+        if hidden.times is None and rows.times is not None and rows.events.sequences:
+            return np.empty(0, np.int64)  # events without times come after all that have one
+        return rows.keep(rows.items >= 0).keys()
 
     def put_to(self, model: Model, own_rows: bool) -> "NamedCases":
         """In a model's numbering. With `own_rows`, histories are those that the model holds."""

@@ -105,7 +105,7 @@ def carries_on(settings: MemberSettings) -> bool:
 def make_trainer(settings: MemberSettings, task: Task) -> Trainer:
     kind = find_kind(settings.kind)
     if not kind.reads_ratings:
-        task = replace(task, rows=task.rows.successes(task.min_rating))
+        task = replace(task, rows=task.rows.liked(task.min_rating))
     return kind.trainer(settings, task)
 
 

@@ -36,5 +36,6 @@ def as_in_format_1(settings: dict[str, Any]) -> dict[str, Any]:
         for name, member in settings["members"].items()
         if member["kind"] not in ("trend", "lift")
     }
-    run = {key: value for key, value in settings.items() if key != "log_ratings"}
+    added = ("log_ratings", "repeats", "events", "targets")
+    run = {key: value for key, value in settings.items() if key not in added}
     return run | {"stack": stack, "members": members}

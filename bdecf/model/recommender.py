@@ -13,7 +13,7 @@ from bdecf.data.dataset import read_dataset, read_history
 from bdecf.data.id_types import as_integers
 from bdecf.data.interactions import Interactions
 from bdecf.data.items import read_items
-from bdecf.data.merging import renumbered
+from bdecf.data.merging import renumbered, shaped_like
 from bdecf.errors import InputError
 from bdecf.io.ids import Ids
 from bdecf.io.reading import ReadOptions, Source, read_pairs
@@ -106,7 +106,9 @@ class Recommender:
     ) -> "Recommender":
         """A model that also reads these ratings, of old users or new, as inputs."""
         return Recommender(
-            updating.with_ratings(self._model, read_dataset(ratings, checked(options)))
+            updating.with_ratings(
+                self._model, read_dataset(ratings, checked(options), self._model.config.log)
+            )
         )
 
     def with_items(self, items: Source, *, options: ReadOptions = DEFAULT_OPTIONS) -> "Recommender":
@@ -157,7 +159,7 @@ def lists_for(
 def _histories(
     model: Model, history: Source, options: ReadOptions
 ) -> tuple[pa.Array, Interactions]:
-    given = read_history(history, options)
+    given = shaped_like(read_history(history, options, model.config.log), model.rows)
     dataset = renumbered(given, given.users, model.items)
     rows = Interactions.from_dataset(dataset, model.config.seed)
     if not rows.lengths.all():

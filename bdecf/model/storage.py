@@ -150,7 +150,9 @@ def _load(folder: Path, place: torch.device) -> Model:
         ensemble.to(place),
         Vocabulary(users["user"]),
         Vocabulary(items["item"]),
-        Interactions.from_arrays(load_file(verified("ratings.safetensors")), len(items)),
+        Interactions.from_arrays(
+            load_file(verified("ratings.safetensors")), len(items), config.log
+        ),
         items["baseline"].to_numpy(),
         items["title"].combine_chunks() if "title" in items.column_names else None,
         lexicon,

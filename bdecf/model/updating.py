@@ -11,7 +11,7 @@ import pyarrow as pa
 from bdecf.data.dataset import Dataset
 from bdecf.data.interactions import Interactions
 from bdecf.data.items import ItemInfo
-from bdecf.data.merging import as_dataset, merged, renumbered
+from bdecf.data.merging import as_dataset, merged, renumbered, shaped_like
 from bdecf.ensemble.members import FittedMembers
 from bdecf.errors import InputError
 from bdecf.io.reading.raw import counted
@@ -27,6 +27,7 @@ log = logging.getLogger("bdecf")
 
 def with_ratings(model: Model, ratings: Dataset) -> Model:
     """More inputs, for old users and new. Rows of items outside the catalogue are left out."""
+    ratings = shaped_like(ratings, model.rows)
     for note in ratings.notes:
         log.info("%s", note)
     fresh = renumbered(ratings, ratings.users, model.items)

@@ -115,7 +115,7 @@ def _thinned(source: str, share: float, seed: int) -> Source:
 def _prune(folder: Path, workers: Workers) -> None:
     whole = run_folder(folder, "paper")
     model = load_model(whole.model)
-    cases = whole.read_test(len(model.items))
+    cases = whole.read_test(model)
     for share in PRUNED_SHARES:
         run = run_folder(folder, at_share("pruned", share))
         if not run.outcomes.exists():

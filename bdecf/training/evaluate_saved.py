@@ -11,6 +11,7 @@ import numpy as np
 
 from bdecf.data.dataset import Dataset, read_dataset
 from bdecf.data.interactions import Interactions
+from bdecf.data.merging import shaped_like
 from bdecf.data.seeds import generator
 from bdecf.data.splits import Cases, Holdout, answerable
 from bdecf.data.timeline import Context
@@ -52,7 +53,7 @@ def evaluate_saved(
     if k is not None and not model.ensemble.objective.ranks:
         raise InputError("-k is the length of a list, and objective=rating is judged on ratings.")
     other = None if against is None else load_model(against)
-    for setting in ("objective", "min_rating") if other else ():
+    for setting in ("objective", "min_rating", "repeats", "events", "targets") if other else ():
         own, theirs = (getattr(each.config, setting) for each in (model, other) if each)
         if own != theirs:
             raise InputError(
@@ -61,7 +62,8 @@ def evaluate_saved(
             )
     start = partial(open_workers, address, workers, model.config.threads)
     if on is not None:
-        return _on_fresh_rows(model, other, read_dataset(on, options), ks, start)
+        dataset = shaped_like(read_dataset(on, options, model.config.log), model.rows)
+        return _on_fresh_rows(model, other, dataset, ks, start)
     rival = None if other is None or against is None else (other, RunFolder(against))
     return _on_test_rows(model, RunFolder(run), rival, ks, start)
 
@@ -81,8 +83,8 @@ def _on_test_rows(
     ks: list[int],
     start: StartWorkers,
 ) -> Figures:
-    cases, notes = run.read_test(len(model.items)), []
-    for_lists = run.read_test_for_lists(len(model.items))
+    cases, notes = run.read_test(model), []
+    for_lists = run.read_test_for_lists(model)
     if for_lists is None and model.ensemble.objective.ranks:
         counts, scores = model.ensemble.fitted.item_counts, {POPULARITY: model.baseline}
         for_lists = EvaluationSet(cases, Popularity(counts, len(model.users), scores))
@@ -107,10 +109,10 @@ def _on_test_rows(
 
 def _unseen_by(other: Model, folder: RunFolder, tested: NamedCases, notes: list[str]) -> NamedCases:
     """The test rows that the other model lacks, or that its own run held out."""
-    learned, n_items = tested.keys_of(other), len(other.items)
+    learned = tested.keys_of(other)
     if folder.test.exists():
-        for_lists = folder.read_test_for_lists(n_items)
-        for held_out in (folder.read_test(n_items), *([for_lists.cases] if for_lists else [])):
+        for_lists = folder.read_test_for_lists(other)
+        for held_out in (folder.read_test(other), *([for_lists.cases] if for_lists else [])):
             learned = np.setdiff1d(learned, tested.keys_of(other, held_out))
     unseen = tested.without(learned)
     before, after = (len(named.cases.holdout.hidden) for named in (tested, unseen))

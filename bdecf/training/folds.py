@@ -181,4 +181,4 @@ def _cold_fold(inputs: Inputs, first: Fold) -> Fold | None:
 
 
 def _without(rows: Interactions, hidden: list[Interactions]) -> Interactions:
-    return rows.without(np.concatenate([part.pair_keys() for part in hidden])) if hidden else rows
+    return rows.without(np.concatenate([part.keys() for part in hidden])) if hidden else rows

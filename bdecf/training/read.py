@@ -87,7 +87,8 @@ def prepare(sources: Sources, config: Config) -> Inputs:
             "Choose one of --test-file, --test-after and --no-test."
             + (" A refresh keeps its run's --no-test until --set test=true." if kept else "")
         )
-    dataset = read_dataset(sources.ratings, sources.options)
+    dataset = read_dataset(sources.ratings, sources.options, config.log)
+    config = with_kinds(config, dataset)
     summary, identity = dataset.summary(), [dataset.fingerprint]
     notes = summary["notes"]
     check_ratings(dataset, config)
@@ -100,7 +101,7 @@ def prepare(sources: Sources, config: Config) -> Inputs:
 
     test_keys = test_times = None
     if sources.test_file is not None:
-        test = read_dataset(sources.test_file, sources.options)
+        test = read_dataset(sources.test_file, sources.options, config.log)
         check_ratings(test, config)
         identity.append(test.fingerprint)
         test_times = test.times
@@ -159,6 +160,20 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         test_users,
         text_roles(sources.ratings, summary["columns"]),
     )
+
+
+def with_kinds(config: Config, dataset: Dataset) -> Config:
+    """With a weight for each of the data's kinds of event."""
+    if (config.events or config.targets) and dataset.kinds is None:
+        raise InputError(
+            "`events` and `targets` need a column with each event's kind, and none has a usual "
+            "name, such as event or action. Choose it with --event-column."
+        )
+    if config.objective == "rating" and dataset.columns.keys() & {"event", "weight"}:
+        raise InputError("--event-column and --weight-column are for ranking, not for ratings.")
+    if dataset.kinds is None or config.events:
+        return config
+    return config.model_copy(update={"events": dataset.events.kinds})
 
 
 def check_ratings(dataset: Dataset, config: Config) -> None:

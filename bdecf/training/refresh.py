@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from bdecf.config.loading import from_layers, load_config
 from bdecf.config.run import Config
-from bdecf.data.dataset import Dataset
+from bdecf.data.dataset import VALUES, Dataset
 from bdecf.data.interactions import Interactions
-from bdecf.data.merging import pair_keys, renumbered
+from bdecf.data.merging import renumbered
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.ensemble.ensemble import Ensemble
 from bdecf.errors import InputError
@@ -30,13 +30,12 @@ log = logging.getLogger("bdecf")
 @dataclass(frozen=True, eq=False)
 class Earlier:
     ensemble: Ensemble
-    pair_keys: np.ndarray  # of its rows, in the new run's numbering
+    keys: np.ndarray  # of its rows, in the new run's numbering
 
     @classmethod
     def of(cls, model: Model, users: Vocabulary, rows: Interactions) -> "Earlier":
-        owners, places = model.rows.entries()
-        keys = pair_keys(users.nums(model.users.ids)[owners], model.rows.items[places])
-        earlier = cls(model.ensemble, np.sort(keys[keys >= 0]))
+        nums = users.nums(model.users.ids)
+        earlier = cls(model.ensemble, np.sort(model.rows.select(nums >= 0).keys(nums[nums >= 0])))
         new = len(earlier.unseen(rows))
         if not new:
             raise InputError("The data has no row that the model of --from lacks.")
@@ -50,7 +49,7 @@ class Earlier:
         return earlier
 
     def unseen(self, rows: Interactions) -> Interactions:
-        return rows.without(self.pair_keys)
+        return rows.without(self.keys)
 
 
 def refresh_config(
@@ -86,7 +85,7 @@ def numbered_after(model: Model, dataset: Dataset) -> Dataset:
 
 
 def check_refresh(model: Model, train: Interactions, has_text: bool) -> None:
-    for column in ("ratings", "times"):
+    for column in VALUES:
         had, has = (getattr(rows, column) is not None for rows in (model.rows, train))
         if had != has:
             raise InputError(

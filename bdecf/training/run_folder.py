@@ -19,6 +19,7 @@ from bdecf.errors import InputError
 from bdecf.evaluation.baselines import Popularity
 from bdecf.evaluation.segments import EvaluationSet
 from bdecf.io.files import replacing, save_arrays, write_text
+from bdecf.model.model import Model
 from bdecf.model.storage import MODEL_FOLDER
 from bdecf.training.metrics_file import read_metrics
 from bdecf.training.output_folder import claimed
@@ -88,18 +89,18 @@ class RunFolder:
         with replacing(self.test) as partial:
             save_arrays(arrays, partial)
 
-    def read_test(self, n_items: int) -> Cases:
-        return _from_arrays(self._test_arrays(), n_items)
+    def read_test(self, model: Model) -> Cases:
+        return _from_arrays(self._test_arrays(), model)
 
-    def read_test_for_lists(self, n_items: int) -> EvaluationSet | None:
+    def read_test_for_lists(self, model: Model) -> EvaluationSet | None:
         """None for objective=rating, and for a run of the first release."""
         if not (arrays := _under("lists", self._test_arrays())):
             return None
         cases = replace(
-            _from_arrays(arrays, n_items), context=Context(later=bool(arrays["later"][0]))
+            _from_arrays(arrays, model), context=Context(later=bool(arrays["later"][0]))
         )
         # Items may have been added to the model since.
-        added = (0, n_items - len(arrays["counts"]))
+        added = (0, len(model.items) - len(arrays["counts"]))
         scores = {name: np.pad(x, added) for name, x in sorted(_under("scores", arrays).items())}
         n_users, half_life = int(arrays["n_users"][0]), float(arrays["half_life"][0]) or None
         counts = np.pad(arrays["counts"], added)
@@ -124,8 +125,11 @@ def _to_arrays(cases: Cases) -> Arrays:
     return arrays
 
 
-def _from_arrays(arrays: Arrays, n_items: int) -> Cases:
-    parts = (Interactions.from_arrays(_under(p, arrays), n_items) for p in ("visible", "hidden"))
+def _from_arrays(arrays: Arrays, model: Model) -> Cases:
+    parts = (
+        Interactions.from_arrays(_under(part, arrays), len(model.items), model.config.log)
+        for part in ("visible", "hidden")
+    )
     return Cases(arrays["user_nums"], Holdout(*parts))
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from bdecf.config.run import Config
 from bdecf.data.dataset import Dataset
 from bdecf.data.interactions import Interactions
-from bdecf.data.merging import merged, pair_keys, renumbered
+from bdecf.data.merging import completed, keys_of, merged, renumbered
 from bdecf.data.seeds import generator
 from bdecf.data.splits import (
     Cases,
@@ -33,11 +33,11 @@ def parse_cutoff(text: str, date_format: str | None, dataset: Dataset) -> int:
 
 def with_test_rows(train: Dataset, test: Dataset, notes: list[str]) -> tuple[Dataset, np.ndarray]:
     users, items = train.users.extended(test.users.ids), train.items.extended(test.items.ids)
-    test = renumbered(test, users, items)
+    test = completed(renumbered(test, users, items), train)
     both = merged(train, test)
     if shared := len(train) + len(test) - len(both):
         notes.append(f"Kept {shared:,} pairs out of training, since the test file has them too.")
-    return both, pair_keys(test.user_nums, test.item_nums)
+    return both, keys_of(test)
 
 
 def split_test(
@@ -51,7 +51,7 @@ def split_test(
     """The training rows, the test rows that a model can rank or rate, and those for lists."""
     objective, rng = objective_of(config), generator(config.seed, "test")
     if test_keys is not None:
-        holdout = hide_where(rows, np.isin(pair_keys(rows.entries()[0], rows.items), test_keys))
+        holdout = hide_where(rows, rows.among(test_keys))
     elif cutoff is not None and rows.times is not None:
         holdout = hide_where(rows, rows.times >= cutoff)
     else:

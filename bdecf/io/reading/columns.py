@@ -16,10 +16,13 @@ class Shape:
     noun: str
     roles: tuple[str, ...]
     required: tuple[str, ...]
+    on_request: tuple[str, ...] = ()  # roles that only a flag gives a column
 
 
-RATINGS = Shape("ratings", ("user", "item", "rating", "time"), ("user", "item"))
-HISTORY = Shape("ratings", RATINGS.roles, ("item",))
+RATINGS = Shape(
+    "ratings", ("user", "item", "rating", "time"), ("user", "item"), ("event", "weight")
+)
+HISTORY = Shape("ratings", RATINGS.roles, ("item",), RATINGS.on_request)
 PAIRS = Shape("pairs", ("user", "item"), ("user", "item"))
 USER_TIMES = Shape("times", ("user", "time"), ("user", "time"))
 USER_IDS = Shape("users", ("user",), ("user",))
@@ -58,10 +61,18 @@ _USUAL_NAMES: dict[str, tuple[set[str], ...]] = {
         _names("time date when createdat ratedat reviewedat ratedon daterated")
         | _names("rating review event order purchase invoice", "time", "date", "timestamp"),
     ),
+    "event": (
+        _names("event action behavior behaviour interaction activity", "", "type", "name", "kind"),
+        _names("type kind"),
+    ),
+    "weight": (_names("weight"), _names("quantity qty")),
     "label": (_names("label labels"), _names("liked like islike"), _names("clicked click isclick")),
     "title": (_names("title") | _names(_ITEMS, "title"), _names("name") | _names(_ITEMS, "name")),
     "text": (_names("text"), _names("description content abstract summary overview plot")),
 }
+
+# As a role's column: find it by its usual name, or do without it.
+AUTO = "auto"
 
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 _STARTS_WITH_DIGIT = re.compile(r"[-+]?[.,]?\d")
@@ -93,8 +104,12 @@ def _candidates(role: str, names: Sequence[str], shape: Shape, options: ReadOpti
         if exact := [position for position, name in enumerate(names) if name == chosen]:
             return exact
         # The flag is there for the ratings, and the items file may use a usual name instead.
-        ranks = ({plain_name(chosen)} - {""}, *(ranks if "user" not in shape.roles else ()))
-    claimed = {plain_name(options.column(other) or "") for other in shape.roles if other != role}
+        usual = "user" not in shape.roles or (chosen == AUTO and role in shape.on_request)
+        ranks = ({plain_name(chosen)} - {""}, *(ranks if usual else ()))
+    others = [other for other in (*shape.roles, *shape.on_request) if other != role]
+    claimed = {plain_name(options.column(other) or "") for other in others}
+    if role != "weight" and options.weight_column == AUTO:
+        claimed |= {plain[at] for at in _candidates("weight", names, shape, options)}
     for rank in ranks:
         free = rank if chosen else rank - claimed
         if found := [position for position, name in enumerate(plain) if name in free]:
@@ -104,6 +119,10 @@ def _candidates(role: str, names: Sequence[str], shape: Shape, options: ReadOpti
 
 def has_role(name: str, shape: Shape, options: ReadOptions) -> bool:
     return any(_candidates(role, [name], shape, options) for role in shape.roles)
+
+
+def suggests_events(name: str) -> bool:
+    return plain_name(name) in _USUAL_NAMES["event"][0]
 
 
 def find_label(names: Sequence[str], shape: Shape, options: ReadOptions) -> int | None:
@@ -151,7 +170,7 @@ def choose_columns(table: RawTable, shape: Shape, options: ReadOptions) -> dict[
     """The position of each role's column. An optional role may be absent."""
     roles = [
         role
-        for role in shape.roles
+        for role in (*shape.roles, *filter(options.column, shape.on_request))
         if role in shape.required or (options.column(role) or "").lower() != "none"
     ]
     chosen: dict[str, int] = {}
@@ -161,11 +180,11 @@ def choose_columns(table: RawTable, shape: Shape, options: ReadOptions) -> dict[
             found = [] if options.item_column else [0]
         if len(found) > 1:
             both = " and ".join(shown(table.names[position]) for position in found)
-            fix = f"Choose with --{role}-column" if role in RATINGS.roles else "Keep only one"
+            fix = f"Choose with --{role}-column" if role not in ITEMS.roles[1:] else "Keep only one"
             raise InputError(f"{table.label}: {both} could each be the {role} column. {fix}.")
         if found:
             chosen[role] = found[0]
-        elif (name := options.column(role)) is not None:
+        elif (name := options.column(role)) is not None and (name != AUTO or role in shape.roles):
             raise InputError(
                 f"{table.label} has no column {shown(name)} (--{role}-column). {_listing(table)}"
             )
@@ -189,9 +208,9 @@ def _by_position(
     table: RawTable, shape: Shape, roles: list[str], chosen: dict[str, int]
 ) -> dict[str, int]:
     """Give the columns that no flag claimed to the remaining roles, in the usual order."""
-    width = len(table.names)
-    free = [position for position in range(width) if position not in chosen.values()]
-    open_roles = [role for role in roles if role not in chosen]
+    free = [position for position in range(len(table.names)) if position not in chosen.values()]
+    width = len(table.names) - len(chosen.keys() & shape.on_request)
+    open_roles = [role for role in roles if role not in chosen and role not in shape.on_request]
     if shape is HISTORY and width < len(shape.roles):
         # Two columns may be user and item, or item and rating.
         if "item" not in chosen:

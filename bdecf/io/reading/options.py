@@ -39,6 +39,10 @@ class ReadOptions(BaseModel):
     """As `user_column`, or "none" to read no ratings."""
     time_column: str | None = None
     """As `user_column`, or "none" to read no times."""
+    event_column: str | None = None
+    """The kind of each event, such as view or purchase. "auto" finds it by its usual name."""
+    weight_column: str | None = None
+    """How much each row counts, such as a quantity. As with events, it is read only on request."""
     date_format: str | None = None
     """A `strptime` format, or the unit of a count since 1970: s, ms, us or ns."""
     encoding: str | None = None

@@ -14,7 +14,14 @@ from numpy.typing import NDArray
 from python_calamine import CalamineError
 
 from bdecf.errors import BadValue, InputError
-from bdecf.io.reading.columns import Shape, choose_columns, find_label, listed
+from bdecf.io.reading.columns import (
+    RATINGS,
+    Shape,
+    choose_columns,
+    find_label,
+    listed,
+    suggests_events,
+)
 from bdecf.io.reading.doubts import check_id_columns, note_dates
 from bdecf.io.reading.formats import open_table
 from bdecf.io.reading.options import MAX_ROWS, ReadOptions, Source
@@ -24,9 +31,11 @@ from bdecf.io.reading.values import (
     MissingValue,
     encode_ids,
     lacks_id,
+    to_kinds,
     to_likes,
     to_ratings,
     to_text,
+    to_weights,
 )
 
 log = logging.getLogger("bdecf")
@@ -139,6 +148,13 @@ class Reader:
             self.notes.append(f"Ignored {counted(len(ignored), 'column')}: {which}.")
         if "time" in shape.roles and self._options.time_column is None:
             self.notes += note_dates(self._table, ignored)
+        if shape is RATINGS and self._options.event_column is None:
+            self.notes += [
+                f"Column {shown(names[at])} may hold kinds of event, such as views and purchases. "
+                f"To tell them apart, pass --event-column {shown(names[at])}."
+                for at in ignored
+                if suggests_events(names[at])
+            ]
 
     def encoded_ids(self, role: str) -> tuple[pa.Array, NDArray[np.int32]]:
         """The distinct ids in sorted order, and each row's number among them."""
@@ -155,6 +171,19 @@ class Reader:
             return None
         with self._column("rating") as chunks:
             return to_ratings(chunks, self._options.unrated)
+
+    def kinds(self) -> tuple[pa.Array, NDArray[np.int32]] | None:
+        """The distinct kinds of event, and each row's number among them."""
+        if "event" not in self.columns:
+            return None
+        with self._column("event") as chunks:
+            return to_kinds(chunks)
+
+    def weights(self) -> NDArray[np.float32] | None:
+        if "weight" not in self.columns:
+            return None
+        with self._column("weight") as chunks:
+            return to_weights(chunks)
 
     def times(self) -> NDArray[np.int64] | None:
         if "time" not in self.columns:

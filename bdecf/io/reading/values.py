@@ -171,6 +171,32 @@ def to_ratings(chunks: Iterable[Chunk], unrated: float | str | None) -> NDArray[
     return ratings
 
 
+def to_kinds(chunks: Iterable[Chunk]) -> tuple[pa.Array, NDArray[np.int32]]:
+    """The distinct names, and each row's number among them."""
+    names, nums = pa.array([], pa.string()), [np.empty(0, np.int32)]
+    for chunk in chunks:
+        text = to_text([chunk])
+        if (index := first_true(pc.equal(text, ""))) is not None:
+            raise MissingValue(sum(map(len, nums)) + index, "")
+        names = pa.concat_arrays([names, text.unique()]).unique()
+        nums.append(pc.index_in(text, names).to_numpy())
+    return names, np.concatenate(nums)
+
+
+def to_weights(chunks: Iterable[Chunk]) -> NDArray[np.float32]:
+    column = whole_column(chunks)
+    is_text = column.type == pa.string() or pa.types.is_temporal(column.type)
+    numbers = _parse_numbers(column.cast(pa.string())) if is_text else column
+    weights = np.asarray(numbers.cast(pa.float32(), safe=False)) + np.float32(0)
+    if (index := first_true(column.is_null(nan_is_null=True))) is not None:
+        raise MissingValue(index, "")
+    if (index := first_true(~(np.isfinite(weights) & (weights >= 0)))) is not None:
+        raise BadValue(
+            index, f"{shown(column[index])} is no weight: a weight is a number, 0 or above."
+        )
+    return weights
+
+
 def _parse_numbers(text: pa.ChunkedArray) -> pa.ChunkedArray:
     """Numbers as people write them. Anything else becomes null."""
     with contextlib.suppress(pa.ArrowInvalid):
