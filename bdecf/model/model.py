@@ -1,6 +1,6 @@
 """Everything that serving needs, and nothing else."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,8 @@ class Model:
     titles: pa.Array | None = None
     lexicon: Lexicon | None = None
     text_ids: tuple[str, ...] = ()  # of "user" and "item", those that were typed as text
+    # The items table's other columns, as text aligned with `items`. A missing value is empty.
+    item_columns: dict[str, pa.Array] = field(default_factory=dict)
 
     @cached_property
     def has_integer_ids(self) -> dict[str, bool]:

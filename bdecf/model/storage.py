@@ -46,7 +46,7 @@ FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 STAGING = ".partial"  # within the model's folder, since a rename cannot cross a mount point
 PART = re.compile(
-    r"(users|items|words|ratings|stack|member-.+)\.[0-9a-f]{12}\.(parquet|safetensors)"
+    r"(users|items|columns|words|ratings|stack|member-.+)\.[0-9a-f]{12}\.(parquet|safetensors)"
 )
 
 
@@ -146,6 +146,9 @@ def _load(folder: Path, place: torch.device) -> Model:
     lexicon = None
     if fitted.content_members:
         lexicon = Lexicon(pq.read_table(verified("words.parquet"))["word"].to_pylist())
+    columns = pa.table({})
+    if "columns.parquet" in manifest.checksums:
+        columns = pq.read_table(verified("columns.parquet"))
     return Model(
         ensemble.to(place),
         Vocabulary(users["user"]),
@@ -157,6 +160,7 @@ def _load(folder: Path, place: torch.device) -> Model:
         items["title"].combine_chunks() if "title" in items.column_names else None,
         lexicon,
         manifest.text_ids,
+        {name: columns[name].combine_chunks() for name in columns.column_names},
     )
 
 
@@ -193,6 +197,8 @@ def _parts(model: Model) -> Iterator[tuple[str, pa.Table | Weights]]:
     items = {"item": model.items.ids, "count": fitted.item_counts, "baseline": model.baseline}
     yield "users.parquet", pa.table({"user": model.users.ids})
     yield "items.parquet", model.titled(pa.table(items), np.arange(fitted.n_items))
+    if model.item_columns:
+        yield "columns.parquet", pa.table(model.item_columns)
     if model.lexicon is not None:
         yield "words.parquet", pa.table({"word": model.lexicon.words})
     yield "ratings.safetensors", model.rows.to_arrays()

@@ -7,10 +7,11 @@ from numbers import Real
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from bdecf.data.dataset import Dataset
 from bdecf.data.interactions import Interactions
-from bdecf.data.items import ItemInfo
+from bdecf.data.items import ItemInfo, updated_columns
 from bdecf.data.merging import as_dataset, merged, renumbered, shaped_like
 from bdecf.ensemble.members import FittedMembers
 from bdecf.errors import InputError
@@ -51,16 +52,27 @@ def with_ratings(model: Model, ratings: Dataset) -> Model:
 
 
 def with_items(model: Model, info: ItemInfo) -> Model:
-    """A catalogue with the unknown items appended, which content members judge by their text."""
-    if model.lexicon is None or info.texts is None:
-        lacking = "The model was trained without" if model.lexicon is None else "The items have no"
-        raise InputError(f"{lacking} text, which is all that can place a new item.")
+    """A catalogue with the unknown items appended, which content members judge by their text.
+
+    The columns for filters take the table's values, for known items too.
+    """
     for note in info.notes:
         log.info("%s", note)
     new = model.items.nums(info.ids) < 0
-    counts = model.lexicon.count(info.texts.filter(new).to_pylist())
-    if not (added := counts.shape[0]):
-        return model
+    if model.lexicon is None or info.texts is None:
+        lacking = "The model was trained without" if model.lexicon is None else "The items have no"
+        problem = f"{lacking} text, which is all that can place a new item."
+        if new.all() or not info.filter_columns:
+            raise InputError(problem)
+        if new.any():
+            log.warning("Left out %s. %s", counted(int(new.sum()), "new item"), problem)
+    elif new.any():
+        model = _appended(model, info, model.lexicon.count(info.texts.filter(new).to_pylist()))
+    return replace(model, item_columns=updated_columns(model.item_columns, info, model.items))
+
+
+def _appended(model: Model, info: ItemInfo, counts: sparse.csr_array) -> Model:
+    new, added = model.items.nums(info.ids) < 0, counts.shape[0]
 
     def extend(settings: MemberSettings, weights: Weights) -> Weights:
         append = find_kind(settings.kind).with_items

@@ -77,6 +77,8 @@ def _change(path: Path, kind: str, fingerprint: str, settings: dict[str, Any]) -
     old = read_json(path / IDENTITY)
     if kind_of(path) != kind:
         raise InputError(f"{path} is a {old.get('kind')}, not a {kind}. Choose another --out.")
+    if "format" not in old:  # format 1 did not keep the items' other columns
+        fingerprint = fingerprint.partition("+")[0]
     if old.get("fingerprint") != fingerprint:
         raise InputError(f"{path} is a {kind} on other data. Choose another --out.")
     if "format" not in old and kind != "reproduction":

@@ -1,7 +1,7 @@
 """The read stage: from the user's files to training rows, test rows and settled settings."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from bdecf.data.content import Lexicon
 from bdecf.data.dataset import Dataset, read_dataset
 from bdecf.data.id_types import text_roles
 from bdecf.data.interactions import Interactions
-from bdecf.data.items import ItemInfo, read_items
+from bdecf.data.items import Columns, ItemInfo, read_items, updated_columns
 from bdecf.data.public import public_items
 from bdecf.data.splits import (
     Cases,
@@ -61,6 +61,7 @@ class Inputs:
     earlier: Earlier | None = None
     test_users: Cases | None = None  # for lists: with the rows that `test` cannot judge
     text_ids: tuple[str, ...] = ()  # as in `Model`
+    item_columns: Columns = field(default_factory=dict)
 
     def unseen_by_earlier(self, rows: Interactions) -> Interactions:
         """Less any that the model being refreshed may have learned from."""
@@ -117,7 +118,7 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         lexicon = _lexicon(info)
         if info is not None and lexicon is not None:
             dataset = replace(dataset, items=dataset.items.extended(info.ids))
-            texts = _aligned(info, info.texts, dataset.items).to_pylist()
+            texts = info.aligned(info.texts, dataset.items).to_pylist()
             content = lexicon.count(texts)
             identity += [*dataset.items.ids.to_pylist(), *texts]
         elif sources.items is not None:
@@ -135,7 +136,7 @@ def prepare(sources: Sources, config: Config) -> Inputs:
             test_users = replace(listed, context=Context(later=later))
     titles = None
     if info is not None and info.titles is not None:
-        titles = _aligned(info, info.titles, items)
+        titles = info.aligned(info.titles, items)
         identity += titles.to_pylist()
     elif model is not None:
         titles = carried_titles(model, items)
@@ -144,6 +145,10 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         notes += decisions
     else:
         check_refresh(model, train, has_text=content is not None)
+    columns = updated_columns(model.item_columns if model else {}, info, items)
+    fingerprint = _digest(identity)
+    if columns:  # apart, since a folder of format 1 knows only the first part
+        fingerprint += "+" + _digest({name: x.to_pylist() for name, x in columns.items()})
     return Inputs(
         config,
         users,
@@ -152,14 +157,19 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         train,
         cases,
         summary,
-        hashlib.sha256(repr(identity).encode()).hexdigest()[:16],
+        fingerprint,
         titles,
         lexicon,
         content,
         earlier,
         test_users,
         text_roles(sources.ratings, summary["columns"]),
+        columns,
     )
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
 def with_kinds(config: Config, dataset: Dataset) -> Config:
@@ -208,9 +218,3 @@ def _lexicon(info: ItemInfo | None) -> Lexicon | None:
         return None
     lexicon = Lexicon.fit(info.texts.to_pylist())
     return lexicon if lexicon.words else None
-
-
-def _aligned(info: ItemInfo, column: pa.Array, items: Vocabulary) -> pa.Array:
-    """A value for each item of the catalogue; empty where the file lacks the item."""
-    places = Vocabulary(info.ids).nums(items.ids)
-    return column.take(pa.array(places, mask=places < 0)).fill_null("").cast(pa.string())

@@ -134,4 +134,5 @@ def _assemble(inputs: Inputs, plan: Plan, fits: dict[FitKey, Fit], stacked: Stac
         inputs.titles,
         inputs.lexicon,
         inputs.text_ids,
+        inputs.item_columns,
     )

@@ -1,11 +1,18 @@
+import json
+
 import pandas as pd
+import pyarrow as pa
 import pytest
 
+import bdecf
 from bdecf.config.loading import load_config
 from bdecf.data.items import read_items
 from bdecf.errors import InputError
 from bdecf.io.reading import ReadOptions
+from bdecf.model.migrations import as_in_format_1
+from bdecf.training.output_folder import claimed
 from bdecf.training.read import Sources, prepare
+from tests.support import items_with_text, ratings, tiny_config
 
 
 def test_items_are_sorted_with_their_titles_and_texts(tmp_path):
@@ -69,4 +76,64 @@ def test_items_must_share_an_id_with_the_ratings():
     with pytest.raises(InputError, match="it has '0100', and they have '100'"):
         notes("0100", "0101")
     assert "lacks 1 of the 2 rated items, such as '101'" in notes("100", "0101")
-    assert "Ignored 1 column: 'price'" in notes("100", "101")
+    assert "for filters, not as features: 'price'" in notes("100", "101")
+
+
+@pytest.mark.parametrize("suffix", ["frame", "csv", "parquet", "json"])
+def test_other_columns_are_the_same_text_in_every_format(tmp_path, suffix):
+    source = frame = pd.DataFrame(
+        {
+            "item": [3, 1, 2],
+            "title": "Heat",
+            "brand": [" Acme ", None, "007"],
+            "stock": [True, False, True],
+            "size": [12345678901.0, None, 2.5],
+        }
+    )
+    if suffix != "frame":
+        source = tmp_path / f"items.{suffix}"
+        more = {"orient": "records"} if suffix == "json" else {"index": False}
+        getattr(frame, f"to_{suffix}")(source, **more)
+    info = read_items(source)
+    assert list(info.columns) == ["title", "brand", "stock", "size"]
+    assert {name: column.to_pylist() for name, column in info.filter_columns.items()} == {
+        "brand": ["", "007", "Acme"],
+        "stock": ["false", "true", "true"],
+        "size": ["", "2.5", "12345678901"],
+    }
+
+
+def test_vectors_and_images_are_no_columns_for_filters():
+    columns = {"item": [1], "vector": [[0.5, 1.0]], "image": [b"\xff\xd8"], "tags": [["a", "b"]]}
+    for table in (pa.table(columns), pd.DataFrame(columns).drop(columns="image")):
+        info = read_items(table)
+        assert {name: x.to_pylist() for name, x in info.columns.items()} == {"tags": ["a|b"]}
+        assert info.notes[-1].startswith("Ignored")
+        assert "'vector'" in info.notes[-1]
+
+
+def test_columns_are_saved_and_follow_a_newer_table(model, tmp_path):
+    def stock(recommender, *ids):
+        inner = recommender._model
+        return inner.item_columns["stock"].take(inner.items.nums(ids)).to_pylist()
+
+    stocked = model.with_items(items_with_text().head(2).assign(stock=[5, 6]))
+    novel = pd.DataFrame({"item": ["i1", "novel"], "text": "Action film", "stock": [0, 9]})
+    stocked.with_items(novel).save(tmp_path / "model")
+    assert stock(bdecf.load(tmp_path / "model"), "i0", "i1", "i2", "novel") == ["5", "0", "", "9"]
+    assert stock(stocked.with_items(novel.drop(columns="text")), "i0", "i1") == ["5", "0"]
+
+
+def test_columns_change_the_fingerprint_but_not_for_a_folder_of_format_1(tmp_path):
+    def fingerprint(**columns):
+        items = items_with_text().assign(**columns)
+        return prepare(Sources(ratings(), items), tiny_config()).fingerprint
+
+    assert len({fingerprint(), fingerprint(stock=1), fingerprint(stock=2)}) == 3
+    (tmp_path / "identity.json").write_text(
+        json.dumps({"kind": "run", "fingerprint": fingerprint()})
+    )
+    settings = tiny_config().model_dump(mode="json")
+    (tmp_path / "config.yaml").write_text(json.dumps(as_in_format_1(settings)))
+    with claimed(tmp_path, "run", fingerprint(stock=1), settings):
+        assert "format" not in (tmp_path / "identity.json").read_text()

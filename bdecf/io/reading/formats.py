@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bdecf.errors import InputError
-from bdecf.io.reading.columns import Shape, find_label, has_role
+from bdecf.io.reading.columns import ITEMS, Shape, find_label, has_role
 from bdecf.io.reading.delimited import read_delimited
 from bdecf.io.reading.doubts import check_kind_of_text
 from bdecf.io.reading.layouts import read_matrix_market, read_user_lists
@@ -173,7 +173,8 @@ def _from_json(content: bytes, label: str, shape: Shape, options: ReadOptions) -
         for key in record:
             if key not in is_wanted:
                 is_label = find_label([key], shape, options) is not None
-                is_wanted[key] = has_role(key, shape, options) or is_label or len(record) == 1
+                takes_all = shape is ITEMS or len(record) == 1
+                is_wanted[key] = has_role(key, shape, options) or is_label or takes_all
         wanted = {key: value for key, value in record.items() if is_wanted[key]}
         records.append(record if len(records) < SAMPLE_ROWS else wanted)
         numbers.append(number)

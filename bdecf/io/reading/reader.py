@@ -4,9 +4,10 @@ import logging
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from python_calamine import CalamineError
 
 from bdecf.errors import BadValue, InputError
 from bdecf.io.reading.columns import (
+    ITEMS,
     RATINGS,
     Shape,
     choose_columns,
@@ -39,6 +41,7 @@ from bdecf.io.reading.values import (
 )
 
 log = logging.getLogger("bdecf")
+T = TypeVar("T")
 
 _UNREADABLE = (
     OSError,
@@ -85,7 +88,8 @@ class Reader:
             if options.skip_missing_ids:
                 self._skip_missing_ids()
             self._keep_likes(shape)
-            self._note_ignored(shape)
+            if shape is not ITEMS:  # whose other columns are read too
+                self._note_ignored(shape)
         if not (self.row_count or may_be_empty):
             raise InputError(f"{table.label} has no rows left. {' '.join(self.notes)}")
 
@@ -97,6 +101,15 @@ class Reader:
     def columns(self) -> dict[str, str]:
         """The name of the column taken for each role."""
         return {role: self._table.names[at] for role, at in self._positions.items()}
+
+    @property
+    def names(self) -> list[str]:
+        """Every column's name or, without a header, its position."""
+        return self._table.names
+
+    @property
+    def has_header(self) -> bool:
+        return self._table.has_header
 
     def log_notes(self) -> None:
         """For inputs that have no summary in which to show them."""
@@ -197,6 +210,16 @@ class Reader:
             return None
         with self._column(role) as chunks:
             return to_text(chunks)
+
+    def read(self, position: int, convert: Callable[[Iterable[Chunk]], T]) -> T:
+        """A column that has no role."""
+        column = f"column {shown(self.names[position])}"
+        try:
+            with _readable(f"{self.label}: {column}"):
+                return convert(self._table.chunks(position))
+        except BadValue as error:
+            place = self._table.place(error.index)
+            raise InputError(f"{self.label}: {place}, {column}: {error.problem}") from None
 
     @contextmanager
     def _column(self, role: str) -> Iterator[Iterable[Chunk]]:
