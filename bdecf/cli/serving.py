@@ -46,13 +46,35 @@ def recommend(
     run: shared.Run,
     more_users: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
     user: Annotated[list[str] | None, Option(help="One known user's id, or several.")] = None,
-    history: Annotated[Path | None, Option(help="A file of a new user's ratings.")] = None,
+    history: Annotated[
+        Path | None, Option(help="A new user's rows, or with --user this visit's.")
+    ] = None,
     everyone: Annotated[bool, Option("--all", help="Every known user.")] = False,
     k: K = 10,
     when: When = "next",
     out: shared.OutFile = None,
-    exclude: Annotated[Path | None, Option(help="A file of items never to list.")] = None,
-    candidates: Annotated[Path | None, Option(help="A file of items to choose from.")] = None,
+    exclude: Annotated[
+        Path | None, Option(help="A file of items, or users and items, never to list.")
+    ] = None,
+    candidates: Annotated[
+        Path | None, Option(help="A file of items, or users and items, to choose from.")
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLUMN=VALUE",
+            help="Only such items. Also A,B and != < <= > >=. May be repeated.",
+        ),
+    ] = None,
+    cap: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=N", help="At most N items for each value. May be repeated."),
+    ] = None,
+    items: Annotated[
+        Path | None, Option(help="Today's item columns, for --where and --cap.")
+    ] = None,
+    seen: Annotated[str | None, Option(help="Users' own items: include, exclude or only.")] = None,
+    unknown: Annotated[str, Option(help="For unknown users: error or trending.")] = "error",
     caution: Annotated[float, Option(help="Rank by score - this x uncertainty.")] = 0.0,
     thompson: Annotated[int | None, Option(help="Rank by a posterior draw with this seed.")] = None,
     min_confidence: Annotated[float, Option(help="Withhold lists less likely to hit.")] = 0.0,
@@ -61,34 +83,47 @@ def recommend(
     workers: Annotated[int | None, Option(min=0, help="Spread --all over Ray workers.")] = None,
     options: Any = None,
 ) -> None:
-    """List the best unseen items, each with the chance that it is the user's next."""
-    if sum([bool(user), history is not None, everyone]) != 1 or (more_users and not user):
-        raise InputError("Choose one of --user, --history and --all.")
+    """List the best items, each with the chance that it is the user's next."""
+    named, anonymous = bool(user) or history is not None, unknown.strip().casefold() != "error"
+    if (named and everyone) or not (named or everyone or anonymous) or (more_users and not user):
+        raise InputError("Choose one of --user, --history and --all, or --user with --history.")
     on_ray = address is not None or workers is not None
     if on_ray and (not everyone or device != "cpu"):
         raise InputError("--address and --workers are for --all, and choose their own device.")
-    from bdecf.io.reading import read_item_ids
-    from bdecf.io.reading.options import for_item_files
-    from bdecf.model.recommender import lists_for
+    from bdecf.model.known import known_by
+    from bdecf.model.lists import lists_for
     from bdecf.model.storage import load_model
-    from bdecf.serving.rules import Request, choices
+    from bdecf.serving.request import read_request
 
     _check(out)
-    model, reading = load_model(run, device), for_item_files(options)
-    files = (candidates, exclude)
-    wanted, unwanted = (None if file is None else read_item_ids(file, reading) for file in files)
-    request = Request(k, choices(model.items, wanted, unwanted), caution, thompson, min_confidence)
+    model = load_model(run, device)
+    audience, request = read_request(
+        known_by(model),
+        user + (more_users or []) if user else None,
+        k,
+        everyone=everyone,
+        history=history,
+        when=when,
+        exclude=exclude,
+        candidates=candidates,
+        where=where or None,
+        cap=cap or None,
+        items=items,
+        seen=seen,
+        unknown=unknown,
+        caution=caution,
+        thompson=thompson,
+        min_confidence=min_confidence,
+        options=options,
+    )
     if not on_ray:
-        users = user and user + (more_users or [])
-        _deliver(lists_for(model, request, users or None, history, when, options), out)
+        _deliver(lists_for(model, audience, request), out)
         return
     from bdecf.distributed.start import open_workers
-    from bdecf.model.when import context_for
     from bdecf.training.score import all_lists
 
-    context = context_for(model, when, model.users.ids, model.rows, options)
     with open_workers(address, workers) as pool:
-        _deliver(all_lists(model, request, context, pool), out)
+        _deliver(all_lists(model, audience, request, pool), out)
 
 
 def similar(
@@ -99,9 +134,9 @@ def similar(
 ) -> None:
     """List the items that the members place closest to each of ITEMS."""
     from bdecf.io.ids import as_ids
-    from bdecf.model.arguments import known_nums
     from bdecf.model.similarity import similar_items
     from bdecf.model.storage import load_model
+    from bdecf.serving.arguments import known_nums
 
     _check(out)
     model = load_model(run)

@@ -102,20 +102,21 @@ class Ensemble:
         scored: MemberScores,
         shortlist: Shortlist,
         k: int,
-        choices: Tensor | None = None,
+        allowed: Tensor | None = None,
         sort_keys: Callable[[Candidates, Prediction], Tensor] = lambda _, found: found.score,
     ) -> tuple[Candidates, Prediction]:
-        """The best `k` in order, from `choices` if given. A list that runs out has weights of 0.
+        """The best `k` in order. A list that runs out has weights of 0.
 
+        They come from the (B, I) mask `allowed` if it is given, and else from the listable items.
         A list grows in blocks, each from a shortlist twice as long as the last. The blocks do not
         depend on `k`, so a shorter list is the start of a longer one.
         """
         n_items = self.fitted.n_items
         size = max(self.shortlist_size or n_items, DEPTH * FIRST_BLOCK)
-        allowed = scored.listable if choices is None else scored.listable & choices
+        masked, allowed = allowed is not None, scored.listable if allowed is None else allowed
         top, found, blocks, done = shortlist.top, shortlist.prediction, [], 0
         while done < min(k, n_items):
-            if choices is not None or top.items.shape[1] < min(size, n_items) or done:
+            if masked or top.items.shape[1] < min(size, n_items) or done:
                 top = retrieve(scored.retrieval_keys, allowed, size - done)
                 found = self.predict_lists(scored, top)
             stop = min(k, size // DEPTH if size < n_items else n_items)

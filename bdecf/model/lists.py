@@ -9,37 +9,41 @@ from torch import Tensor
 
 from bdecf.data.interactions import Interactions
 from bdecf.data.seeds import derive_seed, hash_ids
-from bdecf.data.timeline import NEXT, Context
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.ensemble.candidates import Candidates
-from bdecf.ensemble.ensemble import Prediction
+from bdecf.ensemble.ensemble import Ensemble, Prediction, Shortlist
 from bdecf.ensemble.members import MemberScores
 from bdecf.errors import InputError
 from bdecf.model.model import Model
 from bdecf.nn.noise import Noise
+from bdecf.serving.audience import Audience
+from bdecf.serving.caps import capped
 from bdecf.serving.rules import Request
 
 
+def lists_for(model: Model, audience: Audience, request: Request) -> Iterator[pa.Table]:
+    """A batch of users at a time, in their order. There is always one table."""
+    if not len(audience):
+        first = model.users.ids[:1], model.rows.select(slice(1))
+        yield audience.joined([next(make_lists(model, *first, Request(1)))[:0]])
+    for batch in model.ensemble.fitted.batches(len(audience)):
+        users, own = audience.select(batch), request.select(batch)
+        parts = [_batch_lists(model, part, own.select(places)) for places, part in users.parts()]
+        yield users.joined(parts)
+
+
 def make_lists(
-    model: Model, user_ids: pa.Array, rows: Interactions, request: Request, context: Context = NEXT
+    model: Model, user_ids: pa.Array, rows: Interactions, request: Request
 ) -> Iterator[pa.Table]:
-    """Lists for distinct users with these rows, a batch at a time. There is always one table."""
-    if request.min_confidence and not model.ensemble.objective.ranks:
-        raise InputError("min_confidence needs probabilities, which objective=rating lacks.")
-    if not len(user_ids):
-        yield next(make_lists(model, model.users.ids[:1], model.rows.select(slice(1)), request))[:0]
-    for batch in model.ensemble.fitted.batches(len(user_ids)):
-        yield _batch_lists(
-            model, user_ids[batch], rows.select(batch), request, context.select(batch)
-        )
+    """For known users with these rows."""
+    return lists_for(model, Audience(user_ids, rows, np.zeros(len(user_ids), bool)), request)
 
 
 @torch.no_grad()
-def _batch_lists(
-    model: Model, user_ids: pa.Array, rows: Interactions, request: Request, context: Context
-) -> pa.Table:
+def _batch_lists(model: Model, audience: Audience, request: Request) -> pa.Table:
+    user_ids = audience.ids
     ensemble, fitted = model.ensemble, model.ensemble.fitted
-    scored = fitted.score(rows, context)
+    scored = fitted.score(audience.rows, audience.context)
     # Probabilities come from the unfiltered catalogue, whatever is asked for.
     shortlist = ensemble.rerank(scored)
     shift = None if request.thompson is None else _thompson(scored, user_ids, request.thompson)
@@ -49,12 +53,10 @@ def _batch_lists(
         keys = keys if shift is None else keys + shift(top, found)
         return ensemble.objective.sort_keys(keys, found.members)
 
-    choices = (
-        None if request.choices is None else torch.tensor(request.choices, device=fitted.device)
-    )
-    top, prediction = ensemble.top_k(scored, shortlist, request.k, choices, sort_keys)
+    top, prediction = _ruled(ensemble, scored, shortlist, request, sort_keys)
     items, listed, scores = top.items, top.weights > 0, prediction.score
-    chances = ensemble.probability(scores, shortlist)
+    # Without repeats, an item that the user has cannot come next.
+    chances = ensemble.probability(scores, shortlist) * scored.unseen.gather(1, items)
     if request.min_confidence:
         listed &= (chances * listed).sum(1, keepdim=True) >= request.min_confidence
 
@@ -76,6 +78,36 @@ def _batch_lists(
     return model.titled(
         pa.table(table | {k: v.cpu().numpy() for k, v in columns.items()}), item_nums
     )
+
+
+def _ruled(
+    ensemble: Ensemble,
+    scored: MemberScores,
+    shortlist: Shortlist,
+    request: Request,
+    sort_keys: Callable[[Candidates, Prediction], Tensor],
+) -> tuple[Candidates, Prediction]:
+    """`Ensemble.top_k`, under the request's rules."""
+    rules, fitted, offered = request.rules, ensemble.fitted, scored.listable
+    if rules.admits_seen:
+        offered = ((fitted.on_device.counts > 0) | fitted.on_device.cold).expand_as(offered)
+
+    def best(mask: np.ndarray | None, k: int) -> tuple[Candidates, Prediction]:
+        allowed = offered if rules.admits_seen else None
+        if mask is not None:
+            allowed = offered & torch.tensor(mask, device=fitted.device)
+        return ensemble.top_k(scored, shortlist, k, allowed, sort_keys)
+
+    def rank(mask: np.ndarray | None, k: int) -> np.ndarray:
+        top, _ = best(mask, k)
+        return top.items.masked_fill(top.weights == 0, -1).cpu().numpy()
+
+    mask = rules.allowed(scored.rows)
+    if not rules.caps:
+        return best(mask, request.k)
+    items = torch.tensor(capped(rank, mask, request.k, rules.caps), device=fitted.device)
+    top = Candidates(items.clamp(min=0), (items >= 0).float())
+    return top, ensemble.predict_lists(scored, top)
 
 
 def _thompson(

@@ -5,9 +5,10 @@ import pyarrow as pa
 import torch
 
 from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions
+from bdecf.model.known import known_by
 from bdecf.model.model import Model
-from bdecf.model.when import When, context_for
 from bdecf.nn.bayesian import weight_uncertainty
+from bdecf.serving.when import When, context_for
 
 PAIRS_AT_A_TIME = 1 << 16
 
@@ -26,7 +27,7 @@ def predict_pairs(
     by_user = by_user[np.argsort(user_nums[by_user], kind="stable")]
     distinct, slots = np.unique(user_nums[by_user], return_inverse=True)
     rows = model.rows.select(distinct)
-    context = context_for(model, when, model.users.take(distinct), rows, options)
+    context = context_for(known_by(model), when, model.users.take(distinct), rows, options)
     for batch in ensemble.fitted.batches(len(distinct)):
         scored = ensemble.fitted.score(rows.select(batch), context.select(batch))
         first, last = np.searchsorted(slots, [batch.start, batch.stop])

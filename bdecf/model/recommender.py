@@ -1,35 +1,31 @@
 """The trained model as users meet it: ids in, data frames out."""
 
-import logging
-from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from bdecf.data.dataset import read_dataset, read_history
-from bdecf.data.id_types import as_integers
-from bdecf.data.interactions import Interactions
+from bdecf.data.dataset import read_dataset
 from bdecf.data.items import read_items
-from bdecf.data.merging import renumbered, shaped_like
-from bdecf.errors import InputError
 from bdecf.io.ids import Ids
 from bdecf.io.reading import ReadOptions, Source, read_pairs
 from bdecf.io.reading.options import DEFAULT_OPTIONS
 from bdecf.model import updating
-from bdecf.model.arguments import checked, item_ids, known_nums, user_ids
-from bdecf.model.lists import make_lists
+from bdecf.model.known import known_by
+from bdecf.model.lists import lists_for
 from bdecf.model.model import Model
 from bdecf.model.pairs import predict_pairs
 from bdecf.model.similarity import similar_items
 from bdecf.model.storage import save_model
-from bdecf.model.when import When, context_for
-from bdecf.serving.rules import Request, choices
-
-IdType = Literal["text", "original"]
-log = logging.getLogger("bdecf")
+from bdecf.serving.arguments import ItemLists, checked, item_ids, known_nums
+from bdecf.serving.audience import Unknown
+from bdecf.serving.caps import Caps
+from bdecf.serving.filters import Where
+from bdecf.serving.known import IdType
+from bdecf.serving.request import read_request
+from bdecf.serving.rules import Seen
+from bdecf.serving.when import When
 
 
 class Recommender:
@@ -64,32 +60,52 @@ class Recommender:
         *,
         history: Source | None = None,
         when: When = "next",
-        exclude: Ids | Source | None = None,
-        candidates: Ids | Source | None = None,
+        exclude: ItemLists | None = None,
+        candidates: ItemLists | None = None,
+        where: Where | None = None,
+        cap: Caps | None = None,
+        items: Source | None = None,
+        seen: Seen | None = None,
+        unknown: Unknown = "error",
         caution: float = 0.0,
         thompson: int | None = None,
         min_confidence: float = 0.0,
         ids: IdType = "text",
         options: ReadOptions = DEFAULT_OPTIONS,
     ) -> pd.DataFrame:
-        """The best `k` unseen items for known `users`, for those in a `history`, or for everyone.
+        """The best `k` items for known `users`, for those in a `history`, or for everyone.
 
+        With both, the history is added to the users' rows. With `unknown="trending"`, users of
+        whom nothing is known get what is trending, and no users at all means an anonymous one.
         `when` the lists are shown is "next", "later", "now", a date, or a table of users' times.
-        `exclude` and `candidates` narrow the items, and leave probabilities as they are. Lists
-        are ranked by score − `caution`·uncertainty, on a posterior draw if `thompson` gives a
-        seed. A list whose probabilities sum to less than `min_confidence` is withheld. Ids come
+
+        These narrow the items, and leave probabilities as they are: `exclude` and `candidates`,
+        for all users or for each; `where` and `cap`, on the items' columns or those of a fresh
+        table of `items`; and `seen`, which is "include", "exclude" or "only".
+
+        Lists are ranked by score − `caution`·uncertainty, on a posterior draw if `thompson` gives
+        a seed. A list whose probabilities sum to less than `min_confidence` is withheld. Ids come
         back as text, or with `ids="original"` as the integers that they were in training.
         """
-        model = self._model
-        wanted, unwanted = (
-            None if given is None else item_ids(given, name, model.items, checked(options))
-            for name, given in (("candidates", candidates), ("exclude", exclude))
+        audience, request = read_request(
+            known_by(self._model),
+            users,
+            k,
+            history=history,
+            when=when,
+            exclude=exclude,
+            candidates=candidates,
+            where=where,
+            cap=cap,
+            items=items,
+            seen=seen,
+            unknown=unknown,
+            caution=caution,
+            thompson=thompson,
+            min_confidence=min_confidence,
+            options=options,
         )
-        request = Request(
-            k, choices(model.items, wanted, unwanted), caution, thompson, min_confidence
-        )
-        lists = lists_for(model, request, users, history, when, checked(options))
-        return self._frame(pa.concat_tables(lists), ids)
+        return self._frame(pa.concat_tables(lists_for(self._model, audience, request)), ids)
 
     def similar_items(
         self, items: Ids | Source, k: int = 10, *, ids: IdType = "text"
@@ -124,49 +140,4 @@ class Recommender:
         save_model(self._model, Path(folder).expanduser(), by_user=True)
 
     def _frame(self, table: pa.Table, ids: IdType) -> pd.DataFrame:
-        if ids not in ("text", "original"):
-            raise InputError(f'ids takes "text" or "original", not {ids!r}.')
-        roles = {"user": "user", "item": "item", "similar": "item"} if ids == "original" else {}
-        for place, name in enumerate(table.column_names):
-            if name in roles and self._model.has_integer_ids[roles[name]]:
-                table = table.set_column(place, name, as_integers(table[name]))
-        return table.to_pandas()
-
-
-def lists_for(
-    model: Model,
-    request: Request,
-    users: Ids | None,
-    history: Source | None,
-    when: When,
-    options: ReadOptions,
-) -> Iterator[pa.Table]:
-    if history is not None and users is not None:
-        raise InputError("Give known users or a history, not both.")
-    if history is not None:
-        ids, rows = _histories(model, history, options)
-    elif users is not None:
-        nums = known_nums(
-            model.users, user_ids(users), "user", " For a new user, give their history."
-        )
-        ids, rows = model.users.take(nums), model.rows.select(nums)
-    else:
-        ids, rows = model.users.ids, model.rows
-    context = replace(context_for(model, when, ids, rows, options), newcomers=history is not None)
-    return make_lists(model, ids, rows, request, context)
-
-
-def _histories(
-    model: Model, history: Source, options: ReadOptions
-) -> tuple[pa.Array, Interactions]:
-    given = shaped_like(read_history(history, options, model.config.log), model.rows)
-    dataset = renumbered(given, given.users, model.items)
-    rows = Interactions.from_dataset(dataset, model.config.seed)
-    if not rows.lengths.all():
-        user = dataset.users.ids[int(rows.lengths.argmin())].as_py()
-        raise InputError(f"The model knows none of the items in the history of {user!r}.")
-    if unknown := len(given) - len(dataset):
-        log.warning("Passed over %d of the history's rows, whose items are unknown.", unknown)
-    if dataset.times is None and any(m.ordered for m in model.config.learners.values()):
-        log.warning("This model reads order, so a history with times would get better lists.")
-    return dataset.users.ids, rows
+        return known_by(self._model).frame(table, ids)

@@ -1,1 +1,1 @@
-"""Rules for lists. Nothing here imports torch or Ray."""
+"""From a caller's arguments to whose lists to make, and by which rules. No torch and no Ray."""

@@ -1,15 +1,68 @@
 """What a list may hold, and how it is ordered."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from numbers import Integral, Real
+from typing import Literal
 
 import numpy as np
 
-from bdecf.data.vocabulary import Vocabulary
+from bdecf.data.interactions import Interactions
 from bdecf.errors import InputError
-from bdecf.io.ids import Ids
+from bdecf.serving.caps import Cap
+
+Seen = Literal["include", "exclude", "only"]
 
 MAX_K = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Rules:
+    """Which items the lists of some users may hold. No rule changes a score or a probability."""
+
+    items: np.ndarray | None = None  # (items,) bool: those that may be listed for anyone
+    candidates: Interactions | None = None  # with `excluded`, a row of items for each user
+    excluded: Interactions | None = None
+    seen: Seen | None = None  # None for what the model does by itself
+    caps: tuple[Cap, ...] = ()
+
+    def among(self, items: np.ndarray | Interactions) -> "Rules":
+        """With these as the only candidates: a mask for all users, or a row for each."""
+        if isinstance(items, Interactions):
+            return replace(self, candidates=items)
+        return replace(self, items=items if self.items is None else self.items & items)
+
+    def without(self, items: np.ndarray | Interactions) -> "Rules":
+        if isinstance(items, Interactions):
+            return replace(self, excluded=items)
+        return self.among(~items)
+
+    def select(self, users: np.ndarray | slice) -> "Rules":
+        own = (self.candidates, self.excluded)
+        candidates, excluded = (None if rows is None else rows.select(users) for rows in own)
+        return replace(self, candidates=candidates, excluded=excluded)
+
+    @property
+    def admits_seen(self) -> bool:
+        """Whether a ranker must offer users' own items, though its model would leave them out."""
+        return self.seen in ("include", "only")
+
+    def allowed(self, rows: Interactions) -> np.ndarray | None:
+        """For the users with these rows: (users, items), (items,) if alike, or None for any item.
+
+        It narrows what the ranker offers, for which see `admits_seen`. Do not write to it.
+        """
+        masks = [] if self.items is None else [self.items]
+        if self.candidates is not None:
+            masks.append(self.candidates.taken())
+        if self.excluded is not None:
+            masks.append(~self.excluded.taken())
+        if self.seen in ("exclude", "only"):
+            masks.append(rows.taken() if self.seen == "only" else ~rows.taken())
+        return reduce(np.logical_and, masks) if masks else None
+
+
+NO_RULES = Rules()
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +70,7 @@ class Request:
     """What kind of list is wanted."""
 
     k: int = 10
-    choices: np.ndarray | None = None  # (items,) bool: the items that may be listed
+    rules: Rules = NO_RULES
     caution: float = 0.0  # rank by score − caution · uncertainty
     thompson: int | None = None  # the seed of a posterior draw to rank by
     min_confidence: float = 0.0  # no list unless its probabilities sum to this
@@ -32,19 +85,10 @@ class Request:
         if self.thompson is False or not isinstance(self.thompson, Integral | None):
             raise InputError(f"thompson takes a whole number as its seed, not {self.thompson!r}.")
 
+    def select(self, users: np.ndarray | slice) -> "Request":
+        return replace(self, rules=self.rules.select(users))
+
 
 def check_k(k: int) -> None:
     if not (isinstance(k, Integral) and 1 <= int(k) <= MAX_K):
         raise InputError(f"k must be a whole number from 1 to {MAX_K:,}, not {k!r}.")
-
-
-def choices(items: Vocabulary, candidates: Ids | None, exclude: Ids | None) -> np.ndarray | None:
-    """A mask of the items that may be listed. Ids outside the catalogue have no effect."""
-    if candidates is None and exclude is None:
-        return None
-    mask = np.full(len(items) + 1, candidates is None)  # the last place takes unknown ids
-    if candidates is not None:
-        mask[items.nums(candidates)] = True
-    if exclude is not None:
-        mask[items.nums(exclude)] = False
-    return mask[:-1]

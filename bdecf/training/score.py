@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from bdecf.data.splits import Cases
-from bdecf.data.timeline import Context
 from bdecf.distributed.jobs import Job, Placement, Workers, gather
 from bdecf.ensemble.examples import make_examples
 from bdecf.ensemble.members import FittedMembers
-from bdecf.model.lists import make_lists
+from bdecf.model.lists import lists_for
 from bdecf.model.model import Model
 from bdecf.objectives.examples import Examples
+from bdecf.serving.audience import Audience
 from bdecf.serving.rules import Request
 from bdecf.training.fit_store import Fit, FitKey
 from bdecf.training.folds import Fold, Plan
@@ -60,13 +60,16 @@ def members_of(
 
 
 def all_lists(
-    model: Model, request: Request, context: Context, workers: Workers
+    model: Model, audience: Audience, request: Request, workers: Workers
 ) -> Iterator[pa.Table]:
-    """Every known user's list, in the users' order and in bounded memory."""
-    shared, firsts = workers.share(model), range(0, len(model.users), SHARD_USERS)
+    """The audience's lists, in its order and in bounded memory."""
+    shared, firsts = (
+        (workers.share(model), workers.share(request)),
+        range(0, len(audience), SHARD_USERS),
+    )
     for start in range(0, len(firsts), SHARDS_IN_MEMORY):
         wave = firsts[start : start + SHARDS_IN_MEMORY]
-        yield from gather(workers, [_lists_job(shared, first, request, context) for first in wave])
+        yield from gather(workers, [_lists_job(*shared, audience, first) for first in wave])
 
 
 def shards(cases: Cases) -> Iterator[Cases]:
@@ -80,14 +83,13 @@ def _examples(
     yield make_examples(fitted.to(placement.device), cases, rankable)
 
 
-def _lists_job(model: Model, first: int, request: Request, context: Context) -> Job:
+def _lists_job(model: Model, request: Request, audience: Audience, first: int) -> Job:
     shard = slice(first, first + SHARD_USERS)
-    return Job("Lists", _lists, (model, shard, request, context.select(shard)))
+    return Job("Lists", _lists, (model, audience.select(shard).compact(), request, shard))
 
 
 def _lists(
-    placement: Placement, model: Model, shard: slice, request: Request, context: Context
+    placement: Placement, model: Model, users: Audience, request: Request, shard: slice
 ) -> Iterator[pa.Table]:
     model.ensemble.to(placement.device)
-    ids, rows = model.users.ids[shard], model.rows.select(shard)
-    yield pa.concat_tables(make_lists(model, ids, rows, request, context))
+    yield pa.concat_tables(lists_for(model, users, request.select(shard)))

@@ -6,8 +6,16 @@ import numpy as np
 import pyarrow as pa
 
 from bdecf.errors import InputError
-from bdecf.io.reading.columns import ITEM_IDS, PAIRS, USER_TIMES
-from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
+from bdecf.io.reading.columns import (
+    HISTORY,
+    ITEM_IDS,
+    PAIRS,
+    USER_IDS,
+    USER_TIMES,
+    has_role,
+    plain_name,
+)
+from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions, Source, for_item_files
 from bdecf.io.reading.raw import shown
 from bdecf.io.reading.reader import Reader
 
@@ -26,6 +34,38 @@ def read_item_ids(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> pa.
     if options.skip_missing_ids:
         reader.log_notes()
     return reader.ids("item")
+
+
+def read_item_lists(source: Source, options: ReadOptions) -> tuple[pa.Array | None, pa.Array]:
+    """Each row's user, if the table has a user column, and its item."""
+    own, may_be_empty = for_item_files(options), not isinstance(source, str | Path)
+    if isinstance(source, pa.RecordBatchReader):  # which can be read only once
+        source = source.read_all()
+    reader = Reader(source, ITEM_IDS, own, may_be_empty=may_be_empty)
+    others = [name for name in reader.names if name != reader.columns["item"]]
+    if users := _user_columns(others, options) if reader.has_header else []:
+        named = {"item_column": reader.columns["item"]}
+        named |= {"user_column": users[0]} if len(users) == 1 else {}
+        reader = Reader(source, PAIRS, own.model_copy(update=named), may_be_empty=may_be_empty)
+    if options.skip_missing_ids:
+        reader.log_notes()
+    return reader.ids("user") if users else None, reader.ids("item")
+
+
+def _user_columns(names: list[str], options: ReadOptions) -> list[str]:
+    chosen = [name for name in names if options.user_column and has_role(name, USER_IDS, options)]
+
+    def describes_item(name: str) -> bool:
+        # In a catalogue, these are who wrote an item, or how many have it.
+        return name.startswith("author") or (name.endswith("s") and len(names) > 1)
+
+    usual = [name for name in names if has_role(name, USER_IDS, DEFAULT_OPTIONS)]
+    return chosen or [name for name in usual if not describes_item(plain_name(name))]
+
+
+def is_empty_history(source: Source, options: ReadOptions) -> bool:
+    """Whether it has a history's columns, and no row."""
+    return not Reader(source, HISTORY, options, may_be_empty=True).row_count
 
 
 def read_user_times(source: Source, options: ReadOptions) -> tuple[pa.Array, np.ndarray]:

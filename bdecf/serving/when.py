@@ -15,14 +15,14 @@ from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.io.reading import ReadOptions, Source, parse_given_time, read_user_times
 from bdecf.io.reading.raw import counted
-from bdecf.model.model import Model
+from bdecf.serving.known import Known
 
 When: TypeAlias = Source | date | np.datetime64
 log = logging.getLogger("bdecf")
 
 
 def context_for(
-    model: Model, when: When, user_ids: pa.Array, rows: Interactions, options: ReadOptions
+    known: Known, when: When, user_ids: pa.Array, rows: Interactions, options: ReadOptions
 ) -> Context:
     word = when.strip().casefold() if isinstance(when, str) else None
     if word == "next":
@@ -36,13 +36,11 @@ def context_for(
     else:
         context = Context(_from_table(when, user_ids, options))
 
-    if model.ensemble.fitted.timeline is None:
-        log.warning("--when can change nothing, since %s.", _why_timeless(model))
+    if known.timeline is None:
+        log.warning("--when can change nothing, since %s.", _why_timeless(known))
         return NEXT
-    end = model.ensemble.fitted.timeline.end
-    if model.ensemble.later_stack is None and (
-        context.times is None or (context.times > end).any()
-    ):
+    end = known.timeline.end
+    if not known.knows_later and (context.times is None or (context.times > end).any()):
         log.warning(
             "Too few users came back in the training rows to learn what a later visit is like, "
             "so `probability` is calibrated only for `next`, and may promise too much."
@@ -87,12 +85,12 @@ def _from_table(source: Source, user_ids: pa.Array, options: ReadOptions) -> np.
     return np.where(places >= 0, times[places], np.nan)
 
 
-def _why_timeless(model: Model) -> str:
-    if model.rows.times is None:
+def _why_timeless(known: Known) -> str:
+    if known.rows.times is None:
         return "the model was trained without times"
-    if not has_calendar(model.rows):
+    if not has_calendar(known.rows):
         return "the model's times are only places in each user's sequence"
-    if not model.ensemble.objective.ranks:
+    if not known.ranks:
         return "objective=rating takes no notice of when a rating is given"
     return (
         "the model was not told the time: it is from bdecf's first release, or was trained with "

@@ -1,0 +1,172 @@
+"""Whose lists to make, and from which rows: known users, histories, or both together."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bdecf.data.dataset import NEW_USER, Dataset, read_history
+from bdecf.data.interactions import Interactions
+from bdecf.data.merging import as_dataset, completed, merged, renumbered, shaped_like
+from bdecf.data.timeline import NEXT, Context
+from bdecf.data.vocabulary import Vocabulary
+from bdecf.errors import InputError
+from bdecf.io.ids import Ids
+from bdecf.io.reading import ReadOptions, Source
+from bdecf.io.reading.lists import is_empty_history
+from bdecf.io.reading.raw import counted
+from bdecf.serving.arguments import user_ids
+from bdecf.serving.known import Known
+
+Unknown = Literal["error", "trending"]
+OR_TRENDING = "For what is trending instead, pass --unknown trending."
+log = logging.getLogger("bdecf")
+
+
+@dataclass(frozen=True, eq=False)
+class Audience:
+    """Distinct users, in the order in which their lists are given."""
+
+    ids: pa.Array
+    rows: Interactions
+    newcomers: np.ndarray  # (users,) bool: the model has no row of its own for them
+    trending: np.ndarray | None = None  # (users,) bool, under `unknown="trending"`: an empty row
+    context: Context = NEXT
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def select(self, users: np.ndarray | slice) -> "Audience":
+        ids = self.ids[users] if isinstance(users, slice) else self.ids.take(users)
+        trending = None if self.trending is None else self.trending[users]
+        rows, context = self.rows.select(users), self.context.select(users)
+        return Audience(ids, rows, self.newcomers[users], trending, context)
+
+    def compact(self) -> "Audience":
+        """A copy to send to another process. A selection still holds everyone's ids and rows."""
+        return replace(self, ids=pa.concat_arrays([self.ids]), rows=self.rows.compact())
+
+    def parts(self) -> Iterator[tuple[np.ndarray, "Audience"]]:
+        """Known users and newcomers, with their places. A context holds only for one of them."""
+        for new in (False, True):
+            if len(places := np.flatnonzero(self.newcomers == new)):
+                part = self.select(places)
+                yield places, replace(part, context=replace(part.context, newcomers=new))
+
+    def joined(self, lists: list[pa.Table]) -> pa.Table:
+        """The lists of `parts` in the users' order, with the column `trending` if it is due."""
+        table = pa.concat_tables(lists)
+        if len(lists) == 1 and self.trending is None:
+            return table
+        places = pc.index_in(table["user"], self.ids).to_numpy()
+        if self.trending is not None:
+            table = table.append_column("trending", pa.array(self.trending[places]))
+        return table.take(places.argsort(kind="stable"))
+
+
+def read_audience(
+    known: Known, users: Ids | None, history: Source | None, lenient: bool, options: ReadOptions
+) -> Audience:
+    """With neither users nor a history, it is every known user.
+
+    If `lenient`, a user of whom nothing is known gets an empty row, and is marked as trending.
+    """
+    given = (
+        None if history is None else _read(known, history, options, lenient or users is not None)
+    )
+    if users is not None:
+        audience = _named(known, user_ids(users, anonymous=lenient).unique(), given, lenient)
+    elif history is not None:
+        audience = _from_histories(known, given, lenient)
+    else:
+        audience = Audience(known.users.ids, known.rows, np.zeros(len(known.users), bool))
+    if not lenient:
+        return audience
+    empty = audience.rows.lengths == 0
+    return replace(audience, newcomers=audience.newcomers | empty, trending=empty)
+
+
+def _read(known: Known, history: Source, options: ReadOptions, optional: bool) -> Dataset | None:
+    """The history's rows whose items are known. None if it is `optional` and has no row at all."""
+    try:
+        given = read_history(history, options, known.events)
+    except InputError:
+        if optional and is_empty_history(history, options):
+            return None
+        raise
+    given = shaped_like(given, known.typical_row)
+    dataset = renumbered(given, given.users, known.items)
+    if (left := len(given) - len(dataset)) and (optional or len(dataset)):
+        log.warning("Passed over %d of the history's rows, whose items are unknown.", left)
+    return dataset
+
+
+def _from_histories(known: Known, given: Dataset | None, lenient: bool) -> Audience:
+    if given is None:
+        return Audience(pa.array([NEW_USER]), _rows_of(known, np.array([-1])), np.ones(1, bool))
+    rows = _in_order(given, known)
+    if not (lenient or rows.lengths.all()):
+        user = given.users.ids[int(rows.lengths.argmin())].as_py()
+        raise InputError(
+            f"The model knows none of the items in the history of {user!r}. {OR_TRENDING}"
+        )
+    if len(given) and given.times is None and known.reads_order:
+        log.warning("This model reads order, so a history with times would get better lists.")
+    return Audience(given.users.ids, rows, np.ones(len(given.users), bool))
+
+
+def _named(known: Known, ids: pa.Array, visits: Dataset | None, lenient: bool) -> Audience:
+    nums = known.users.nums(ids)
+    rows, new = _rows_of(known, nums), nums < 0
+    if visits is not None and len(ids):
+        users = Vocabulary(ids)
+        visits = completed(_visits_of(users, visits), known.typical_row)
+        rows = _in_order(merged(as_dataset(rows.compact(), users, known.items), visits), known)
+    if not lenient and (lost := new & (rows.lengths == 0)).any():
+        raise InputError(
+            f"The model knows no user {ids[int(lost.argmax())].as_py()!r}. "
+            f"For a new user, give their history. {OR_TRENDING}"
+        )
+    if not lenient and new.any():
+        log.warning(
+            "The model does not know %s, such as %r, so it reads their history alone.",
+            *(counted(int(new.sum()), "user"), ids[int(new.argmax())].as_py()),
+        )
+    return Audience(ids, rows, new)
+
+
+def _visits_of(users: Vocabulary, visits: Dataset) -> Dataset:
+    if "user" not in visits.columns:
+        if len(users) > 1:
+            raise InputError(
+                f"The history has no user column, so it can be for one user, not {len(users)}."
+            )
+        return replace(visits, users=users)
+    others = visits.users.ids.filter(users.nums(visits.users.ids) < 0)
+    if len(others) == len(visits.users):
+        raise InputError(
+            f"The history has rows only for other users, such as {others[0].as_py()!r}."
+        )
+    if len(others):
+        log.warning("Passed over the history of %s, not asked for.", counted(len(others), "user"))
+    nums = users.nums(visits.users.ids)[visits.user_nums]
+    return replace(visits, users=users, user_nums=nums).take(np.flatnonzero(nums >= 0))
+
+
+def _rows_of(known: Known, nums: np.ndarray) -> Interactions:
+    """An unknown user, −1, has an empty row."""
+    bounds, found = np.zeros((2, len(nums)), np.int64), nums >= 0
+    bounds[:, found] = known.rows.starts[nums[found]], known.rows.stops[nums[found]]
+    return replace(known.rows, starts=bounds[0], stops=bounds[1])
+
+
+def _in_order(dataset: Dataset, known: Known) -> Interactions:
+    """As `Interactions.from_dataset`, which would hash the id of every item in the catalogue."""
+    present, nums = np.unique(dataset.item_nums, return_inverse=True)
+    own = replace(dataset, items=Vocabulary(known.items.take(present)), item_nums=nums)
+    rows = Interactions.from_dataset(own, known.seed)
+    return replace(rows, items=present[rows.items], n_items=len(known.items))

@@ -1,0 +1,166 @@
+"""Items' columns, parsed for filters and caps when they are first asked for."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bdecf.data.items import ItemInfo
+from bdecf.data.vocabulary import Vocabulary
+from bdecf.errors import InputError
+from bdecf.io.reading.columns import listed, plain_name
+from bdecf.io.reading.raw import counted, shown
+from bdecf.io.reading.values import NUMBER, matches
+
+SEPARATOR = "|"
+YES, NO = ("true", "yes", "y", "t", "1"), ("false", "no", "n", "f", "0")
+DECIMAL_COMMA = r"^[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+),\d+$"
+COMMA_GROUPS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
+log = logging.getLogger("bdecf")
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Which items have which of a column's values. An item may have several, or none."""
+
+    item_bounds: np.ndarray  # item i has `values[item_bounds[i] : item_bounds[i + 1]]`
+    values: np.ndarray
+    value_bounds: np.ndarray  # and likewise, value v has a run of `items`
+    items: np.ndarray
+
+    @classmethod
+    def from_pairs(cls, items: np.ndarray, values: np.ndarray, n_items: int) -> "Groups":
+        items, values = np.divmod(np.unique(items.astype(np.int64) << 32 | values), 1 << 32)
+        item_bounds = np.append(0, np.bincount(items, minlength=n_items).cumsum())
+        value_bounds = np.append(0, np.bincount(values).cumsum())
+        return cls(item_bounds, values, value_bounds, items[values.argsort(kind="stable")])
+
+    @property
+    def n_items(self) -> int:
+        return len(self.item_bounds) - 1
+
+    def values_of(self, item: int) -> list[int]:
+        return self.values[self.item_bounds[item] : self.item_bounds[item + 1]].tolist()
+
+    def items_with(self, value: int) -> np.ndarray:
+        return self.items[self.value_bounds[value] : self.value_bounds[value + 1]]
+
+
+class Column:
+    """Text for each item, read as `|`-separated values or as numbers.
+
+    >>> stock = Column("in stock", pa.array(["Yes", "0", " TRUE", ""]))
+    >>> stock.groups.items_with(stock.find("1")).tolist()
+    [0, 2]
+    >>> Column("price", pa.array(["1.299,00", "12,5", ""])).numbers.tolist()
+    [1299.0, 12.5, nan]
+    """
+
+    def __init__(self, name: str, texts: pa.Array) -> None:
+        self.name, self.texts = name, texts
+
+    @property
+    def groups(self) -> Groups:
+        return self._parsed[0]
+
+    def find(self, value: str) -> int | None:
+        """A value's number in `groups`, if any item has it."""
+        return self._parsed[1].get(_plain(pa.array([value]))[0].as_py())
+
+    def examples(self) -> str:
+        return listed([value for value in self.texts[:1000].unique().to_pylist() if value][:8])
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """NaN where there is none."""
+        texts = pc.utf8_trim_whitespace(self.texts)
+        if (matches(texts, DECIMAL_COMMA) & ~matches(texts, COMMA_GROUPS)).any():
+            undotted = pc.replace_substring(pc.replace_substring(texts, ".", ""), ",", ".")
+            texts = pc.if_else(matches(texts, DECIMAL_COMMA), undotted, texts)
+        else:
+            ungrouped = pc.replace_substring(texts, ",", "")
+            texts = pc.if_else(matches(texts, COMMA_GROUPS), ungrouped, texts)
+        is_number = matches(texts, NUMBER)
+        others = texts.filter(~is_number & matches(texts, "."))
+        if not is_number.any():
+            raise InputError(
+                f"Column {shown(self.name)} has no numbers to compare. "
+                f"It holds {self.examples() or 'nothing'}."
+            )
+        if len(others):
+            log.warning(
+                "Column %s has no number for %s, such as %s. They pass no comparison.",
+                *(shown(self.name), counted(len(others), "item"), shown(others[0])),
+            )
+        return pc.if_else(is_number, texts, "nan").cast(pa.float64()).to_numpy()
+
+    @cached_property
+    def _parsed(self) -> tuple[Groups, dict[str, int]]:
+        lists = pc.split_pattern(self.texts, SEPARATOR)
+        values = _plain(lists.flatten())
+        filled = pc.not_equal(values, "")
+        items = pc.list_parent_indices(lists).filter(filled).to_numpy()
+        encoded = values.filter(filled).dictionary_encode()
+        names, nums = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+        num_of = {name: num for num, name in enumerate(names)}
+        if num_of.keys() <= {*YES, *NO}:  # every spelling takes the number of the first
+            for words in (YES, NO):
+                if found := [num_of[word] for word in words if word in num_of]:
+                    num_of |= dict.fromkeys(words, found[0])
+            nums = np.array([num_of[name] for name in names], np.int32)[nums]
+        return Groups.from_pairs(items, nums, len(self.texts)), num_of
+
+
+class ItemColumns:
+    """Columns by name, each aligned with the catalogue."""
+
+    def __init__(self, columns: Mapping[str, Column]) -> None:
+        self._columns = columns
+
+    @classmethod
+    def from_texts(cls, texts: Mapping[str, pa.Array]) -> "ItemColumns":
+        return cls({name: Column(name, column) for name, column in texts.items()})
+
+    def overridden(self, table: ItemInfo, items: Vocabulary) -> "ItemColumns":
+        """The table's columns replace those of the same name. Items that it lacks are blank."""
+        places = Vocabulary(table.ids).nums(items.ids)
+        if (places < 0).all():
+            raise InputError(
+                f"The model knows none of the items in --items, such as {shown(table.ids[0])}."
+            )
+        if lacking := int((places < 0).sum()):
+            log.warning(
+                "--items lacks %s of the model's, which are blank in its columns.",
+                counted(lacking, "item"),
+            )
+        rows = pa.array(places, mask=places < 0)
+        fresh = {
+            name: Column(name, x.take(rows).fill_null("")) for name, x in table.columns.items()
+        }
+        replaced = set(map(plain_name, fresh))
+        kept = {name: x for name, x in self._columns.items() if plain_name(name) not in replaced}
+        return ItemColumns(kept | fresh)
+
+    def named(self, name: str, flag: str) -> Column:
+        """`In Stock` and `in_stock` are one name, unless the table has both."""
+        if name in self._columns:
+            return self._columns[name]
+        alike = [other for other in self._columns if plain_name(other) == plain_name(name)]
+        if len(alike) == 1:
+            return self._columns[alike[0]]
+        advice = (
+            f"The items' columns are {listed(list(self._columns))}."
+            if self._columns
+            else "The model has no item columns. Give a table of them with --items."
+        )
+        raise InputError(f"{flag} names the unknown column {shown(name)}. {advice}")
+
+
+def _plain(values: pa.Array) -> pa.Array:
+    """Without capitals, outer spaces or a number's trailing zeros."""
+    values = pc.utf8_lower(pc.utf8_trim_whitespace(values))
+    return pc.replace_substring_regex(values, r"^(-?\d+)(?:\.0*|(\.\d*[1-9])0*)$", r"\1\2")

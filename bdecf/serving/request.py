@@ -1,0 +1,82 @@
+"""From the arguments of `recommend` to whose lists are wanted, and of what kind."""
+
+from dataclasses import replace
+from typing import get_args
+
+from bdecf.data.items import read_items
+from bdecf.errors import InputError
+from bdecf.io.ids import Ids
+from bdecf.io.reading import ReadOptions, Source
+from bdecf.io.reading.options import DEFAULT_OPTIONS, for_item_files
+from bdecf.serving.arguments import ANONYMOUS, ItemLists, checked, item_lists, one_of
+from bdecf.serving.audience import Audience, Unknown, read_audience
+from bdecf.serving.caps import Caps, read_caps
+from bdecf.serving.filters import Where, passing
+from bdecf.serving.known import Known
+from bdecf.serving.rules import Request, Rules, Seen
+from bdecf.serving.when import When, context_for
+
+
+def read_request(
+    known: Known,
+    users: Ids | None = None,
+    k: int = 10,
+    *,
+    everyone: bool = False,
+    history: Source | None = None,
+    when: When = "next",
+    exclude: ItemLists | None = None,
+    candidates: ItemLists | None = None,
+    where: Where | None = None,
+    cap: Caps | None = None,
+    items: Source | None = None,
+    seen: str | None = None,
+    unknown: str = "error",
+    caution: float = 0.0,
+    thompson: int | None = None,
+    min_confidence: float = 0.0,
+    options: ReadOptions = DEFAULT_OPTIONS,
+) -> tuple[Audience, Request]:
+    """The arguments are those of `Recommender.recommend`.
+
+    No users and no history mean every known user. Under `unknown="trending"` they mean one
+    anonymous user, unless `everyone` is set.
+    """
+    request = Request(k, caution=caution, thompson=thompson, min_confidence=min_confidence)
+    if min_confidence and not known.ranks:
+        raise InputError("min_confidence needs probabilities, which objective=rating lacks.")
+    lenient, options = one_of(unknown, "unknown", get_args(Unknown)) == "trending", checked(options)
+    if users is None and history is None and lenient and not everyone:
+        users = [ANONYMOUS]
+
+    rules = _rules(known, where, cap, items, seen, options)
+    audience = read_audience(known, users, history, lenient, options)
+    if candidates is not None:
+        rules = rules.among(item_lists(candidates, "candidates", known, audience.ids, options))
+    if exclude is not None:
+        rules = rules.without(item_lists(exclude, "exclude", known, audience.ids, options))
+    context = context_for(known, when, audience.ids, audience.rows, options)
+    return replace(audience, context=context), replace(request, rules=rules)
+
+
+def _rules(
+    known: Known,
+    where: Where | None,
+    cap: Caps | None,
+    items: Source | None,
+    seen: str | None,
+    options: ReadOptions,
+) -> Rules:
+    """Those that are the same for every user."""
+    columns = known.columns
+    if items is not None:
+        if where is None and cap is None:
+            raise InputError("--items gives the columns for --where and --cap, so add one of them.")
+        columns = columns.overridden(read_items(items, for_item_files(options)), known.items)
+    usual: Seen = "include" if known.events.repeats else "exclude"
+    asked = usual if seen is None else one_of(seen, "seen", get_args(Seen))
+    return Rules(
+        passing(where, columns),
+        seen=None if asked == usual else asked,
+        caps=read_caps(cap, columns),
+    )
