@@ -218,6 +218,34 @@ def test_a_policy_changes_the_lists_alike_as_a_flag_and_as_an_argument(
     assert lists["item"].tolist() != model.recommend(["u1", "u2"])["item"].tolist()
 
 
+@pytest.mark.parametrize(
+    ("flags", "arguments"),
+    [
+        ("--user u1 --history visit.csv", {"users": "u1", "history": "visit.csv"}),
+        ("--user u1 nobody --unknown trending", {"users": ["u1", "nobody"], "unknown": "trending"}),
+        ("--unknown trending", {"unknown": "trending"}),
+        ("--user u1 --seen only", {"users": "u1", "seen": "only"}),
+        (
+            "--all --workers 0 --candidates ratings.csv --seen include --items shop.csv"
+            " --where price>=20 --where brand!=0,1 --cap brand=2",
+            {"candidates": "ratings.csv", "seen": "include", "items": "shop.csv"}
+            | {"where": {"price": ">=20", "brand": "!=0,1"}, "cap": {"brand": 2}},
+        ),
+    ],
+)
+def test_a_rule_is_the_same_as_a_flag_and_as_an_argument(
+    command, model, flags, arguments, monkeypatch
+):
+    monkeypatch.setattr("bdecf.training.score.SHARD_USERS", 128)
+    Path("visit.csv").write_text("item\ni7\ni15\n")
+    shop = items_with_text()[["item"]]
+    shop.assign(price=shop.index, brand=shop.index % 8).to_csv("shop.csv", index=False)
+    command(f"recommend run {flags} --out lists.parquet")
+    lists = model.recommend(**arguments)
+    pd.testing.assert_frame_equal(pd.read_parquet("lists.parquet"), lists)
+    assert len(lists)
+
+
 def test_the_column_flags_and_read_options(command, model):
     summary = json.loads(command(f"inspect odd.csv --json {ODD_FLAGS}"))
     assert (summary["rows"], summary["users"]) == (2, 1)
