@@ -147,9 +147,9 @@ def test_strangers_get_what_is_trending_and_others_their_own_lists(timed_model):
 
 
 def test_without_a_trend_strangers_get_what_is_popular_and_rules_hold(model, shop_model):
-    popular = ratings()["item"].value_counts().index[:20]
+    popular = ratings()["item"].value_counts().index[: ITEMS // 8]
     for recommender in (model, shop_model):
-        assert recommender.recommend(unknown="trending")["item"].isin(popular).sum() >= 8
+        assert recommender.recommend(unknown="trending")["item"].isin(popular).mean() > 0.5
     first = model.recommend("?", unknown="trending")["item"][0]
     rules = {"exclude": {"?": first}, "cap": "brand=1", "items": SHOP}
     lists = model.recommend(["u0", "?", "!"], 8, unknown="trending", **rules)
