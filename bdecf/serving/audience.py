@@ -167,6 +167,7 @@ def _rows_of(known: Known, nums: np.ndarray) -> Interactions:
 def _in_order(dataset: Dataset, known: Known) -> Interactions:
     """As `Interactions.from_dataset`, which would hash the id of every item in the catalogue."""
     present, nums = np.unique(dataset.item_nums, return_inverse=True)
-    own = replace(dataset, items=Vocabulary(known.items.take(present)), item_nums=nums)
+    items = Vocabulary(known.items.take(present))
+    own = replace(dataset, items=items, item_nums=nums.astype(np.int32))
     rows = Interactions.from_dataset(own, known.seed)
     return replace(rows, items=present[rows.items], n_items=len(known.items))
