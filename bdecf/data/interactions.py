@@ -104,14 +104,23 @@ class Interactions:
         shift = self.stops - np.cumsum(self.lengths)
         return users, np.arange(len(users)) + shift[users]
 
-    def lags(self) -> np.ndarray:
-        """For every rating in row order, how many came after it. Equal times share their mean."""
+    def baskets(self) -> np.ndarray:
+        """For every rating in row order, its basket's number. A user's rows at one time are one."""
         users, places = self.entries()
         times = np.zeros_like(places) if self.times is None else self.times[places]
         changes = (np.diff(key, prepend=key[:1]) != 0 for key in (users, times))
-        sessions = np.cumsum(np.logical_or(*changes))
+        return np.cumsum(np.logical_or(*changes))
+
+    def lags(self) -> np.ndarray:
+        """For every rating in row order, how many came after it. Equal times share their mean.
+
+        In a log of events, whole baskets are counted.
+        """
+        (users, places), baskets = self.entries(), self.baskets()
+        if self.events.sequences:
+            return baskets[np.cumsum(self.lengths)[users] - 1] - baskets
         later = self.stops[users] - 1 - places
-        return (np.bincount(sessions, later) / np.bincount(sessions))[sessions]
+        return (np.bincount(baskets, later) / np.bincount(baskets))[baskets]
 
     def rating_deviations(self) -> np.ndarray:
         """The standard deviation of each user's ratings; 0 where there are none."""
@@ -202,6 +211,10 @@ class Interactions:
             return self
         return self.keep(self.ratings >= min_rating)
 
+    def unlistable(self) -> "Interactions":
+        """The rows whose items their user cannot take next."""
+        return replace(self, stops=self.starts) if self.events.repeats else self.successes(None)
+
     def taken(self) -> np.ndarray:
         """(users, items) bool: the user has the item, and has not only viewed it or the like."""
         rows, taken = self.compact().successes(None), np.zeros((self.n_users, self.n_items), bool)
@@ -223,15 +236,35 @@ class Interactions:
         bounds = bounds.astype(np.int32 if bounds[-1] < 2**31 else np.int64)
         return sparse.csr_array((data, columns, bounds), shape=(self.n_users, self.n_items))
 
-    def faded(self, half_life: float | None, unless: np.ndarray | None = None) -> sparse.csr_array:
-        """`to_csr`, in which a rating counts half once `half_life` others have come after it.
+    def strengths(self) -> np.ndarray | None:
+        """Aligned with the flat arrays: how much each row counts. None if all count alike.
 
-        The rows of users that `unless` marks do not fade.
+        That is its kind's weight times its own. Its own is taken relative to the user's mean, and
+        damped, so that seconds, pieces and prices all serve.
         """
-        matrix = self.to_csr()
+        strengths = None if self.kinds is None else self.events.strengths[self.kinds]
+        if self.weights is None:
+            return strengths
+        (users, places), own = self.entries(), np.ones(len(self.items), np.float32)
+        means = np.bincount(users, self.weights[places], self.n_users) / self.lengths.clip(1)
+        own[places] = np.log2(1 + self.weights[places] / np.where(means > 0, means, 1)[users])
+        return own if strengths is None else own * strengths
+
+    def faded(
+        self, half_life: float | None = None, unless: np.ndarray | None = None
+    ) -> sparse.csr_array:
+        """Users × items of `strengths`. A row counts half once `half_life` others have followed it.
+
+        The rows of users that `unless` marks do not fade. A pair's rows add up, with diminishing
+        returns.
+        """
+        matrix = self.to_csr(self.strengths())
         if half_life and self.times is not None:
             fades = 1 if unless is None else np.repeat(~unless, self.lengths)
             matrix.data /= 1 + fades * self.lags() / half_life
+        if self.events.sequences:
+            matrix.sum_duplicates()
+            matrix.data = np.log2(1 + matrix.data)
         return matrix
 
 

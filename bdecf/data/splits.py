@@ -61,26 +61,42 @@ class Cases:
 
 def last_target(rows: Interactions, min_rating: float | None) -> np.ndarray:
     """The place of each user's latest rating that counts as a success; before the row if none."""
-    if min_rating is None or rows.ratings is None:
+    if (is_success := rows.is_success(min_rating)) is None:
         return rows.stops - 1
     latest = rows.starts - 1
     for block in rows.blocks():
         users, places = rows.select(block).entries()
-        liked = rows.ratings[places] >= min_rating
+        liked = is_success[places]
         np.maximum.at(latest[block], users[liked], places[liked])
     return latest
 
 
+def basket_around(rows: Interactions, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where the basket starts and stops that holds each user's place. Only events have baskets."""
+    if not rows.events.sequences or rows.times is None:
+        return places, places + 1
+    starts, stops = places.copy(), places + 1
+    for block in rows.blocks():
+        users, own = rows.select(block).entries()
+        centre = places[block][users]
+        same = (centre >= rows.starts[block][users]) & (centre < rows.stops[block][users])
+        same[same] = rows.times[own[same]] == rows.times[centre[same]]
+        np.minimum.at(starts[block], users[same], own[same])
+        np.maximum.at(stops[block], users[same], own[same] + 1)
+    return starts, stops
+
+
 def users_with_history(rows: Interactions, at_least: int, min_rating: float | None) -> np.ndarray:
     """Users who keep `at_least` ratings once their latest success is hidden."""
-    return np.flatnonzero(last_target(rows, min_rating) - rows.starts >= at_least)
+    starts, _ = basket_around(rows, last_target(rows, min_rating))
+    return np.flatnonzero(starts - rows.starts >= at_least)
 
 
 def hide_latest(rows: Interactions, users: np.ndarray, min_rating: float | None = None) -> Holdout:
-    """Ask for each of these users' latest success. Anything rated after it is in neither part."""
+    """Ask for each of these users' latest success, with its basket. What follows is in neither."""
     stops, hidden_stops = rows.stops.copy(), rows.stops.copy()
-    stops[users] = last_target(rows, min_rating)[users]
-    hidden_stops[users] = stops[users] + 1
+    basket = basket_around(rows, last_target(rows, min_rating))
+    stops[users], hidden_stops[users] = (end[users] for end in basket)
     return Holdout(replace(rows, stops=stops), replace(rows, starts=stops, stops=hidden_stops))
 
 
@@ -90,10 +106,10 @@ def hide_where(rows: Interactions, hide: np.ndarray) -> Holdout:
 
 
 def hide_after(rows: Interactions, lengths: np.ndarray) -> Holdout:
-    """Show each user's first rows, this many, and ask for the one that follows if there is one."""
-    stops = np.minimum(rows.starts + lengths, rows.stops)
-    hidden = replace(rows, starts=stops, stops=np.minimum(stops + 1, rows.stops))
-    return Holdout(replace(rows, stops=stops), hidden)
+    """Show each user's first rows, this many at most, and ask for the next row or basket."""
+    starts, stops = basket_around(rows, np.minimum(rows.starts + lengths, rows.stops))
+    hidden = replace(rows, starts=starts, stops=np.minimum(stops, rows.stops))
+    return Holdout(replace(rows, stops=starts), hidden)
 
 
 def answerable(holdout: Holdout, rankable: np.ndarray, least_history: int = 1) -> Holdout:

@@ -75,3 +75,30 @@ def synthetic_visits(
                 stars = rng.normal(3 + (mood == favourite) + appeal[item], 0.7)
                 rows.append((f"u{user}", f"i{item}", float(np.clip(round(stars), 1, 5)), time))
     return pd.DataFrame(rows, columns=["user", "item", "rating", "timestamp"])
+
+
+def synthetic_shop(
+    users: int = 400, items: int = 160, mean_visits: float = 8, days: int = 120, seed: int = 0
+) -> pd.DataFrame:
+    """A shop's events, with two patterns to find: staples, and looking before buying.
+
+    At each visit a user buys a basket: some of their three staples, and perhaps an item from the
+    aisle (i mod 8) that they browsed on the visit before. Then they view items of a new aisle.
+    """
+    rng = np.random.default_rng(seed)
+    aisle, appeal = np.arange(items) % len(GENRES), np.exp(rng.normal(0, 0.7, items))
+    rows = []
+
+    def draw(count: int, among: np.ndarray | bool = True) -> list[int]:
+        return rng.choice(items, count, False, appeal * among / (appeal * among).sum()).tolist()
+
+    for user in range(users):
+        staples, wishes = draw(3), draw(1)
+        for moment in np.sort(rng.random(2 + rng.poisson(max(0, mean_visits - 2)))):
+            time = FIRST_DAY + int(moment * days * 86_400)
+            basket = {item for item in staples if rng.random() < 0.5} | {int(rng.choice(wishes))}
+            rows += [(user, item, "purchase", time) for item in sorted(basket)]
+            wishes = draw(5, aisle == rng.integers(len(GENRES)))
+            rows += [(user, item, "view", time + 60 * n) for n, item in enumerate(wishes[:3], 1)]
+    frame = pd.DataFrame(rows, columns=["user", "item", "event", "timestamp"])
+    return frame.assign(user="u" + frame["user"].astype(str), item="i" + frame["item"].astype(str))

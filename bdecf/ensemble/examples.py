@@ -14,20 +14,20 @@ from bdecf.ensemble.stack import features
 from bdecf.objectives import objective_of
 from bdecf.objectives.examples import Examples
 
-LATER_TARGETS = 16  # of a returning user's hidden rows
+MOST_TARGETS = 16  # of a basket, or of a returning user's hidden rows
 MOST_ROWS = 100  # that count towards a user's weight, so that no one user decides the fit
 
 
 @torch.no_grad()
 def make_examples(fitted: FittedMembers, cases: Cases, rankable: np.ndarray) -> Examples:
     """Score the hidden rows, and for ranking their negatives among the `rankable` items."""
-    parts = []
+    parts, several = [], cases.context.later or fitted.config.log.sequences
     for batch in fitted.batches(len(cases)):
         part = cases.select(batch)
         scored, hidden = fitted.score(part.holdout.visible, part.context), part.holdout.hidden
         if objective_of(fitted.config).ranks:
             owners = np.arange(len(part))
-            places, present = _spread(hidden, LATER_TARGETS if part.context.later else 1)
+            places, present = _spread(hidden, MOST_TARGETS if several else 1)
         else:
             owners, every = hidden.entries()
             places, present = every[:, None], np.ones((len(every), 1), bool)
@@ -42,7 +42,7 @@ def make_examples(fitted: FittedMembers, cases: Cases, rankable: np.ndarray) -> 
         unrated = np.full(len(owners), np.nan, "f4")
         ratings = unrated if hidden.ratings is None else hidden.ratings[places[:, 0]]
         shares = (present / present.sum(1, keepdims=True)).astype("f4")
-        if part.context.later:
+        if several:
             shares *= (hidden.lengths.clip(max=MOST_ROWS) * row_weights(hidden.lengths))[:, None]
         arrays = (
             x.cpu().numpy() for x in (variances, scored.traits[users], *candidates, described)

@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 from bdecf.config.run import Config
 from bdecf.data.interactions import Interactions
+from bdecf.data.own_items import OWN_FEATURES, own_items
 from bdecf.data.timeline import NEXT, Context, Timeline
 from bdecf.ensemble.moments import Moments, moments
 from bdecf.ensemble.normalising import normalised
@@ -162,6 +163,14 @@ class MemberScores:
         shown = self.moments
         columns = shown.situations, np.log1p(self.rows.lengths), shown.told, shown.log_gaps
         return torch.tensor(np.stack(columns, 1), dtype=torch.float32, device=self.fitted.device)
+
+    @cached_property
+    def own(self) -> Tensor:
+        """(B, I, F): how often and how lately a user took an item; 0 if they never did."""
+        users, items, values = (
+            torch.tensor(x).to(self.unseen.device) for x in own_items(self.rows)
+        )
+        return values.new_zeros(*self.unseen.shape, OWN_FEATURES).index_put_((users, items), values)
 
     def catalogue(self, member: int) -> Tensor:
         """(B, I): the part of a dense member's score that is cheap enough for every item."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from bdecf.config.run import Config
+from bdecf.data.own_items import OWN_FEATURES
 from bdecf.data.seeds import derive_seed, mix
 from bdecf.ensemble.members import FittedMembers, MemberScores
 from bdecf.errors import TrainingError
@@ -24,7 +25,8 @@ CARRIED_SHARE, CARRIED_PENALTY = 0.25, 10.0
 def count_features(fitted: FittedMembers) -> int:
     counts = 4 if fitted.config.stack.counts else 0
     content = 1 + len(fitted.content_members) if fitted.content_members else 0
-    return len(fitted.fits) + counts + content + (2 if fitted.timeline else 0)
+    own = OWN_FEATURES if fitted.config.log.sequences else 0
+    return len(fitted.fits) + counts + content + (2 if fitted.timeline else 0) + own
 
 
 def features(
@@ -50,6 +52,8 @@ def features(
         columns += [cold, cold * scores[..., fitted.content_members]]
     if fitted.timeline:
         columns.append(scored.traits[users, 2:])
+    if fitted.config.log.sequences:
+        columns.append(scored.own[users, items])
     return torch.cat([column.expand(*scores.shape[:-1], -1) for column in columns], -1)
 
 

@@ -1,4 +1,4 @@
-"""What counting alone achieves: popularity, and popularity that fades.
+"""What counting alone achieves: popularity, popularity that fades, and a user's own favourites.
 
 Age is counted in rows: a half-life of 0.01 is the time in which the latest 1% of the rows came.
 """
@@ -12,7 +12,7 @@ from bdecf.data.splits import Cases, hide_where
 from bdecf.data.timeline import has_calendar
 from bdecf.evaluation.list_metrics import accuracy, target_ranks
 
-POPULARITY, RECENT = BASELINES = ("popularity", "recent popularity")
+POPULARITY, RECENT, FAVOURITES = BASELINES = ("popularity", "recent popularity", "own favourites")
 HALF_LIVES = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003)  # a tie goes to the first
 # The half-life is the one that best foretells this last share of the rows, from those before.
 LATE_SHARE = 0.05
@@ -42,8 +42,8 @@ class Popularity:
 def ranked_lists(
     scores: np.ndarray, listable: np.ndarray, seen: Interactions, length: int
 ) -> np.ndarray:
-    """For each user, the highest of the (items,) scores that they have not seen."""
-    order = np.argsort(-scores, kind="stable")
+    """For each user, the highest of the (items,) scores that they may take next."""
+    order, seen = np.argsort(-scores, kind="stable"), seen.compact().unlistable()
     order, free = order[listable[order]], np.ones(len(scores), bool)
     lists = np.full((seen.n_users, length), -1, np.int32)
     for user, (start, stop) in enumerate(zip(seen.starts, seen.stops, strict=True)):
@@ -51,6 +51,22 @@ def ranked_lists(
         free[own] = False
         top = top[free[top]][:length]
         lists[user, : len(top)], free[own] = top, True
+    return lists
+
+
+def favourite_lists(
+    counts: np.ndarray, listable: np.ndarray, rows: Interactions, length: int
+) -> np.ndarray:
+    """By how often the user has had each item, plus the root of its count over the largest."""
+    crowd = np.sqrt(counts / max(1, counts.max()))
+    lists, blocked = ranked_lists(crowd, listable, rows, length), rows.compact().unlistable()
+    for user, popular in enumerate(lists):
+        own = rows.items[rows.starts[user] : rows.stops[user]]
+        items, times = np.unique(np.append(own, popular[popular >= 0]), return_counts=True)
+        free = ~np.isin(items, blocked.items[blocked.starts[user] : blocked.stops[user]])
+        scores = (times - np.isin(items, popular) + crowd[items])[free & listable[items]]
+        top = items[free & listable[items]][np.argsort(-scores, kind="stable")[:length]]
+        lists[user, : len(top)] = top
     return lists
 
 
@@ -82,8 +98,8 @@ def best_half_life(rows: Interactions) -> float:
 
     def ndcg(scores: np.ndarray) -> float:
         lists = ranked_lists(scores, holdout.visible.item_counts > 0, judged.visible, TRIAL_LENGTH)
-        ranks = target_ranks(lists, judged.hidden)
-        return accuracy(ranks, judged.hidden.lengths, TRIAL_LENGTH)["NDCG"].mean()
+        targets = judged.hidden.distinct()
+        return accuracy(target_ranks(lists, targets), targets.lengths, TRIAL_LENGTH)["NDCG"].mean()
 
     tried = [ndcg(scores) for scores in faded_counts(holdout.visible, list(HALF_LIVES))]
     return HALF_LIVES[int(np.argmax(tried))]

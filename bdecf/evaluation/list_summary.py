@@ -8,7 +8,14 @@ import pandas as pd
 
 from bdecf.data.splits import Cases
 from bdecf.evaluation import confidence
-from bdecf.evaluation.baselines import BASELINES, Popularity, ranked_lists
+from bdecf.evaluation.baselines import (
+    BASELINES,
+    FAVOURITES,
+    POPULARITY,
+    Popularity,
+    favourite_lists,
+    ranked_lists,
+)
 from bdecf.evaluation.bootstrap import Bootstrap, Estimate
 from bdecf.evaluation.list_metrics import accuracy, reach, target_ranks
 from bdecf.evaluation.segments import RETURNING
@@ -50,6 +57,8 @@ def _segment(
         name: ranked_lists(scores, listable, seen, length)
         for name, scores in popularity.scores.items()
     }
+    if seen.events.sequences:
+        items[FAVOURITES] = favourite_lists(popularity.scores[POPULARITY], listable, seen, length)
     ranks = {name: target_ranks(own, targets) for name, own in items.items()}
 
     def figures(name: str, k: int) -> dict[str, float | None]:
@@ -64,6 +73,10 @@ def _segment(
     estimates = {name: sample.mean(name) for name in items}
     leads = {name: sample.difference("ensemble", name) for name in items if name != "ensemble"}
     hits = pd.DataFrame(ranks) <= ks[0]
+    by_repeat = {}
+    if seen.events.repeats:
+        is_new = ~np.isin(targets.pair_keys(), seen.compact().successes(None).pair_keys())
+        by_repeat["by_repeat"] = _grouped(hits, is_new, ("repeats", "first-time items"))
     return {
         "users": len(cases),
         "targets": len(targets),
@@ -78,6 +91,7 @@ def _segment(
         },
         "by_history": _grouped(ndcg, _history_groups(seen.lengths), list(HISTORIES)),
         "by_popularity": _grouped(hits, _item_groups(popularity, targets.items), ITEM_GROUPS),
+        **by_repeat,
     }
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bdecf.data.interactions import Interactions
-from bdecf.data.splits import Cases, Holdout
+from bdecf.data.splits import Cases, Holdout, basket_around
 from bdecf.data.timeline import Context
 from bdecf.ensemble.members import FittedMembers
 from bdecf.evaluation.baselines import Popularity
@@ -41,7 +41,7 @@ def segments(cases: Cases, fitted: FittedMembers) -> dict[str, Cases]:
 
 def with_targets(cases: Cases, min_rating: float | None) -> Cases:
     """Only the hidden rows that count as a success, and only the users who have one."""
-    targets = cases.holdout.hidden.compact().successes(min_rating)
+    targets = cases.holdout.hidden.compact().successes(min_rating).distinct()
     asked = replace(cases, holdout=Holdout(cases.holdout.visible, targets))
     return asked.select(np.flatnonzero(targets.lengths))
 
@@ -67,6 +67,6 @@ def lie_after(times: np.ndarray | None, rows: Interactions) -> bool:
 
 def _after_first_rows(new: Cases, n_items: int) -> Cases:
     rows = new.holdout.hidden
-    middle = np.minimum(rows.starts + FIRST_ROWS, rows.stops)
+    middle = basket_around(rows, np.minimum(rows.starts + FIRST_ROWS, rows.stops) - 1)[1]
     history = within_catalogue(replace(rows, stops=middle), n_items)
     return replace(new, holdout=Holdout(history, replace(rows, starts=middle)))

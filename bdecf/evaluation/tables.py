@@ -11,7 +11,7 @@ WHO = {
     "ratings": "Ratings",
 }
 REACH = ("Coverage", "Novelty", "PopularityBias")
-ALWAYS_SHOWN = ("ensemble", "popularity", "recent popularity", "ease")
+ALWAYS_SHOWN = ("ensemble", "popularity", "recent popularity", "own favourites", "ease")
 
 
 class Table(NamedTuple):
@@ -59,18 +59,15 @@ def metric_tables(segment: Figures, ks: list[int], of_reach: bool = False) -> It
 
 
 def breakdown_tables(segment: Figures, k: int) -> Iterator[Table]:
+    listed = f"Share of targets in the top {k}"
     for key, title, label, counted in (
         ("by_history", f"NDCG@{k} by the user's history", "rows", "users"),
-        (
-            "by_popularity",
-            f"Share of targets in the top {k}, by item popularity",
-            "items",
-            "targets",
-        ),
+        ("by_popularity", f"{listed}, by item popularity", "items", "targets"),
+        ("by_repeat", f"{listed}, for repeats and first-time items", "items", "targets"),
     ):
         rows = {
             name: {counted: group["count"]} | {m: group["models"][m] for m in shown_models(segment)}
-            for name, group in segment[key].items()
+            for name, group in segment.get(key, {}).items()
         }
         if len(rows) > 1:
             yield Table(title, label, rows)

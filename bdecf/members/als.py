@@ -55,7 +55,7 @@ class AlsTrainer:
             self.fixed["item_means"] = torch.from_numpy(means)
             self.by_user = Deviations.of(task.rows, means).matrix
         else:
-            self.by_user = task.rows.to_csr()
+            self.by_user = task.rows.faded()
         self.by_item = self.by_user.T.tocsr()
         if task.start is not None:
             factors = task.start["item_factors"]
@@ -85,7 +85,7 @@ class AlsScorer:
     def score(self, query: Query) -> Scores:
         items = self.item_vectors
         if self.objective == "ranking":
-            users = _half_step(self.settings, "ranking", query.rows.to_csr(), items)
+            users = _half_step(self.settings, "ranking", query.rows.faded(), items)
             return Scores(users @ items.T)
         means = self.state["item_means"]
         deviations = Deviations.of(query.rows, means.cpu().numpy())

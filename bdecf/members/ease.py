@@ -61,7 +61,7 @@ class EaseTrainer:
             self.solution["item_means"] = torch.from_numpy(means)
             matrix = Deviations.of(rated, means).matrix
         else:
-            matrix = rated.to_csr()
+            matrix = rated.faded()
         matrix = matrix[:, kept] @ sparse.diags_array(weights)
         self.solution |= self._primal(matrix) if len(kept) <= rated.n_users else self._dual(matrix)
         return {"items": len(kept)}

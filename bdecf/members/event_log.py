@@ -38,6 +38,10 @@ class EventLog:
         self.places = self.times.searchsorted(self.times, "right")
         self.born = np.full(self.n_items, len(order))
         np.minimum.at(self.born, self.items, self.places - 1)
+        strengths, is_target = rows.strengths(), rows.is_success(None)
+        self.strengths = np.ones(len(order), "f4") if strengths is None else strengths[places]
+        self.is_target = np.ones(len(order), bool) if is_target is None else is_target[places]
+        self.uses_up = self.is_target & (not rows.events.repeats)
         self.liking = np.zeros(len(order), np.float32)
         if rows.ratings is not None and not np.isnan(ratings := rows.ratings[places]).all():
             self.liking = np.nan_to_num((ratings - np.nanmean(ratings)) / (np.nanstd(ratings) or 1))
@@ -62,6 +66,7 @@ class EventLog:
             counts *= np.exp2((start - stop) / spans)[:, None]
             for rate, span in enumerate(spans):
                 weights = np.exp2((self.places[start:stop] - stop) / span)
+                weights *= self.strengths[start:stop]
                 counts[0, rate] += np.bincount(items, weights, self.n_items)
                 counts[1, rate] += np.bincount(items, weights * returning, self.n_items)
             liking += np.bincount(items, self.liking[start:stop], self.n_items)
@@ -79,9 +84,11 @@ class EventLog:
             after = slice(stop, self.places[min(stop + length, len(self.places)) - 1])
             users, exists = self.users[after], self.born < stop
             weights = np.where(self.joined[after] <= self.times[stop - 1], 1, NEW_USER_WEIGHT)
-            weights *= row_weights(np.bincount(users)[users])
+            targets = self.is_target[after]
+            weights *= targets * row_weights(np.bincount(users, targets).astype(int)[users])
             by_user = np.bincount(users, weights, self.n_users)
-            had = np.bincount(self.items[:stop], by_user[self.users[:stop]], self.n_items)
+            owners = by_user[self.users[:stop]] * self.uses_up[:stop]
+            had = np.bincount(self.items[:stop], owners, self.n_items)
             taken.append(np.bincount(self.items[after], weights, self.n_items) * exists)
             exposure.append((1 - had / (by_user.sum() + 1)) * exists)
         return Outcomes(

@@ -33,7 +33,7 @@ class LiftTrainer:
     epochs = 1
 
     def __init__(self, settings: LiftSettings, task: Task) -> None:
-        self.settings, self.rows = settings, task.rows
+        self.settings, self.rows = settings, task.rows.distinct()
         self.solution: State = {}
 
     def train_epoch(self) -> dict[str, float]:
@@ -65,8 +65,9 @@ class LiftScorer:
         self.knows, self.hits, self.lifts = state["knows"], state["hits"], state["lifts"]
 
     def score(self, query: Query) -> Scores:
-        sums = sparse_product(query.rows.to_csr(), self.lifts)
-        scores = sums / sums.new_tensor(query.rows.lengths.clip(1)).sqrt()[:, None]
+        rows = query.rows.distinct()
+        sums = sparse_product(rows.to_csr(), self.lifts)
+        scores = sums / sums.new_tensor(rows.lengths.clip(1)).sqrt()[:, None]
         return Scores(sums.new_zeros(len(sums), len(self.knows)).index_copy_(1, self.hits, scores))
 
 

@@ -56,7 +56,8 @@ class NeighbourTrainer:
         rows = rows.select(slice(None, None, stride))
         weights = rows.lengths.clip(1) ** -0.5
         weights /= np.average(weights, weights=rows.lengths.clip(1))
-        counts, matrix = rows.item_counts + SHRINKAGE, rows.to_csr()
+        matrix = rows.faded()
+        counts = np.bincount(matrix.indices, matrix.data, rows.n_items) + SHRINKAGE
         sources = _scaled(matrix.T.tocsr(), counts**-0.75, weights)
         targets = _scaled(matrix, np.ones(rows.n_users), counts**-0.5)
 

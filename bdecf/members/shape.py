@@ -27,6 +27,7 @@ class DataShape:
     ratings: int
     ordered: bool  # whether the times put a user's ratings in an order
     calendar: bool  # whether one user's times can be compared with another's
+    sequences: bool = False  # whether a user may have several rows of one item
 
     @classmethod
     def of(cls, rows: Interactions) -> "DataShape":
@@ -35,9 +36,13 @@ class DataShape:
         ordered = False
         if rows.times is not None:
             later = (np.diff(rows.times[places]) > 0)[np.diff(users) == 0]
-            ordered = bool(later.sum() > ORDERED_SHARE * len(later))
+            # Baskets are in order however large they are.
+            among = sample.n_users if rows.events.sequences else len(later)
+            ordered = bool(later.sum() > ORDERED_SHARE * among)
         sizes = (int(np.count_nonzero(counts)) for counts in (rows.lengths, rows.item_counts))
-        return cls(next(sizes), next(sizes), len(rows), ordered, has_calendar(rows))
+        return cls(
+            next(sizes), next(sizes), len(rows), ordered, has_calendar(rows), rows.events.sequences
+        )
 
     @property
     def column_length(self) -> float:

@@ -34,7 +34,7 @@ def as_in_format_1(settings: dict[str, Any]) -> dict[str, Any]:
     members = {
         name: {key: value for key, value in member.items() if key != "gaps"}
         for name, member in settings["members"].items()
-        if member["kind"] not in ("trend", "lift")
+        if member["kind"] not in ("trend", "lift", "repeat")
     }
     added = ("log_ratings", "repeats", "events", "targets")
     run = {key: value for key, value in settings.items() if key not in added}

@@ -4,6 +4,7 @@ A view is a part of the row that the tower may read, such as everything up to so
 Shapes: B users, L positions, V views, D the embedding width, H the tower's width.
 """
 
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -22,6 +23,13 @@ class Window(NamedTuple):
     levels: Tensor  # the rating's level, as an index
     gaps: Tensor  # bucket of the time since the rating before; 0 means the same moment
     times: Tensor
+    # Only a log of events has these.
+    baskets: Tensor | None = None  # numbered upwards
+    kinds: Tensor | None = None
+    strengths: Tensor | None = None
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Window":
+        return self._make(None if field is None else change(field) for field in self)
 
 
 def _log_count(included: Tensor) -> Tensor:

@@ -32,16 +32,19 @@ class Ranking(Objective):
         if (rows.lengths[users] > 2).sum() < len(users) / 4:
             # Members learn from pairs of rows, and hiding one of every user's would leave few.
             users = users[: -(-len(users) // 2)]
+        # Baskets make many hidden rows, and the saved members never learn from those.
+        sizes = hide_latest(rows, users, config.min_rating).hidden.lengths[users]
+        users = users[np.cumsum(sizes) - sizes < config.stack.max_rows]
         # The saved model averages the folds, so its calibration needs users whom none of them saw.
         parts = config.folds + (config.folds > 1)
-        for part in np.array_split(users[: config.stack.max_rows], parts):
+        for part in np.array_split(users, parts):
             yield hide_latest(rows, part, config.min_rating).detached()
 
     def targets(self, hidden: Interactions) -> Interactions:
-        return hidden.successes(self.config.min_rating)
+        return hidden.successes(self.config.min_rating).distinct()
 
     def baseline(self, train: Interactions) -> np.ndarray:
-        return self.targets(train).item_counts.astype(np.float32)
+        return train.successes(self.config.min_rating).item_counts.astype(np.float32)
 
     def labels(self, ratings: Tensor) -> Tensor:
         stars = ratings.isfinite().all() and ratings.min() > 0

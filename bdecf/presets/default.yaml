@@ -20,3 +20,4 @@ members:
   tfidf: {kind: tfidf}
   trend: {kind: trend}
   lift: {kind: lift}
+  repeat: {kind: repeat}

@@ -32,6 +32,7 @@ members:
   tfidf: {kind: tfidf}
   trend: {kind: trend}
   lift: {kind: lift}
+  repeat: {kind: repeat}
 stack:
   hidden: 64
   steps: 1000

@@ -113,10 +113,14 @@ def _validation(
     rankable: np.ndarray,
     situation: Situation | None,
 ) -> Validation:
-    holdout = Holdout(holdout.visible, inputs.unseen_by_earlier(holdout.hidden))
+    hidden = objective_of(inputs.config).targets(inputs.unseen_by_earlier(holdout.hidden))
+    holdout = Holdout(holdout.visible, hidden)
     least_history = 0 if situation == Situation.NEWCOMER else 1
     cases = Cases.of(answerable(holdout, rankable, least_history))
-    return Validation(folds, cases, rankable, len(holdout.hidden), situation)
+    asked = len(holdout.hidden)
+    if hidden.events.sequences and len(cases):  # an example is then a basket, and not a row
+        asked = round(asked * len(cases) / len(cases.holdout.hidden))
+    return Validation(folds, cases, rankable, asked, situation)
 
 
 def _told_the_time(plain: Validation, inputs: Inputs) -> Validation:
@@ -128,18 +132,19 @@ def _told_the_time(plain: Validation, inputs: Inputs) -> Validation:
 
 
 def _early_rows(inputs: Inputs) -> Holdout | None:
-    """For some users, the row after their first few. Short histories are the most frequent."""
+    """For some users, the row or basket after their first few. Most histories are short."""
     config, train = inputs.config, inputs.train
-    count = min(config.stack.newcomers, int(MOST_EARLY_SHARE * len(train)))
-    if not count:
+    most_rows = int(MOST_EARLY_SHARE * len(train))
+    if not (most_rows and config.stack.newcomers):
         return None
     rng = generator(config.seed, "newcomers")
     longest = np.quantile(train.lengths[train.lengths > 0], 0.75)
     lengths = np.exp(rng.uniform(0, np.log(longest + 1), train.n_users)).astype(int) - 1
     holdout = hide_after(train, lengths)
-    hidden = inputs.unseen_by_earlier(objective_of(config).targets(holdout.hidden.keep()))
+    hidden = inputs.unseen_by_earlier(holdout.hidden.keep())
+    users = rng.permutation(np.flatnonzero(objective_of(config).targets(hidden).lengths))
     chosen = np.zeros(train.n_users, bool)
-    chosen[rng.permutation(np.flatnonzero(hidden.lengths))[:count]] = True
+    chosen[users[np.cumsum(hidden.lengths[users]) <= most_rows][: config.stack.newcomers]] = True
     return Holdout(holdout.visible, hidden.keep(np.repeat(chosen, hidden.lengths)))
 
 

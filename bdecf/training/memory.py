@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import psutil
 
 from bdecf.config.run import Config
-from bdecf.ensemble.examples import LATER_TARGETS
+from bdecf.data.own_items import OWN_FEATURES
+from bdecf.ensemble.examples import MOST_TARGETS
 from bdecf.ensemble.stack import BATCH_PAIRS
 from bdecf.errors import InputError
 from bdecf.members.kinds import reads_content
@@ -55,9 +56,9 @@ class Estimator:
         cases = min(stack.max_rows, shape.users if ranks else shape.ratings) * (1 + cold)
         # Timed users are asked twice: about their next row, and about a return in the backtest.
         cases += 2 * timed + min(stack.newcomers, shape.users) * asks_more
-        candidates = LATER_TARGETS if timed else 1
+        candidates = MOST_TARGETS if timed or shape.sequences else 1
         candidates += ranks * (min(stack.retrieved, shape.items) + stack.sampled)
-        features = len(costs) + OTHER_FEATURES
+        features = len(costs) + OTHER_FEATURES + OWN_FEATURES * shape.sequences
         # The backtest doubles each fold's rows and fits, and the stack.
         copies = 2 if timed else 1
 

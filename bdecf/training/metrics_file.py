@@ -49,10 +49,11 @@ class Segment(Part):
     calibration: dict[str, Calibration] = {}
     by_history: dict[str, Group]
     by_popularity: dict[str, Group]
+    by_repeat: dict[str, Group] = {}
 
     @model_validator(mode="after")
     def _same_models(self) -> Self:
-        groups = (*self.by_history.values(), *self.by_popularity.values())
+        groups = (*self.by_history.values(), *self.by_popularity.values(), *self.by_repeat.values())
         for names in (set(self.intervals), *(set(group.models) for group in groups)):
             if names != set(self.models):
                 raise ValueError("its tables name different models")

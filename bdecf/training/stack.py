@@ -80,7 +80,7 @@ def write_predictions(path: Path, inputs: Inputs, examples: Examples, stacked: n
     columns = {
         "user": pa.DictionaryArray.from_arrays(examples.users[cases], inputs.users.ids),
         "item": pa.DictionaryArray.from_arrays(examples.items[real], inputs.items.ids),
-        "hidden": places == 0,
+        "hidden": places < examples.targets.shape[1],
         "weight": examples.weights[real],
     }
     scores = by_model(inputs.config, examples, stacked)

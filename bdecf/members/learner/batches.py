@@ -36,7 +36,7 @@ class Batch:
 
     def shard(self, index: int, count: int) -> "Batch":
         """One data-parallel worker's users. All workers keep all items, so their rows align."""
-        window = Window(*(field.chunk(count)[index] for field in self.window))
+        window = self.window.map(lambda field: field.chunk(count)[index])
         per_user = (self.negatives, self.corrections, self.user_weights)
         negatives, corrections, weights = (field.chunk(count)[index] for field in per_user)
         return Batch(self.items, window, negatives, corrections, weights, self.left_out)
@@ -101,19 +101,22 @@ class Batches:
         negatives = torch.searchsorted(self.edges, points, right=True)
         items, places = distinct(torch.cat([window.items, negatives], 1), len(self.places))
 
+        events = self.task.rows.events
         owners, own_items = self.rows.entries(users, total)
         self.places.index_copy_(0, items, torch.arange(len(items), device=items.device))
         rated = torch.zeros(len(users), len(items) + 1, device=items.device)
-        rated.index_put_((owners, self.places[own_items]), rated.new_ones(()))
+        rated.index_put_((owners, self.places[own_items]), rated.new_ones(()), events.sequences)
         self.places.index_fill_(0, items, -1)
         rated = rated[:, :-1]  # the last column took the items that are not in the batch
 
-        own = rated.gather(1, places[:, length:]).bool()
+        corrections = self.corrections[negatives]
+        if not events.sequences:  # where a user's own items may come next, they compete too
+            corrections = corrections.masked_fill(rated.gather(1, places[:, length:]) > 0, EXCLUDED)
         return Batch(
             items,
             window._replace(items=places[:, :length]),
             places[:, length:],
-            self.corrections[negatives].masked_fill(own, EXCLUDED),
+            corrections,
             self.user_weights[users],
             LeftOut(users, rated),
         )

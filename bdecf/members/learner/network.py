@@ -28,7 +28,11 @@ class UserVectors(NamedTuple):
 
 class Network(nn.Module):
     def __init__(
-        self, settings: LearnerSettings, objective: ObjectiveName, scale: RatingScale
+        self,
+        settings: LearnerSettings,
+        objective: ObjectiveName,
+        scale: RatingScale,
+        n_kinds: int = 0,
     ) -> None:
         super().__init__()
         self.settings, self.objective = settings, objective
@@ -38,6 +42,7 @@ class Network(nn.Module):
         gates = torch.ones(UNRATED + 1, width)
         learned = settings.rating_input == "learned"
         self.gates = nn.Parameter(gates if learned else gates * scale.strengths[:, None], learned)
+        self.kind_gates = nn.Parameter(torch.ones(n_kinds, width)) if n_kinds else None
         self.encoder = ENCODERS[settings.encoder](width, hidden, settings.half_lives)
         self.gap_gate = GapGate(hidden) if settings.gaps else None
         self.layers = TOWERS[settings.tower](hidden, settings.depth)
@@ -83,6 +88,7 @@ class Network(nn.Module):
     ) -> UserVectors:
         """Run the user tower on each view. `window.items` index `items`; `noise` is for dropout."""
         embedded = F.embedding(window.items, items.inputs) * F.embedding(window.levels, self.gates)
+        embedded = self._as_events(embedded, window)
         offsets = included.new_zeros(included.shape[:2])
         if self.objective == "rating":
             surprises = self.standardised(window.ratings) - items.biases[window.items]
@@ -104,6 +110,17 @@ class Network(nn.Module):
         if self.shortcut is not None:
             vectors = vectors + pooled * self.shortcut
         return UserVectors(vectors, hidden, offsets)
+
+    def _as_events(self, embedded: Tensor, window: Window) -> Tensor:
+        if self.kind_gates is not None and window.kinds is not None:
+            embedded = embedded * F.embedding(window.kinds, self.kind_gates)
+        if window.strengths is not None:
+            embedded = embedded * window.strengths.sqrt()[..., None]
+        if window.baskets is not None:
+            # Each row stands for its basket's mean, so that no encoder finds an order within one.
+            together = (window.baskets[:, :, None] == window.baskets[:, None]).float()
+            embedded = together / together.sum(2, keepdim=True) @ embedded
+        return embedded
 
     def items(self, items: ItemVectors, weights: Tensor | None = None) -> Tensor:
         return self.item_last(items.hidden, weights) + items.offsets

@@ -1,7 +1,5 @@
 """Scoring with a trained learner: in fp32, from posterior means and stored item vectors."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -29,7 +27,8 @@ class LearnerScorer:
         self.rating_scale, self.gap_scale, self.items = saved.scale, saved.gap_scale, saved.items
         with torch.random.fork_rng(devices=[]):
             on_host = RatingScale(*(field.cpu() for field in self.rating_scale))
-            self.network = Network(settings, objective, on_host).to(self.knows.device)
+            n_kinds = len(saved.network.get("kind_gates", ()))
+            self.network = Network(settings, objective, on_host, n_kinds).to(self.knows.device)
         self.network.load_state_dict(saved.network)
         self.network.requires_grad_(False)
         self.item_vectors = self.network.items(self.items)
@@ -116,5 +115,6 @@ class LearnerScorer:
 
 def _with_spare_entry(rows: Interactions) -> Interactions:
     """An empty row's window is all padding, which must still point at some entry."""
-    ratings, times = (None if x is None else np.pad(x, (0, 1)) for x in (rows.ratings, rows.times))
-    return replace(rows, items=np.pad(rows.items, (0, 1)), ratings=ratings, times=times)
+    arrays = {name: np.pad(x, (0, 1)) for name, x in rows.to_arrays().items()}
+    arrays |= {"starts": rows.starts, "stops": rows.stops}
+    return Interactions.from_arrays(arrays, rows.n_items, rows.events)

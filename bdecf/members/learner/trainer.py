@@ -34,6 +34,8 @@ class LearnerTrainer:
         if settings.resample == "bootstrap":
             task = replace(task, rows=_bootstrap(task.rows, task.seed))
         self.settings, self.task, self.group = settings, task, group
+        events = task.rows.events
+        self.is_target = torch.tensor(events.is_target, device=task.device)
         earlier = None if task.start is None else LearnerState.unpack(task.start)
         self.scale = earlier.scale if earlier else RatingScale.fit(task.rows)
         self.gap_scale = GapScale.in_seconds()
@@ -42,7 +44,7 @@ class LearnerTrainer:
         self.item_tower: ItemTower | CarriedItemTower
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(task.seed)
-            self.network = Network(settings, task.objective, self.scale)
+            self.network = Network(settings, task.objective, self.scale, len(events.kinds))
             if earlier:
                 self.network.load_state_dict(earlier.network)
                 self.item_tower = CarriedItemTower(settings, task, earlier)
@@ -120,18 +122,16 @@ class LearnerTrainer:
             )
 
         views = self._views(window, noise)
-        readable = Window(*(field[:, : views.included.shape[2]] for field in window))
-        asked = Window(*(field[:, -views.targets.shape[2] :] for field in window))
+        readable = window.map(lambda field: field[:, : views.included.shape[2]])
+        asked = window.map(lambda field: field[:, -views.targets.shape[2] :])
         # The spare table row is padding, and nothing refers to it.
         item_nums = batch.items.clamp(max=self.task.rows.n_items - 1)
         items = self.item_tower(item_nums, table_rows, batch.left_out)
 
         rating = self.task.objective == "rating"
-        weights = views.targets
-        if rating:
-            weights = weights * ~asked.ratings.isnan()[:, None]
-        elif self.task.min_rating is not None:
-            weights = weights * (asked.ratings >= self.task.min_rating)[:, None]
+        weights = views.targets * self._wanted(asked)[:, None]
+        if asked.strengths is not None:
+            weights = weights * asked.strengths[:, None]
         strengths = self.batches.rows.scale.strengths
         outputs = TowerOutputs(
             network.users(readable, views.included, items, user_weights, noise, views.gaps),
@@ -146,10 +146,21 @@ class LearnerTrainer:
         losses = (rating_loss if rating else ranking_loss)(settings, network, outputs, noise)
         return (losses * batch.user_weights).mean(), kl / self.n_targets
 
+    def _wanted(self, window: Window) -> Tensor:
+        """(B, L): the rows that may be targets."""
+        wanted = window.present
+        if self.task.objective == "rating":
+            wanted = wanted & ~window.ratings.isnan()
+        elif self.task.min_rating is not None:
+            wanted = wanted & (window.ratings >= self.task.min_rating)
+        return wanted if window.kinds is None else wanted & self.is_target[window.kinds]
+
     def _views(self, window: Window, noise: Noise) -> view_makers.Views:
         settings, present = self.settings, window.present
         if settings.ordered:
             views = view_makers.next_item(present, settings.views, settings.horizon)
+            if window.baskets is not None:
+                views = view_makers.by_basket(views, window.baskets, self._wanted(window))
             scale = self.batches.rows.gap_scale
             return view_makers.timed(views, window, scale, noise) if settings.gaps else views
         if settings.hidden_share:

@@ -42,6 +42,17 @@ def next_item(present: Tensor, views: int, horizon: float) -> Views:
     return Views(included.float(), weights * present[:, -views - 1 : -1, None])
 
 
+def by_basket(views: Views, baskets: Tensor, wanted: Tensor) -> Views:
+    """Of the views from `next_item`, those that end a basket predict the next that has a target."""
+    count = views.targets.shape[1]
+    now, then = baskets[:, -count - 1 : -1, None], baskets[:, None, -count:]
+    later = (then > now) & wanted[:, None, -count:]
+    following = torch.where(later, then, torch.iinfo(then.dtype).max).amin(2, keepdim=True)
+    targets = (later & (then == following)).float()
+    ends = (then.mT != now) & views.included.any(2, keepdim=True)
+    return Views(views.included, ends * targets / targets.sum(2, keepdim=True).clamp(min=1))
+
+
 def masked(present: Tensor, views: int, hidden_share: float, noise: Noise) -> Views:
     """Each view hides its own random share of the row, up to `hidden_share`, and predicts it."""
     users, length = present.shape
@@ -78,7 +89,7 @@ def timed(views: Views, window: Window, scale: GapScale, noise: Noise) -> Views:
 
     lots = noise.uniform(len(now), count)
     skips = (first < count) & (lots < torch.where(leaves, TOLD_AT_END, SKIPPING))
-    skips &= window.present[:, -count - 1 : -1]
+    skips &= views.targets.any(2)
     told = skips | (~leaves & (lots > 1 - TOLD))
     shown = torch.where(skips, then.gather(1, first.clamp(max=count - 1)), then)
     targets = torch.where(skips[..., None], weights, views.targets)

@@ -82,8 +82,11 @@ class DeviceRows:
         self.starts = shared_tensor(rows.starts, device)
         self.lengths = shared_tensor(rows.lengths, device)
         self.items = shared_tensor(rows.items, device)
-        self.ratings = None if rows.ratings is None else shared_tensor(rows.ratings, device)
-        self.times = None if rows.times is None else shared_tensor(rows.times, device)
+        self.ratings, self.times, self.kinds, self.strengths = (
+            None if values is None else shared_tensor(values, device)
+            for values in (rows.ratings, rows.times, rows.kinds, rows.strengths())
+        )
+        self.has_baskets = rows.events.sequences and rows.times is not None
 
     def entries(self, users: Tensor, total: int) -> tuple[Tensor, Tensor]:
         """Every rating of these users, as (place in `users`, item). The host knows the `total`."""
@@ -102,7 +105,8 @@ class DeviceRows:
         ties = self.items[places] if noise is None else noise.uniform(len(users), length) * 2**30
         sessions = (gaps.ne(0).cumsum(1) + 1) * present
         order = (sessions * 2**32 + ties.long()).argsort(dim=1, stable=True)
-        return self._window(places.gather(1, order), present, gaps, times)
+        window = self._window(places.gather(1, order), present, gaps, times)
+        return window._replace(baskets=sessions) if self.has_baskets else window
 
     def anywhere(self, users: Tensor, length: int, noise: Noise | None = None) -> Window:
         """Up to `length` ratings spread evenly over each row, from a start that `noise` picks."""
@@ -119,5 +123,7 @@ class DeviceRows:
         unrated = torch.full(places.shape, torch.nan, device=places.device)
         ratings = unrated if self.ratings is None else self.ratings[places]
         return Window(
-            self.items[places].long(), present, ratings, self.scale.levels(ratings), gaps, times
+            *(self.items[places].long(), present, ratings, self.scale.levels(ratings), gaps, times),
+            kinds=None if self.kinds is None else self.kinds[places].long(),
+            strengths=None if self.strengths is None else self.strengths[places],
         )

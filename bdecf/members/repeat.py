@@ -1,0 +1,164 @@
+"""Repeat: which of a user's own items come next, beside what others have taken of late.
+
+    score(u, i) = f(item) + g(item, how often and how lately u took i)
+
+g is 0 for an item that is new to the user. Both are small networks, which learn from the users'
+last few baskets, each hidden in turn. An item is described by its counts, faded by how many
+baskets each user has had since, and by the share of its rows that are repeats.
+"""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+
+from bdecf.data.interactions import Interactions
+from bdecf.data.own_items import HALF_LIVES, OWN_FEATURES, own_items
+from bdecf.data.seeds import generator
+from bdecf.data.splits import hide_latest, users_with_history
+from bdecf.members.kinds import Kind
+from bdecf.members.protocol import Query, Scale, Scores, State, Task
+from bdecf.members.settings import MemberSettings, ObjectiveName, Parts, Size
+from bdecf.members.shape import FLOAT, Cost, DataShape
+from bdecf.nn.meta import MetaMLP
+
+ITEM_HALF_LIVES = (0.3, *HALF_LIVES)
+ITEM_FEATURES = len(ITEM_HALF_LIVES) + 2
+MOST_USERS, BATCH_USERS, OFFERED_ITEMS = 20_000, 256, 64
+LEARNING_RATE, PENALTY = 0.02, 1e-4
+PSEUDO_ROWS = 10  # none of them a repeat, in each item's share of repeats
+
+
+class RepeatSettings(MemberSettings):
+    kind: Literal["repeat"] = "repeat"
+    baskets: Parts = 2
+    steps: Size = 400
+
+
+class RepeatNetwork(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.any_item = MetaMLP(ITEM_FEATURES, hidden=8, depth=1, skip=True)
+        self.own_item = MetaMLP(ITEM_FEATURES + OWN_FEATURES, hidden=32, depth=1, skip=True)
+
+    def base(self, items: Tensor) -> Tensor:
+        """(items, F) → (items,)."""
+        return items[:, 0] + self.any_item(items)[:, 0]
+
+    def bonus(self, items: Tensor, own: Tensor) -> Tensor:
+        """(pairs, F) each → (pairs,)."""
+        return self.own_item(torch.cat([items, own], 1))[:, 0]
+
+
+class Round(NamedTuple):
+    """Some users, each with one basket hidden."""
+
+    items: Tensor  # (items, F), from all that is visible
+    visible: Interactions
+    targets: sparse.csr_array
+
+
+def describe_items(rows: Interactions) -> Tensor:
+    """(items, F). The first is the log count of targets, less its mean over the rows."""
+    targets = rows.successes(None)
+    items, lags = targets.items[targets.entries()[1]], targets.lags()
+    counts = [np.bincount(items, np.exp2(-lags / life), rows.n_items) for life in ITEM_HALF_LIVES]
+    # Shares, which mean the same however many baskets are hidden.
+    logs = [
+        np.log((x + 1) / (x + 1).sum() * rows.n_items) for x in (*counts[::-1], rows.item_counts)
+    ]
+    repeats = (counts[-1] - targets.distinct().item_counts) / (counts[-1] + PSEUDO_ROWS)
+    return torch.tensor(np.stack([*logs, 4 * repeats], 1), dtype=torch.float32)
+
+
+class RepeatTrainer:
+    epochs = 1
+
+    def __init__(self, settings: RepeatSettings, task: Task) -> None:
+        self.settings, self.rows, self.seed = settings, task.rows, task.seed
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(task.seed)
+            self.network = RepeatNetwork()
+
+    def train_epoch(self) -> dict[str, float]:
+        rng, network, loss = generator(self.seed, "repeat"), self.network, torch.zeros(())
+        rounds = self._rounds(rng)
+        steps = min(self.settings.steps, 20 + sum(r.targets.nnz for r in rounds) // 20)
+        optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE)
+        for step in range(steps if rounds else 0):
+            optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / steps)
+            items, visible, targets = rounds[step % len(rounds)]
+            users = rng.permutation(visible.n_users)[:BATCH_USERS]
+            loss = basket_loss(network, items, visible.select(users), targets[users])
+            optimiser.zero_grad()
+            prior = network.any_item.squared_norm() + network.own_item.squared_norm()
+            (loss + PENALTY * prior).backward()
+            optimiser.step()
+        return {"loss": float(loss.detach())}
+
+    def _rounds(self, rng: np.random.Generator) -> list[Round]:
+        rows, rounds = self.rows, []
+        while len(rounds) < self.settings.baskets and len(
+            users := users_with_history(rows, 1, None)
+        ):
+            holdout = hide_latest(rows, users)
+            rows, asked = holdout.visible, holdout.select(rng.permutation(users)[:MOST_USERS])
+            targets = asked.hidden.compact().successes(None).distinct().to_csr()
+            rounds.append(Round(describe_items(rows), asked.visible, targets))
+        return rounds
+
+    def state(self) -> State:
+        known = {
+            "items": describe_items(self.rows),
+            "knows": torch.tensor(self.rows.item_counts > 0),
+        }
+        return known | {f"network.{name}": x for name, x in self.network.state_dict().items()}
+
+
+def basket_loss(
+    network: RepeatNetwork, items: Tensor, rows: Interactions, targets: sparse.csr_array
+) -> Tensor:
+    """−log softmax over all items, at a cost of items + pairs in place of users × items."""
+    own, base = own_items(rows), network.base(items).log_softmax(0)
+    users, own_nums = torch.tensor(own.users), torch.tensor(own.items)
+    bonus = network.bonus(items[own_nums], torch.tensor(own.features)).clamp(-30, 30)
+    totals = torch.ones(rows.n_users).index_add(0, users, base[own_nums].exp() * bonus.expm1())
+    sizes = torch.tensor(np.diff(targets.indptr))
+    found = base[torch.tensor(targets.indices).long()].sum()
+    found += bonus @ torch.tensor(targets[own.users, own.items])
+    return ((sizes * totals.clamp(min=1e-12).log()).sum() - found) / sizes.sum()
+
+
+class RepeatScorer:
+    scale: Scale = "log-softmax"
+
+    def __init__(self, settings: RepeatSettings, state: State, objective: ObjectiveName) -> None:
+        self.knows, self.items = state["knows"], state["items"]
+        with torch.random.fork_rng(devices=[]):
+            self.network = RepeatNetwork().to(self.items.device).requires_grad_(False)
+        self.network.load_state_dict({x: state[f"network.{x}"] for x in self.network.state_dict()})
+        self.base = self.network.base(self.items)
+
+    def score(self, query: Query) -> Scores:
+        users, items, own = (torch.tensor(x).to(self.base.device) for x in own_items(query.rows))
+        scores = self.base.repeat(query.rows.n_users, 1)
+        scores[users, items] += self.network.bonus(self.items[items], own)
+        return Scores(scores, top=scores.topk(min(OFFERED_ITEMS, len(self.base))).indices)
+
+
+def _cost(settings: RepeatSettings, shape: DataShape) -> Cost:
+    stored = FLOAT * ITEM_FEATURES * shape.items
+    work = 500 * settings.steps * (shape.items + BATCH_USERS * shape.ratings / shape.users)
+    return Cost(work, (8 + settings.baskets) * stored + 64 * shape.ratings, stored, "baskets")
+
+
+KIND = Kind(
+    RepeatSettings,
+    RepeatTrainer,
+    RepeatScorer,
+    cost=_cost,
+    applies=lambda shape: shape.sequences,
+    refit=True,
+)
