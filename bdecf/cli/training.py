@@ -28,6 +28,8 @@ def inspect(data: shared.Data, as_json: shared.AsJson = False, options: Any = No
     summary["columns"] = columns_taken(summary)
     for name, value in summary.items():
         shown = " to ".join(map(str, value)) if isinstance(value, list) else value
+        if isinstance(value, dict):
+            shown = ", ".join(f"{kind} ({count:,})" for kind, count in value.items())
         output.print(f"{name:<13}{plain('none' if shown is None else shown)}")
     for note in notes:
         output.print(plain(note))

@@ -23,6 +23,9 @@ def adapt(config: Config, rows: Interactions, has_text: bool) -> tuple[Config, l
     if rating and rows.ratings is not None:
         config = _with_rating_scale(config, rows.ratings, notes)
 
+    if config.min_rating is not None and config.lowest_rating is None and rows.ratings is not None:
+        config = config.model_copy(update={"lowest_rating": float(np.nanmin(rows.ratings))})
+
     members = {}
     for name, member in config.members.items():
         kind = find_kind(member.kind)

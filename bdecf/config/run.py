@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 # Names become file names and table rows, beside the rows named below.
 MemberName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_-]{0,39}$")]
+DISLIKE = 0.3
 RESERVED_NAMES = ("ensemble", "mean", "popularity", "item-mean", "learner", "stack")
 
 
@@ -80,6 +81,8 @@ class RunSettings(Settings):
     test: bool = True
     folds: Parts = 1
     min_rating: float | None = None
+    lowest_rating: float | None = None
+    dislike: NonNegativeFloat = DISLIKE
     log_ratings: bool = False
     repeats: bool = False
     events: dict[KindName, PositiveFloat] = Field(default={}, max_length=MOST_KINDS)
@@ -105,6 +108,10 @@ class RunSettings(Settings):
             raise ValueError("min_rating is for ranking; objective=rating predicts every rating")
         if self.log_ratings and self.objective != "rating":
             raise ValueError("log_ratings is for objective=rating")
+        if self.min_rating is None and self.lowest_rating is not None:
+            raise ValueError("lowest_rating needs min_rating")
+        if self.min_rating is None and self.dislike != DISLIKE:
+            raise ValueError("dislike needs min_rating, below which a rating is a dislike")
         for name in ("repeats", "events", "targets"):
             if self.objective == "rating" and getattr(self, name):
                 raise ValueError(f"{name} is for ranking; objective=rating has one rating a pair")

@@ -251,14 +251,17 @@ class Interactions:
         return own if strengths is None else own * strengths
 
     def faded(
-        self, half_life: float | None = None, unless: np.ndarray | None = None
+        self,
+        half_life: float | None = None,
+        unless: np.ndarray | None = None,
+        strengths: np.ndarray | None = None,
     ) -> sparse.csr_array:
         """Users × items of `strengths`. A row counts half once `half_life` others have followed it.
 
         The rows of users that `unless` marks do not fade. A pair's rows add up, with diminishing
         returns.
         """
-        matrix = self.to_csr(self.strengths())
+        matrix = self.to_csr(self.strengths() if strengths is None else strengths)
         if half_life and self.times is not None:
             fades = 1 if unless is None else np.repeat(~unless, self.lengths)
             matrix.data /= 1 + fades * self.lags() / half_life

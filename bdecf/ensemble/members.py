@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from bdecf.config.run import Config
+from bdecf.data.dislikes import Dislikes
 from bdecf.data.interactions import Interactions
 from bdecf.data.own_items import OWN_FEATURES, own_items
 from bdecf.data.timeline import NEXT, Context, Timeline
@@ -93,16 +94,12 @@ class FittedMembers:
         rows = replace(rows.compact(), n_items=self.n_items)
         unseen = torch.from_numpy(~rows.taken() | self.config.repeats).to(self.device)
         read = objective_of(self.config).for_members(rows)
-        successes = read.liked(self.config.min_rating)
-        shown, scores = moments(rows, context, self.timeline), []
-        returning = shown.situations == Situation.LATER
-        for member, fits in zip(self.config.members.values(), self.on_device.scorers, strict=True):
-            query = Query(
-                read if find_kind(member.kind).reads_ratings else successes,
-                shown.times,
-                returning,
-                noise,
-            )
+        shown, config, scores = moments(rows, context, self.timeline), self.config, []
+        whole = Query(read, shown.times, shown.situations == Situation.LATER, noise)
+        dislikes = Dislikes.of(read, config.min_rating, config.lowest_rating, config.dislike)
+        liked = replace(whole, rows=read.liked(config.min_rating), dislikes=dislikes)
+        for member, fits in zip(config.members.values(), self.on_device.scorers, strict=True):
+            query = whole if find_kind(member.kind).reads_ratings else liked
             scores.append([_score(fit, query, unseen) for fit in fits])
         return MemberScores(self, rows, context, shown, unseen, scores)
 

@@ -85,7 +85,7 @@ class AlsScorer:
     def score(self, query: Query) -> Scores:
         items = self.item_vectors
         if self.objective == "ranking":
-            users = _half_step(self.settings, "ranking", query.rows.faded(), items)
+            users = _half_step(self.settings, "ranking", query.signed(), items)
             return Scores(users @ items.T)
         means = self.state["item_means"]
         deviations = Deviations.of(query.rows, means.cpu().numpy())

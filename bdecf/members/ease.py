@@ -115,7 +115,7 @@ class EaseScorer:
             matrix = deviations.matrix
             scores = means + means.new_tensor(deviations.user_offsets)[:, None]
         else:
-            matrix = query.rows.faded(self.settings.half_life, query.returning)
+            matrix = query.signed(self.settings.half_life)
             scores = torch.zeros(matrix.shape, device=self.knows.device)
         regressed = self._regress(matrix[:, self.kept] @ self.weights) / self.state["weights"]
         return Scores(scores.index_add_(1, self.state["items"], regressed))

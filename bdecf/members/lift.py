@@ -7,6 +7,7 @@ the user's n items. The score holds no popularity, so it can be added to a trend
 members' scores lean towards what was popular in the past, and cannot.
 """
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -66,7 +67,7 @@ class LiftScorer:
 
     def score(self, query: Query) -> Scores:
         rows = query.rows.distinct()
-        sums = sparse_product(rows.to_csr(), self.lifts)
+        sums = sparse_product(replace(query, rows=rows).signed(), self.lifts)
         scores = sums / sums.new_tensor(rows.lengths.clip(1)).sqrt()[:, None]
         return Scores(sums.new_zeros(len(sums), len(self.knows)).index_copy_(1, self.hits, scores))
 

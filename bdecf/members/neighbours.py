@@ -92,8 +92,16 @@ class NeighbourScorer:
         self.ties.data = self.ties.data**settings.power
 
     def score(self, query: Query) -> Scores:
-        sums = (query.rows.faded(self.settings.half_life, query.returning) @ self.ties).toarray()
-        scores = np.log(sums ** (1 / self.settings.power) + FLOOR)
+        matrix, power = query.signed(self.settings.half_life), self.settings.power
+
+        def closeness(own: sparse.csr_array) -> np.ndarray:
+            return (own @ self.ties).toarray() ** (1 / power)
+
+        if query.dislikes is None:
+            scores = np.log(closeness(matrix) + FLOOR)
+        else:
+            likes, dislikes = closeness(matrix.maximum(0)) + FLOOR, closeness((-matrix).maximum(0))
+            scores = np.log(likes) - np.log1p(dislikes / likes)
         return Scores(torch.from_numpy(scores).to(self.knows.device))
 
 

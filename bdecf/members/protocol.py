@@ -9,6 +9,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from bdecf.data.dislikes import Dislikes
 from bdecf.data.interactions import Interactions
 from bdecf.members.settings import ObjectiveName
 from bdecf.nn.noise import Noise
@@ -77,6 +78,15 @@ class Query:
     returning: np.ndarray | None = None
     # If this is given, a member that has a posterior scores with one draw from it.
     noise: Noise | None = None
+    # For a kind that does not read ratings: those that were left out of `rows` as too low.
+    dislikes: Dislikes | None = None
+
+    def signed(self, half_life: float | None = None) -> sparse.csr_array:
+        """Users × items: `rows.faded`, in which a dislike is below 0."""
+        likes = self.rows.faded(half_life, self.returning)
+        if self.dislikes is None:
+            return likes
+        return likes - self.dislikes.faded(half_life, self.returning)[:, : likes.shape[1]]
 
 
 @dataclass(frozen=True)

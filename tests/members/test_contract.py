@@ -11,6 +11,7 @@ from bdecf.members.ease import EaseSettings
 from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.lift import LiftSettings
 from bdecf.members.neighbours import NeighbourSettings
+from bdecf.members.repeat import RepeatSettings
 from bdecf.members.trend import TrendSettings
 from bdecf.testing import MemberContract
 
@@ -38,6 +39,7 @@ MEMBERS = {
     "lda": LdaSettings(factors=8, epochs=3),
     "tfidf": TfidfSettings(),
     "lift": LiftSettings(),
+    "repeat": RepeatSettings(steps=10),
     "trend": TrendSettings(checkpoints=8),
 }
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]

@@ -1,0 +1,31 @@
+"""Ratings below `min_rating`, as evidence against the items that are like them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from bdecf.data.interactions import Interactions
+
+
+class Dislikes(NamedTuple):
+    rows: Interactions  # whole, so that a dislike fades as any later row follows it
+    strengths: np.ndarray  # aligned with the flat arrays; 0 for a row that is no dislike
+
+    @classmethod
+    def of(
+        cls, rows: Interactions, min_rating: float | None, lowest: float | None, weight: float
+    ) -> "Dislikes | None":
+        """A rating of `lowest` has this weight. It falls with the square towards `min_rating`.
+
+        Users who rate an item a little low still take others like it, so that says little.
+        """
+        if rows.ratings is None or min_rating is None or lowest is None or lowest >= min_rating:
+            return None
+        below = np.nan_to_num((min_rating - rows.ratings) / (min_rating - lowest)).clip(0, 1)
+        return cls(rows, weight * below**2) if weight else None
+
+    def faded(self, half_life: float | None, unless: np.ndarray | None) -> sparse.csr_array:
+        matrix = self.rows.faded(half_life, unless, self.strengths)
+        matrix.eliminate_zeros()
+        return matrix
