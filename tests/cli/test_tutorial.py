@@ -1,4 +1,4 @@
-"""docs/tutorial.md works as it is written, and gives what it says."""
+"""The tutorials work as they are written, and give what they say."""
 
 import json
 import re
@@ -13,9 +13,8 @@ from tests.support import ROOT
 BLOCK = re.compile(r'```(\w+)(?: title="(.+?)")?\n(.*?)```', re.DOTALL)
 
 
-def test_the_tutorial_takes_a_file_to_lists(cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for language, file, text in BLOCK.findall((ROOT / "docs/tutorial.md").read_text("utf-8")):
+def follow(page, cli):
+    for language, file, text in BLOCK.findall((ROOT / "docs" / page).read_text("utf-8")):
         if file:
             Path(file).write_text(text)
         elif language == "python":
@@ -26,6 +25,10 @@ def test_the_tutorial_takes_a_file_to_lists(cli, tmp_path, monkeypatch):
                 done = cli(*arguments)
                 assert done.code == 0, done.err
 
+
+def test_the_tutorial_takes_a_file_to_lists(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    follow("tutorial.md", cli)
     figures = json.loads(Path("run/metrics.json").read_text())["test"]["catalogue"]
     assert figures["ensemble"]["HR@10"] > 2 * figures["popularity"]["HR@10"]
     lists = pd.read_csv("lists.csv")
@@ -34,3 +37,21 @@ def test_the_tutorial_takes_a_file_to_lists(cli, tmp_path, monkeypatch):
     assert pd.read_csv("newcomer.csv")["title"].str.contains("western").tolist() == [True] * 5
     new_film = bdecf.load("newer").recommend(["u1"], candidates=["i999"])
     assert new_film["title"].tolist() == ["A new western"]
+
+
+def test_the_shop_tutorial_takes_a_log_to_tomorrows_lists(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    follow("shop.md", cli)
+    log, lists = pd.read_csv("log.csv"), pd.read_csv("tomorrow.csv")
+    lists = lists.merge(pd.read_csv("products.csv")).merge(pd.read_csv("stock.csv"))
+    assert len(lists) == 150 * 10
+    assert lists["in_stock"].all()
+    assert lists.groupby(["user", "brand"]).size().max() == 2
+
+    bought = set(log.query("customer == 'c1' and event == 'purchase'")["item"])
+    assert set(pd.read_csv("again.csv")["item"]) <= bought
+    assert not set(pd.read_csv("discover.csv")["item"]) & bought
+    assert len(bdecf.load("run").recommend("c1", candidates=["p119"])) == 1
+    test = json.loads(Path("run/metrics.json").read_text())["test"]["lists"]["segments"]
+    figures = test["returning"]["models"]
+    assert figures["ensemble"]["NDCG@10"] > figures["own favourites"]["NDCG@10"]

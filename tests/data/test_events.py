@@ -44,7 +44,11 @@ def rows_of(frame, **events):
 
 def test_a_later_view_does_not_overwrite_a_purchase():
     dataset = read_dataset(LOG[:7], events=Events(kinds=WEIGHTS))
-    assert events_of(dataset) == [("egg", "purchase", 4), ("jam", "purchase", 2), ("tea", "purchase", 4)]
+    assert events_of(dataset) == [
+        ("egg", "purchase", 4),
+        ("jam", "purchase", 2),
+        ("tea", "purchase", 4),
+    ]
 
 
 def test_with_targets_only_a_pairs_purchases_are_merged():
@@ -89,7 +93,9 @@ def test_a_bad_kind_or_weight_is_named(change, events, message):
 
 def test_a_column_of_ids_is_not_taken_for_kinds():
     with pytest.raises(InputError, match="over the limit of 32"):
-        read_dataset(synthetic_shop(20).assign(event=lambda x: x.index), ReadOptions(event_column="event"))
+        read_dataset(
+            synthetic_shop(20).assign(event=lambda x: x.index), ReadOptions(event_column="event")
+        )
 
 
 def test_a_weight_column_is_not_also_the_rating():
@@ -104,7 +110,10 @@ def test_a_file_without_a_header_gives_its_kinds_by_position(tmp_path):
     log = synthetic_shop(10)
     log.to_csv(tmp_path / "log.csv", header=False, index=False, sep=";")
     found = read_dataset(tmp_path / "log.csv", ReadOptions(event_column="3"), Events(True))
-    assert found.fingerprint == read_dataset(log, ReadOptions(event_column="event"), Events(True)).fingerprint
+    assert (
+        found.fingerprint
+        == read_dataset(log, ReadOptions(event_column="event"), Events(True)).fingerprint
+    )
 
 
 @pytest.mark.parametrize(
@@ -130,10 +139,15 @@ def test_the_last_basket_with_a_target_is_hidden_whole():
     assert sorted(holdout.hidden.compact().items) == [0, 2]  # egg and tea; the later view is gone
 
 
-@pytest.mark.parametrize(("wanted", "shown", "hidden"), [(1, 1, 2), (2, 1, 2), (3, 3, 1), (9, 7, 0)])
+@pytest.mark.parametrize(
+    ("wanted", "shown", "hidden"), [(1, 1, 2), (2, 1, 2), (3, 3, 1), (9, 7, 0)]
+)
 def test_a_history_is_never_cut_within_a_basket(wanted, shown, hidden):
     holdout = hide_after(rows_of(LOG, repeats=True), np.array([wanted, 5]))
-    assert (holdout.visible.lengths.tolist(), holdout.hidden.lengths.tolist()) == ([shown, 1], [hidden, 0])
+    assert (holdout.visible.lengths.tolist(), holdout.hidden.lengths.tolist()) == (
+        [shown, 1],
+        [hidden, 0],
+    )
 
 
 def test_taking_out_an_event_leaves_the_pairs_other_events():

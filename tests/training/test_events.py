@@ -39,7 +39,9 @@ def test_staples_are_listed_again_and_reported_apart(shop_run):
     repeats, first = (returning(model)["by_repeat"][x] for x in ("repeats", "first-time items"))
     purchases = LOG[LOG["event"] == "purchase"]
     last = purchases["timestamp"] == purchases.groupby("user")["timestamp"].transform("max")
-    assert repeats["count"] == len(purchases[last].merge(purchases[~last][["user", "item"]].drop_duplicates()))
+    assert repeats["count"] == len(
+        purchases[last].merge(purchases[~last][["user", "item"]].drop_duplicates())
+    )
     assert repeats["count"] + first["count"] == last.sum()
     assert repeats["models"]["ensemble"] > 0.8 > 3 * repeats["models"]["popularity"]
     figures = returning(model)["models"]
@@ -52,14 +54,17 @@ def test_a_list_may_ask_for_repeats_or_for_first_time_items(shop_run):
     both, again, new = (model.recommend("u1", 160, seen=x) for x in (None, "only", "exclude"))
     assert set(again["item"]) == set(own["item"])
     assert set(new["item"]) == set(both["item"]) - set(own["item"])
-    assert both["probability"].sum() == pytest.approx(1 - shop_run[1].metrics["set_aside"]["next"], abs=0.01)
+    assert both["probability"].sum() == pytest.approx(
+        1 - shop_run[1].metrics["set_aside"]["next"], abs=0.01
+    )
 
 
 def test_views_help_to_predict_first_purchases(shop_run):
     purchases = LOG[LOG["event"] == "purchase"].drop(columns="event")
     without = train_briefly(purchases, None, {"repeats": True, "members": MEMBERS}, test=True)
     with_views, blind = (
-        returning(model)["by_repeat"]["first-time items"]["models"] for model in (shop_run[1], without)
+        returning(model)["by_repeat"]["first-time items"]["models"]
+        for model in (shop_run[1], without)
     )
     assert with_views["ensemble"] > 1.5 * blind["ensemble"]
     assert with_views["gaussian"] > 1.2 * blind["gaussian"]
@@ -70,7 +75,9 @@ def test_learners_read_the_kind_and_no_order_within_a_basket(shop_run):
 
     def scores(items, kinds):
         times, bounds = np.array([1, 2, 2, 2]), np.array([[0], [4]])
-        rows = Interactions(*bounds, np.array(items), None, times, 160, np.int8(kinds), None, fitted.config.log)
+        rows = Interactions(
+            *bounds, np.array(items), None, times, 160, np.int8(kinds), None, fitted.config.log
+        )
         return fitted.score(rows).catalogue(0)
 
     plain = scores([3, 5, 8, 9], [0, 0, 0, 1])
@@ -85,7 +92,9 @@ def test_learners_read_the_kind_and_no_order_within_a_basket(shop_run):
 
 def test_a_history_names_an_unknown_kind_and_takes_rows_without_one_as_purchases(shop_run):
     model, history = shop_run[1], pd.DataFrame({"item": ["i1", "i2"], "timestamp": [1.8e9, 1.9e9]})
-    bought, viewed = (model.recommend(history=history.assign(Event=x)) for x in ("Purchase", "view"))
+    bought, viewed = (
+        model.recommend(history=history.assign(Event=x)) for x in ("Purchase", "view")
+    )
     pd.testing.assert_frame_equal(model.recommend(history=history), bought)
     assert not np.allclose(bought["score"], viewed["score"])
     with pytest.raises(bdecf.InputError, match="unknown kind of event: 'wish'"):
@@ -128,7 +137,10 @@ def test_kinds_that_the_data_lacks_are_refused():
 
 
 def test_a_view_ends_a_basket_and_predicts_the_next_one_with_a_target():
-    baskets, wanted = torch.tensor([[0, 1, 1, 2, 3, 3, 4]]), torch.tensor([[0, 1, 1, 0, 1, 1, 1]]) > 0
+    baskets, wanted = (
+        torch.tensor([[0, 1, 1, 2, 3, 3, 4]]),
+        torch.tensor([[0, 1, 1, 0, 1, 1, 1]]) > 0,
+    )
     views = by_basket(next_item(baskets > 0, 6, 0), baskets, wanted)
     assert views.targets[0].tolist() == [
         [0, 0, 0, 0, 0, 0],
@@ -161,7 +173,9 @@ def test_a_heavier_row_moves_every_member_more():
 
     def lead_of_first_genre(weights):
         own = items[[0, 2, 4, 20, 22, 24]]
-        rows = Interactions(*np.array([[0], [6]]), own, None, np.ones(6, int), 160, None, np.repeat(weights, 3))
+        rows = Interactions(
+            *np.array([[0], [6]]), own, None, np.ones(6, int), 160, None, np.repeat(weights, 3)
+        )
         scores = model.ensemble.fitted.score(rows).without_pairs()[0, items[items >= 0]]
         return scores[:20].mean(0) - scores[20:].mean(0)
 
@@ -173,7 +187,9 @@ def planted_tastes():
     rng, rows = np.random.default_rng(0), []
     for user in range(240):
         for genre, stars in zip(rng.permutation(4), (5, 1), strict=False):
-            rows += [(user, 4 * n + genre, stars, rng.integers(10**6)) for n in rng.permutation(20)[:7]]
+            rows += [
+                (user, 4 * n + genre, stars, rng.integers(10**6)) for n in rng.permutation(20)[:7]
+            ]
     return pd.DataFrame(rows, columns=["user", "item", "rating", "timestamp"])
 
 

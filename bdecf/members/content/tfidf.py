@@ -63,9 +63,7 @@ class TfidfScorer:
         self.weights = (closeness + LEAST_CLOSENESS) ** -settings.damping
 
     def score(self, query: Query) -> Scores:
-        profiles = self.weights.new_tensor(
-            (query.rows.to_csr() @ self.vectors).T.toarray(order="C")
-        )
+        profiles = self.weights.new_tensor((query.signed() @ self.vectors).T.toarray(order="C"))
         return Scores(sparse_product(self.vectors, profiles).T.contiguous() * self.weights)
 
 

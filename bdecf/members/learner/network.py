@@ -18,6 +18,7 @@ from bdecf.nn.noise import Noise
 from bdecf.nn.towers import TOWERS
 
 PLAIN_GAIN = 6.0
+LOWEST_GATE = -0.5
 
 
 class UserVectors(NamedTuple):
@@ -76,6 +77,13 @@ class Network(nn.Module):
         if self.head is not None and objective == "ranking" and settings.loss != "pointwise":
             # These losses are blind to a shift, so Adam would move it by rounding error alone.
             self.head.shift.requires_grad_(False)
+
+    @torch.no_grad()
+    def start_against_dislikes(self, scale: RatingScale, min_rating: float) -> None:
+        """A gate is slow to change its sign, so those of the lowest ratings start below 0."""
+        if self.gates.requires_grad and scale.edges[0] < min_rating:
+            below = ((min_rating - scale.edges) / (min_rating - scale.edges[0])).clamp(min=0)
+            self.gates[: len(below)] = 1 - (1 - LOWEST_GATE) * below[:, None] ** 2
 
     def users(
         self,

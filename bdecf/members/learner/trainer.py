@@ -49,6 +49,8 @@ class LearnerTrainer:
                 self.network.load_state_dict(earlier.network)
                 self.item_tower = CarriedItemTower(settings, task, earlier)
             else:
+                if task.min_rating is not None:
+                    self.network.start_against_dislikes(self.scale, task.min_rating)
                 self.item_tower = ItemTower(settings, task, self.scale)
         self.modules = nn.ModuleDict({"network": self.network, "item_tower": self.item_tower})
         self.modules.to(task.device)
