@@ -10,6 +10,7 @@ from typing import Any
 
 from bdecf.config.loading import load_config
 from bdecf.errors import InputError
+from bdecf.io.reading.features import feature_names
 from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
 from bdecf.model.arguments import checked
 from bdecf.model.recommender import Recommender
@@ -28,6 +29,7 @@ def train(
     test_file: Source | None = None,
     test_after: str | date | None = None,
     items: Source | None = None,
+    item_features: str | Sequence[str] | None = None,
     from_: str | Path | None = None,
     address: str | None = None,
     workers: int | None = None,
@@ -38,6 +40,7 @@ def train(
 
     `settings` holds what `--set` would, such as {"learner.epochs": 3}. Without `out`, the run's
     files are not kept. With `workers=0`, all runs in this process and Ray is not started.
+    `item_features` names columns of `items` to learn from, as ["a", "b"] or "a,b".
     `from_` is a run or a model to refresh, in place of training afresh.
     """
     # Imported here, so that a program that only loads a model is spared them.
@@ -58,7 +61,8 @@ def train(
         resolved = load_config(preset, config, overrides)
     else:
         resolved = refresh_config(earlier, preset, config, overrides)
-    sources = Sources(data, items, test_file, test_after, checked(options), earlier)
+    features = feature_names(item_features)
+    sources = Sources(data, items, test_file, test_after, checked(options), earlier, features)
     with ExitStack() as cleanup:
         if verbose:
             cleanup.enter_context(_printing_progress())

@@ -7,6 +7,7 @@ Subclass `MemberContract` in a test file and give it the member's settings:
 """
 
 import tempfile
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import ClassVar
@@ -18,6 +19,7 @@ from safetensors.numpy import load_file, save_file
 from bdecf.config.run import Config, StackSettings
 from bdecf.data.content import Lexicon
 from bdecf.data.dataset import Dataset, read_dataset
+from bdecf.data.features import unit_rows
 from bdecf.data.interactions import Interactions
 from bdecf.data.splits import Holdout, hide_latest
 from bdecf.data.synthetic import synthetic_items, synthetic_ratings
@@ -76,10 +78,10 @@ class MemberContract:
     @classmethod
     def _fit(cls, device: str, epochs: int | None = None) -> Weights:
         titles = synthetic_items(ITEMS).set_index("item")["title"][_dataset().items.ids.to_pylist()]
-        content = (
-            Lexicon.fit(list(titles)).count(list(titles)) if reads_content(cls.settings) else None
-        )
-        task = Task("member", _holdout().visible, 0, device=torch.device(device), content=content)
+        task = Task("member", _holdout().visible, 0, device=torch.device(device))
+        if reads_content(cls.settings):
+            counts = Lexicon.fit(list(titles)).count(list(titles))
+            task = replace(task, content=counts, features=unit_rows(counts))
         trainer = make_trainer(cls.settings, task)
         for _ in range(epochs or trainer.epochs):
             trainer.train_epoch()

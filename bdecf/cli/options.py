@@ -28,7 +28,13 @@ Seed = Annotated[int | None, Option(help="The same seed gives the same scores.")
 NoTest = Annotated[bool, Option("--no-test", help="Hold out no test rows.")]
 TestFile = Annotated[Path | None, Option(help="Test on these ratings.")]
 TestAfter = Annotated[str | None, Option(help="Test on ratings from this date on.")]
-Items = Annotated[Path | None, Option(help="A file with item, and title or text or both.")]
+Items = Annotated[Path | None, Option(help="A table with item, and title, text or other columns.")]
+ItemFeatures = Annotated[
+    list[str] | None,
+    Option(
+        metavar="A,B", help="Columns of --items to learn from: categories, tags, numbers, vectors."
+    ),
+]
 Address = Annotated[str | None, Option(help="A Ray cluster to join, or 'auto'.")]
 Workers = Annotated[int | None, Option(min=0, help="Most jobs at once. 0 runs without Ray.")]
 Device = Annotated[str, Option(help="cpu, cuda, cuda:1 and so on.")]
@@ -68,6 +74,13 @@ def settings(
     from bdecf.training.refresh import refresh_config
 
     return refresh_config(earlier, preset, file, overrides)
+
+
+def features(flags: list[str] | None) -> tuple[str, ...]:
+    """The names in every --item-features, which may be repeated."""
+    from bdecf.io.reading.features import feature_names
+
+    return feature_names(",".join(flags) if flags else None)
 
 
 def _flag(name: str, text: str) -> inspect.Parameter:

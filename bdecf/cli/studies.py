@@ -33,6 +33,7 @@ def tune(
     test_file: shared.TestFile = None,
     test_after: shared.TestAfter = None,
     items: shared.Items = None,
+    item_features: shared.ItemFeatures = None,
     address: shared.Address = None,
     workers: shared.Workers = None,
     options: Any = None,
@@ -44,7 +45,9 @@ def tune(
     searched = load_space(space, trials, minutes)
     from bdecf.training.read import Sources
 
-    sources = Sources(data, items, test_file, test_after, options)
+    sources = Sources(
+        data, items, test_file, test_after, options, item_features=shared.features(item_features)
+    )
     tune_and_show(sources, settings, searched, out, address, workers)
 
 

@@ -50,6 +50,7 @@ def train(
     test_file: shared.TestFile = None,
     test_after: shared.TestAfter = None,
     items: shared.Items = None,
+    item_features: shared.ItemFeatures = None,
     earlier: Annotated[
         Path | None, Option("--from", help="A run to refresh. DATA is all rows, old and new.")
     ] = None,
@@ -62,7 +63,9 @@ def train(
     settings = shared.settings(preset, config, assignments, seed, no_test, earlier)
     from bdecf.training.read import Sources
 
-    sources = Sources(data, items, test_file, test_after, options, earlier)
+    sources = Sources(
+        data, items, test_file, test_after, options, earlier, shared.features(item_features)
+    )
     train_and_show(sources, settings, out, address, workers)
 
 

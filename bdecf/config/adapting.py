@@ -11,7 +11,9 @@ from bdecf.members.shape import DataShape
 LONG_TAIL = 100  # times the median
 
 
-def adapt(config: Config, rows: Interactions, has_text: bool) -> tuple[Config, list[str]]:
+def adapt(
+    config: Config, rows: Interactions, has_text: bool, has_features: bool = False
+) -> tuple[Config, list[str]]:
     """The config with every setting decided, and what the user should know of the decisions."""
     shape, rating = DataShape.of(rows), config.objective == "rating"
     notes = []
@@ -29,7 +31,10 @@ def adapt(config: Config, rows: Interactions, has_text: bool) -> tuple[Config, l
     members = {}
     for name, member in config.members.items():
         kind = find_kind(member.kind)
-        if not (kind.predicts_ratings if rating else has_text or not kind.reads_content):
+        lacks_input = (kind.with_items and not has_text) or (
+            kind.with_features and not has_features
+        )
+        if lacks_input or (rating and not kind.predicts_ratings):
             continue
         if kind.applies and not kind.applies(shape):
             if member.model_fields_set - {"kind"}:
@@ -40,7 +45,11 @@ def adapt(config: Config, rows: Interactions, has_text: bool) -> tuple[Config, l
         if kind.note and (note := kind.note(members[name], shape)):
             notes.append(f"{name} {note}")
     if not members:
-        lack = "predicts ratings" if rating else "can do without dates or the text of --items"
+        lack = (
+            "predicts ratings"
+            if rating
+            else "can do without dates, or the text or features of --items"
+        )
         raise InputError(f"None of the members {lack}.")
     return config.model_copy(update={"members": members}), notes
 

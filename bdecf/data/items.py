@@ -1,5 +1,7 @@
 """What is known about items apart from their ratings."""
 
+import hashlib
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -9,6 +11,7 @@ import pyarrow.compute as pc
 from bdecf.data.vocabulary import Vocabulary, first_repeated
 from bdecf.errors import InputError
 from bdecf.io.reading.columns import ITEMS, listed
+from bdecf.io.reading.features import Feature, find_column, read_features
 from bdecf.io.reading.item_values import to_labels
 from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
 from bdecf.io.reading.raw import counted, shown
@@ -30,6 +33,8 @@ class ItemInfo:
     """Every named column of scalars but the id, as text. A missing value is empty."""
     roles: dict[str, str] = field(default_factory=dict)
     """The names of the columns taken as the item, the title and the text."""
+    features: dict[str, Feature] = field(default_factory=dict)
+    """The columns that were asked for as features."""
 
     @property
     def filter_columns(self) -> Columns:
@@ -38,6 +43,18 @@ class ItemInfo:
     def aligned(self, column: pa.Array, items: Vocabulary) -> pa.Array:
         """A value for each item of a catalogue; empty where this table lacks the item."""
         return self._placed(column, items).fill_null("")
+
+    def features_of(self, ids: pa.Array) -> dict[str, Feature]:
+        places = Vocabulary(self.ids).nums(ids)
+        return {name: feature.take(places) for name, feature in self.features.items()}
+
+    def features_digest(self) -> str:
+        """Of the values as read, since their encoding may round otherwise on another machine."""
+        digest = hashlib.sha256(repr(self.ids.to_pylist()).encode())
+        for _, (_, values) in sorted(self.features.items()):
+            is_text = isinstance(values, pa.Array)
+            digest.update(repr(values.tolist()).encode() if is_text else values.tobytes())
+        return digest.hexdigest()
 
     def _placed(self, column: pa.Array, items: Vocabulary) -> pa.Array:
         places = Vocabulary(self.ids).nums(items.ids)
@@ -57,8 +74,16 @@ def updated_columns(earlier: Columns, info: ItemInfo | None, items: Vocabulary) 
     return columns
 
 
-def read_items(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> ItemInfo:
-    """Read a table with the column `item`, and optionally `title`, `text` and any others."""
+def read_items(
+    source: Source,
+    options: ReadOptions = DEFAULT_OPTIONS,
+    features: Sequence[str] = (),
+    may_lack_features: bool = False,
+) -> ItemInfo:
+    """Read a table with the column `item`, and optionally `title`, `text` and any others.
+
+    `features` names columns as `--item-features` does.
+    """
     reader = Reader(source, ITEMS, options)
     ids = reader.ids("item")
     if (repeated := first_repeated(ids)) is not None:
@@ -67,13 +92,17 @@ def read_items(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> ItemIn
         )
     order = pc.sort_indices(ids)
     titles, texts, columns = reader.text("title"), reader.text("text"), _scalar_columns(reader)
+    if may_lack_features:
+        features = [name for name in features if find_column(reader.names, name)[0]]
+    found = read_features(reader, features)
     return ItemInfo(
         ids.take(order),
         None if titles is None else titles.take(order),
         None if texts is None else texts.take(order),
-        reader.notes + _note_unused(reader, columns),
+        reader.notes + _note_unused(reader, columns, found),
         {name: column.take(order) for name, column in columns.items()},
         reader.columns,
+        {name: x.take(order.to_numpy().astype(int)) for name, x in found.items()},
     )
 
 
@@ -88,8 +117,9 @@ def _scalar_columns(reader: Reader) -> Columns:
     return columns
 
 
-def _note_unused(reader: Reader, columns: Columns) -> list[str]:
-    unused = [name for name in reader.names if name and name not in reader.columns.values()]
+def _note_unused(reader: Reader, columns: Columns, features: dict[str, Feature]) -> list[str]:
+    used = {"", *reader.columns.values(), *features}
+    unused = [name for name in reader.names if name not in used]
     notes = []
     if kept := [name for name in unused if name in columns]:
         notes.append(

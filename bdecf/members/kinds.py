@@ -50,10 +50,13 @@ class Kind:
     carries_on: Callable[[Any], bool] | None = None
     # For a cheap kind that needs the latest rows: the saved fit reads the folds' hidden rows too.
     refit: bool = False
+    # Only for kinds that score by features alone: as `with_items`, from the new items' features.
+    with_features: Callable[[Any, State, sparse.csr_array], State] | None = None
 
     @property
     def reads_content(self) -> bool:
-        return self.with_items is not None
+        """Whether it can score an item that has no rating."""
+        return self.with_items is not None or self.with_features is not None
 
 
 @cache
@@ -95,6 +98,14 @@ def _package(entry: EntryPoint) -> str:
 
 def reads_content(settings: MemberSettings) -> bool:
     return find_kind(settings.kind).reads_content
+
+
+def reads_text(settings: MemberSettings) -> bool:
+    return find_kind(settings.kind).with_items is not None
+
+
+def needs_features(settings: MemberSettings) -> bool:
+    return find_kind(settings.kind).with_features is not None
 
 
 def carries_on(settings: MemberSettings) -> bool:

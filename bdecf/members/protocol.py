@@ -43,6 +43,8 @@ class Task:
     changed_users: np.ndarray | None = None
     # The share of its usual training that a kind should spend, if it can spend less.
     effort: float = 1.0
+    # (items, features), from the columns of `--item-features`. An item with none has an empty row.
+    features: sparse.csr_array | None = None
 
 
 @dataclass(frozen=True)

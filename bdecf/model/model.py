@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from bdecf.config.run import Config
 from bdecf.data.content import Lexicon
+from bdecf.data.features import FeatureEncoder
 from bdecf.data.id_types import as_integers
 from bdecf.data.interactions import Interactions
 from bdecf.data.vocabulary import Vocabulary
@@ -26,6 +27,7 @@ class Model:
     text_ids: tuple[str, ...] = ()  # of "user" and "item", those that were typed as text
     # The items table's other columns, as text aligned with `items`. A missing value is empty.
     item_columns: dict[str, pa.Array] = field(default_factory=dict)
+    feature_encoder: FeatureEncoder | None = None
 
     @cached_property
     def has_integer_ids(self) -> dict[str, bool]:

@@ -25,6 +25,7 @@ from torch import nn
 
 from bdecf.config.run import Config
 from bdecf.data.content import Lexicon
+from bdecf.data.features import FeatureEncoder
 from bdecf.data.interactions import Interactions
 from bdecf.data.timeline import Timeline
 from bdecf.data.vocabulary import Vocabulary
@@ -46,7 +47,7 @@ FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 STAGING = ".partial"  # within the model's folder, since a rename cannot cross a mount point
 PART = re.compile(
-    r"(users|items|columns|words|ratings|stack|member-.+)\.[0-9a-f]{12}\.(parquet|safetensors)"
+    r"(users|items|columns|features|words|ratings|stack|member-.+)\.[0-9a-f]{12}\.(parquet|safetensors)"
 )
 
 
@@ -143,12 +144,10 @@ def _load(folder: Path, place: torch.device) -> Model:
     fitted = FittedMembers(config, fits, items["count"].to_numpy(), manifest.timeline)
     arrays = load_file(verified("stack.safetensors"))
     ensemble = _ensemble(fitted, upgraded_stack(arrays, config, manifest.format_version))
-    lexicon = None
-    if fitted.content_members:
-        lexicon = Lexicon(pq.read_table(verified("words.parquet"))["word"].to_pylist())
-    columns = pa.table({})
-    if "columns.parquet" in manifest.checksums:
-        columns = pq.read_table(verified("columns.parquet"))
+    words, columns, features = (
+        pq.read_table(verified(part)) if part in manifest.checksums else None
+        for part in ("words.parquet", "columns.parquet", "features.parquet")
+    )
     return Model(
         ensemble.to(place),
         Vocabulary(users["user"]),
@@ -158,9 +157,10 @@ def _load(folder: Path, place: torch.device) -> Model:
         ),
         items["baseline"].to_numpy(),
         items["title"].combine_chunks() if "title" in items.column_names else None,
-        lexicon,
+        None if words is None else Lexicon(words["word"].to_pylist()),
         manifest.text_ids,
-        {name: columns[name].combine_chunks() for name in columns.column_names},
+        {name: columns[name].combine_chunks() for name in columns.column_names} if columns else {},
+        None if features is None else FeatureEncoder.from_table(features),
     )
 
 
@@ -199,6 +199,8 @@ def _parts(model: Model) -> Iterator[tuple[str, pa.Table | Weights]]:
     yield "items.parquet", model.titled(pa.table(items), np.arange(fitted.n_items))
     if model.item_columns:
         yield "columns.parquet", pa.table(model.item_columns)
+    if model.feature_encoder is not None:
+        yield "features.parquet", model.feature_encoder.to_table()
     if model.lexicon is not None:
         yield "words.parquet", pa.table({"word": model.lexicon.words})
     yield "ratings.safetensors", model.rows.to_arrays()

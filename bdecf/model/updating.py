@@ -7,16 +7,17 @@ from numbers import Real
 
 import numpy as np
 import pyarrow as pa
-from scipy import sparse
 
 from bdecf.data.dataset import Dataset
+from bdecf.data.features import has_content
 from bdecf.data.interactions import Interactions
-from bdecf.data.items import ItemInfo, updated_columns
+from bdecf.data.items import ItemInfo, read_items, updated_columns
 from bdecf.data.merging import as_dataset, merged, renumbered, shaped_like
 from bdecf.ensemble.members import FittedMembers
 from bdecf.errors import InputError
-from bdecf.io.reading.raw import counted
-from bdecf.members.kinds import find_kind
+from bdecf.io.reading import ReadOptions, Source
+from bdecf.io.reading.raw import counted, shown
+from bdecf.members.kinds import find_kind, needs_features
 from bdecf.members.learner import pruning
 from bdecf.members.protocol import Weights
 from bdecf.members.settings import MemberSettings
@@ -51,34 +52,63 @@ def with_ratings(model: Model, ratings: Dataset) -> Model:
     return replace(model, users=dataset.users, rows=rows)
 
 
-def with_items(model: Model, info: ItemInfo) -> Model:
-    """A catalogue with the unknown items appended, which content members judge by their text.
+def with_items(model: Model, source: Source, options: ReadOptions) -> Model:
+    """A catalogue with the unknown items appended, which are judged by their text or features.
 
     The columns for filters take the table's values, for known items too.
     """
+    encoder = model.feature_encoder
+    info = read_items(source, options, encoder.names if encoder else (), may_lack_features=True)
     for note in info.notes:
         log.info("%s", note)
     new = model.items.nums(info.ids) < 0
-    if model.lexicon is None or info.texts is None:
-        lacking = "The model was trained without" if model.lexicon is None else "The items have no"
-        problem = f"{lacking} text, which is all that can place a new item."
+    if problem := _cannot_place(model, info):
         if new.all() or not info.filter_columns:
             raise InputError(problem)
         if new.any():
             log.warning("Left out %s. %s", counted(int(new.sum()), "new item"), problem)
     elif new.any():
-        model = _appended(model, info, model.lexicon.count(info.texts.filter(new).to_pylist()))
+        model = _appended(model, info, new)
     return replace(model, item_columns=updated_columns(model.item_columns, info, model.items))
 
 
-def _appended(model: Model, info: ItemInfo, counts: sparse.csr_array) -> Model:
-    new, added = model.items.nums(info.ids) < 0, counts.shape[0]
+def _cannot_place(model: Model, info: ItemInfo) -> str | None:
+    """Why no member could score this table's new items."""
+    encoder = model.feature_encoder
+    if not any(map(needs_features, model.config.members.values())):
+        encoder = None
+    if (model.lexicon and info.texts is not None) or (encoder and info.features):
+        return None
+    if model.lexicon is None and encoder is None:
+        return (
+            "The model was trained without text or a member that scores by features, which are "
+            "all that can place a new item."
+        )
+    wanted = ["text"] if model.lexicon else []
+    wanted += [shown(column.name) for column in encoder.columns] if encoder else []
+    return f"The items have no {' or '.join(wanted)}, which is all that can place a new item."
+
+
+def _appended(model: Model, info: ItemInfo, new: np.ndarray) -> Model:
+    ids, counts, features = info.ids.filter(new), None, None
+    added = len(ids)
+    if model.lexicon is not None:
+        texts = pa.repeat("", added) if info.texts is None else info.texts.filter(new)
+        counts = model.lexicon.count(texts.to_pylist())
+    if model.feature_encoder is not None:
+        columns = info.features_of(ids)
+        features = model.feature_encoder.encode(columns, added)
+        for note in model.feature_encoder.notes(columns):
+            log.info("%s", note)
+    if lost := int(np.count_nonzero(~has_content(counts, features))):
+        log.warning("No known word or feature describes %s.", counted(lost, "new item"))
 
     def extend(settings: MemberSettings, weights: Weights) -> Weights:
-        append = find_kind(settings.kind).with_items
-        return (
-            weights if append is None else to_weights(append(settings, to_state(weights), counts))
-        )
+        kind = find_kind(settings.kind)
+        for append, matrix in ((kind.with_items, counts), (kind.with_features, features)):
+            if append is not None:
+                weights = to_weights(append(settings, to_state(weights), matrix))
+        return weights
 
     def titles(values: pa.Array | None, length: int) -> pa.Array:
         return pa.repeat("", length) if values is None else values.cast(pa.string())

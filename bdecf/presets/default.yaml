@@ -1,5 +1,6 @@
 # Ten different Bayesian learners, five cheap classical members, two that join when rows have dates,
-# and two when items have text. What is not set here follows the data: see docs/settings.md.
+# two when items have text, and one when they have features. What is not set here follows the data:
+# see docs/settings.md.
 members:
   gaussian-1: {prior: gaussian, depth: 1}
   laplace-1: {prior: laplace, depth: 1, half_lives: [0.5, 8, 1000], damping: 0.4}
@@ -18,6 +19,7 @@ members:
   nearest: {kind: neighbours, power: 4}
   cdl: {kind: cdl}
   tfidf: {kind: tfidf}
+  features: {kind: features}
   trend: {kind: trend}
   lift: {kind: lift}
   repeat: {kind: repeat}

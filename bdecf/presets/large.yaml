@@ -30,6 +30,7 @@ members:
   nearest: {kind: neighbours, power: 4}
   cdl: {kind: cdl}
   tfidf: {kind: tfidf}
+  features: {kind: features}
   trend: {kind: trend}
   lift: {kind: lift}
   repeat: {kind: repeat}

@@ -14,6 +14,7 @@ members:
   ease: {kind: ease}
   als: {kind: als, factors: 64, epochs: 3}
   tfidf: {kind: tfidf}
+  features: {kind: features}
   trend: {kind: trend}
   lift: {kind: lift}
   repeat: {kind: repeat}

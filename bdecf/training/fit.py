@@ -30,6 +30,7 @@ def make_task(inputs: Inputs, member: str, fold: Fold) -> Task:
         config.objective,
         content=inputs.content,
         min_rating=config.min_rating,
+        features=inputs.features,
     )
 
 

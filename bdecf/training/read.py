@@ -14,9 +14,10 @@ from bdecf.config.adapting import adapt
 from bdecf.config.run import Config
 from bdecf.data.content import Lexicon
 from bdecf.data.dataset import Dataset, read_dataset
+from bdecf.data.features import FeatureEncoder, has_content
 from bdecf.data.id_types import text_roles
 from bdecf.data.interactions import Interactions
-from bdecf.data.items import Columns, ItemInfo, read_items, updated_columns
+from bdecf.data.items import Columns, ItemInfo, updated_columns
 from bdecf.data.public import public_items
 from bdecf.data.splits import (
     Cases,
@@ -26,12 +27,24 @@ from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.evaluation.segments import lie_after
 from bdecf.io.reading import ReadOptions, Source
-from bdecf.io.reading.options import DEFAULT_OPTIONS, for_item_files
-from bdecf.io.reading.raw import shown
-from bdecf.members.kinds import reads_content
+from bdecf.io.reading.options import DEFAULT_OPTIONS
+from bdecf.model.model import Model
 from bdecf.model.storage import load_model, manifest_digest
 from bdecf.objectives import objective_of
-from bdecf.training.refresh import Earlier, carried_titles, check_refresh, numbered_after
+from bdecf.training.read_items import (
+    Catalogue,
+    make_catalogue,
+    read_item_table,
+    scores_by_features,
+    wants_text,
+)
+from bdecf.training.refresh import (
+    Earlier,
+    carried_titles,
+    check_refresh,
+    numbered_after,
+    refreshed_features,
+)
 from bdecf.training.split import parse_cutoff, split_test, with_test_rows
 
 
@@ -43,6 +56,7 @@ class Sources:
     test_after: str | date | None = None
     options: ReadOptions = DEFAULT_OPTIONS
     earlier: Path | None = None  # the run to refresh
+    item_features: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +68,7 @@ class Inputs:
     train: Interactions  # no test row is in its arrays
     test: Cases | None
     summary: dict[str, Any]
-    fingerprint: str  # of the ratings, titles, texts and the user's own test split
+    fingerprint: str  # of the ratings, the items' table and the user's own test split
     titles: pa.Array | None = None
     lexicon: Lexicon | None = None
     content: sparse.csr_array | None = None
@@ -62,6 +76,16 @@ class Inputs:
     test_users: Cases | None = None  # for lists: with the rows that `test` cannot judge
     text_ids: tuple[str, ...] = ()  # as in `Model`
     item_columns: Columns = field(default_factory=dict)
+    feature_encoder: FeatureEncoder | None = None
+    features: sparse.csr_array | None = None
+
+    @property
+    def described(self) -> np.ndarray | None:
+        """(items,) bool: those that a member could score without ratings. None if no member can."""
+        features = self.features if scores_by_features(self.config) else None
+        if self.content is None and features is None:
+            return None
+        return has_content(self.content, features)
 
     def unseen_by_earlier(self, rows: Interactions) -> Interactions:
         """Less any that the model being refreshed may have learned from."""
@@ -88,6 +112,8 @@ def prepare(sources: Sources, config: Config) -> Inputs:
             "Choose one of --test-file, --test-after and --no-test."
             + (" A refresh keeps its run's --no-test until --set test=true." if kept else "")
         )
+    if sources.item_features and sources.items is None:
+        raise InputError("--item-features names columns of the --items table, so it needs one.")
     dataset = read_dataset(sources.ratings, sources.options, config.log)
     config = with_kinds(config, dataset)
     summary, identity = dataset.summary(), [dataset.fingerprint]
@@ -112,17 +138,15 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         cutoff = parse_cutoff(str(sources.test_after), sources.options.date_format, dataset)
         identity.append(str(cutoff))
 
-    info = _item_info(sources, dataset.items, notes)
-    lexicon = content = None
-    if config.objective == "ranking" and any(map(reads_content, config.members.values())):
-        lexicon = _lexicon(info)
-        if info is not None and lexicon is not None:
-            dataset = replace(dataset, items=dataset.items.extended(info.ids))
-            texts = info.aligned(info.texts, dataset.items).to_pylist()
-            content = lexicon.count(texts)
-            identity += [*dataset.items.ids.to_pylist(), *texts]
-        elif sources.items is not None:
-            notes.append("The items have no text, so content members are left out.")
+    info, catalogue = _item_info(sources, model, dataset.items, notes), Catalogue(dataset.items)
+    if info is not None:
+        catalogue = make_catalogue(info, dataset.items, config, notes)
+        dataset = replace(dataset, items=catalogue.items)
+        identity += catalogue.identity
+    has_text, has_features = catalogue.content is not None, catalogue.features is not None
+    if sources.items is not None and wants_text(config) and not has_text:
+        readers = "the members that read text" if has_features else "content members"
+        notes.append(f"The items have no text, so {readers} are left out.")
 
     users, items = dataset.users, dataset.items
     rows = Interactions.from_dataset(dataset, config.seed)
@@ -141,10 +165,10 @@ def prepare(sources: Sources, config: Config) -> Inputs:
     elif model is not None:
         titles = carried_titles(model, items)
     if model is None:
-        config, decisions = adapt(config, train, has_text=content is not None)
+        config, decisions = adapt(config, train, has_text, has_features)
         notes += decisions
     else:
-        check_refresh(model, train, has_text=content is not None)
+        check_refresh(model, train, has_text)
     columns = updated_columns(model.item_columns if model else {}, info, items)
     fingerprint = _digest(identity)
     if columns:  # apart, since a folder of format 1 knows only the first part
@@ -159,12 +183,14 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         summary,
         fingerprint,
         titles,
-        lexicon,
-        content,
+        catalogue.lexicon,
+        catalogue.content,
         earlier,
         test_users,
         text_roles(sources.ratings, summary["columns"]),
         columns,
+        catalogue.encoder,
+        catalogue.features,
     )
 
 
@@ -193,28 +219,12 @@ def check_ratings(dataset: Dataset, config: Config) -> None:
         raise InputError(f"{wanting} needs ratings, and this data has none.")
 
 
-def _item_info(sources: Sources, rated: Vocabulary, notes: list[str]) -> ItemInfo | None:
-    if sources.items is None:
-        return public_items(sources.ratings) if isinstance(sources.ratings, str) else None
-    info = read_items(sources.items, for_item_files(sources.options))
-    absent = rated.ids.filter(Vocabulary(info.ids).nums(rated.ids) < 0)
-    if len(absent) == len(rated):
-        raise InputError(
-            f"No id in --items is an item of the ratings: it has {shown(info.ids[0])}, and they "
-            f"have {shown(absent[0])}. Ids are exact text, so leading zeros and case count."
-        )
-    notes += [f"--items: {note}" for note in info.notes]
-    if len(absent):
-        notes.append(
-            f"--items lacks {len(absent):,} of the {len(rated):,} rated items, "
-            f"such as {shown(absent[0])}."
-        )
-    return info
-
-
-def _lexicon(info: ItemInfo | None) -> Lexicon | None:
-    """None if the items have no words."""
-    if info is None or info.texts is None or not len(info.texts):
-        return None
-    lexicon = Lexicon.fit(info.texts.to_pylist())
-    return lexicon if lexicon.words else None
+def _item_info(
+    sources: Sources, model: Model | None, rated: Vocabulary, notes: list[str]
+) -> ItemInfo | None:
+    features = sources.item_features
+    if model is not None:
+        features = refreshed_features(model, features, has_items=sources.items is not None)
+    if sources.items is not None:
+        return read_item_table(sources.items, sources.options, features, rated, notes)
+    return public_items(sources.ratings) if isinstance(sources.ratings, str) else None

@@ -17,6 +17,7 @@ from bdecf.data.merging import renumbered
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.ensemble.ensemble import Ensemble
 from bdecf.errors import InputError
+from bdecf.io.reading.features import find_column
 from bdecf.model.model import Model
 from bdecf.model.storage import saved_config
 from bdecf.training.output_folder import differences
@@ -99,6 +100,25 @@ def check_refresh(model: Model, train: Interactions, has_text: bool) -> None:
         )
     if model.lexicon is not None and not has_text:
         raise InputError("The earlier run has members that read text, so this one needs --items.")
+
+
+def refreshed_features(model: Model, asked: tuple[str, ...], has_items: bool) -> tuple[str, ...]:
+    """The earlier run's features. Any that are named must be the same."""
+    encoder = model.feature_encoder
+    columns = [] if encoder is None else encoder.columns
+    names, matched = [column.name for column in columns], set()
+    for name in asked:
+        found, type_ = find_column(names, name)
+        matched.add(found[0] if found and type_ in (None, columns[found[0]].type) else -1)
+    if asked and matched != set(range(len(names))):
+        had = "none" if encoder is None else ", ".join(encoder.names)
+        raise InputError(
+            f"--from keeps the earlier run's --item-features, which are {had}. To change them, "
+            "train afresh."
+        )
+    if encoder is not None and not has_items:
+        raise InputError("The earlier run reads item features, so this one needs --items.")
+    return () if encoder is None else encoder.names
 
 
 def carried_titles(model: Model, items: Vocabulary) -> pa.Array | None:

@@ -135,4 +135,5 @@ def _assemble(inputs: Inputs, plan: Plan, fits: dict[FitKey, Fit], stacked: Stac
         inputs.lexicon,
         inputs.text_ids,
         inputs.item_columns,
+        inputs.feature_encoder,
     )

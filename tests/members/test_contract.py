@@ -5,6 +5,7 @@ import torch
 from bdecf.config.loading import read_preset
 from bdecf.members.als import AlsSettings
 from bdecf.members.content.cdl import CdlSettings
+from bdecf.members.content.features import FeatureSettings
 from bdecf.members.content.tfidf import TfidfSettings
 from bdecf.members.content.topics import LdaSettings
 from bdecf.members.ease import EaseSettings
@@ -38,6 +39,7 @@ MEMBERS = {
     "cdl": CdlSettings(factors=8, hidden=[16], epochs=3),
     "lda": LdaSettings(factors=8, epochs=3),
     "tfidf": TfidfSettings(),
+    "features": FeatureSettings(half_life=3),
     "lift": LiftSettings(),
     "repeat": RepeatSettings(steps=10),
     "trend": TrendSettings(checkpoints=8),

@@ -186,7 +186,7 @@ def choose_columns(table: RawTable, shape: Shape, options: ReadOptions) -> dict[
             chosen[role] = found[0]
         elif (name := options.column(role)) is not None and (name != AUTO or role in shape.roles):
             raise InputError(
-                f"{table.label} has no column {shown(name)} (--{role}-column). {_listing(table)}"
+                f"{table.label} has no column {shown(name)} (--{role}-column). {listing(table)}"
             )
     if not table.has_header:
         chosen |= _by_position(table, shape, roles, chosen)
@@ -194,7 +194,7 @@ def choose_columns(table: RawTable, shape: Shape, options: ReadOptions) -> dict[
         flags = " and ".join(f"--{role}-column" for role in missing)
         raise InputError(
             f"{table.label}: found no {' or '.join(missing)} column. "
-            f"{_listing(table)} Choose with {flags}."
+            f"{listing(table)} Choose with {flags}."
         )
     if shape is not ITEMS and len(set(chosen.values())) < len(chosen):
         flags = ", ".join(
@@ -248,7 +248,7 @@ def _item_columns(table: RawTable, roles: list[str], free: list[int]) -> dict[st
     return {role: at for role, at in found.items() if role == "item" or holds_words(at)}
 
 
-def _listing(table: RawTable) -> str:
+def listing(table: RawTable) -> str:
     if not table.has_header:
         firsts = (table.sample(at)[:1] or [""] for at in range(min(len(table.names), 10)))
         return (

@@ -22,6 +22,7 @@ from bdecf.io.reading.columns import (
     choose_columns,
     find_label,
     listed,
+    listing,
     suggests_events,
 )
 from bdecf.io.reading.doubts import check_id_columns, note_dates
@@ -110,6 +111,11 @@ class Reader:
     @property
     def has_header(self) -> bool:
         return self._table.has_header
+
+    @property
+    def listing(self) -> str:
+        """The columns, as a sentence."""
+        return listing(self._table)
 
     def log_notes(self) -> None:
         """For inputs that have no summary in which to show them."""

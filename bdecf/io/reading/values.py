@@ -139,7 +139,7 @@ def to_ratings(chunks: Iterable[Chunk], unrated: float | str | None) -> NDArray[
     if pa.types.is_temporal(column.type):
         column = column.cast(pa.string())
     is_text = column.type == pa.string()
-    numbers = _parse_numbers(column) if is_text else column
+    numbers = parse_numbers(column) if is_text else column
     # Adding zero turns -0 into 0, which would otherwise change the fingerprint.
     ratings = np.asarray(numbers.cast(pa.float32(), safe=False)) + np.float32(0)
 
@@ -186,7 +186,7 @@ def to_kinds(chunks: Iterable[Chunk]) -> tuple[pa.Array, NDArray[np.int32]]:
 def to_weights(chunks: Iterable[Chunk]) -> NDArray[np.float32]:
     column = whole_column(chunks)
     is_text = column.type == pa.string() or pa.types.is_temporal(column.type)
-    numbers = _parse_numbers(column.cast(pa.string())) if is_text else column
+    numbers = parse_numbers(column.cast(pa.string())) if is_text else column
     weights = np.asarray(numbers.cast(pa.float32(), safe=False)) + np.float32(0)
     if (index := first_true(column.is_null(nan_is_null=True))) is not None:
         raise MissingValue(index, "")
@@ -197,7 +197,7 @@ def to_weights(chunks: Iterable[Chunk]) -> NDArray[np.float32]:
     return weights
 
 
-def _parse_numbers(text: pa.ChunkedArray) -> pa.ChunkedArray:
+def parse_numbers(text: pa.ChunkedArray) -> pa.ChunkedArray:
     """Numbers as people write them. Anything else becomes null."""
     with contextlib.suppress(pa.ArrowInvalid):
         return text.cast(pa.float64())

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from bdecf.data.interactions import Interactions
 from bdecf.members.baseline import Deviations, item_means
 from bdecf.members.learner.columns import FullColumns, LeftOut, SpectralColumns
+from bdecf.members.learner.features import FeatureProjection
 from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.learner.state import ItemVectors, LearnerState
 from bdecf.members.learner.windows import RatingScale
@@ -55,6 +56,7 @@ class ItemTower(nn.Module):
         self.gates = nn.Parameter(torch.tensor([[0.1], [0.3]]).repeat(1, width))
         self.popularity = nn.Sequential(nn.Linear(1, 16), nn.Tanh(), nn.Linear(16, 1))
         self.layers = TOWERS[settings.tower](width, settings.item_depth)
+        self.features = _projection(task, width)
 
     def forward(self, items: Tensor, table_rows: Tensor, left_out: LeftOut | None) -> ItemVectors:
         settings = self.settings
@@ -73,6 +75,10 @@ class ItemTower(nn.Module):
             # As an input an item keeps its whole column, as it has when the user is scored.
             whole = self.columns(items, None) * (whole_counts + 1).rsqrt()  # type: ignore[misc]
             inputs = whole * self.gates[0] + (inputs if settings.item_ids else 0)
+        if self.features is not None:
+            shared, own, more = self.features(items).split([settings.width, settings.width, 1], 1)
+            inputs, hidden = inputs + shared, hidden + shared
+            offsets, biases = offsets + own, biases + more
         if settings.skip and not self.rating:
             log_counts = (counts + 0.5).log()
             biases = biases + COUNT_POWER * log_counts + self.popularity(log_counts - 2)
@@ -100,10 +106,14 @@ class CarriedItemTower(nn.Module):
         table, hidden = table.split([2 * settings.width + 1, settings.width], 1)
 
         self.width, self.table = settings.width, RowTable(table)
+        # What features taught the earlier fit is in its vectors, so this learns only the change.
+        self.features = _projection(task, settings.width)
         self.register_buffer("counts", counts, persistent=False)
         self.register_buffer("from_columns", hidden - table[:, : self.width], persistent=False)
 
     def forward(self, items: Tensor, table_rows: Tensor, left_out: LeftOut | None) -> ItemVectors:
+        if self.features is not None:
+            table_rows = table_rows + self.features(items)
         inputs, offsets, biases = table_rows.split([self.width, self.width, 1], 1)
         counts = self.counts[items]
         if left_out is not None:
@@ -115,6 +125,10 @@ class CarriedItemTower(nn.Module):
 def whole_catalogue(tower: ItemTower | CarriedItemTower) -> ItemVectors:
     items = torch.arange(len(tower.counts), device=tower.counts.device)
     return tower(items, tower.table.weights[:-1], None)
+
+
+def _projection(task: Task, width: int) -> FeatureProjection | None:
+    return None if task.features is None else FeatureProjection(task.features, 2 * width + 1)
 
 
 def _neighbours_mean(rows: Interactions, table: Tensor, knows: Tensor) -> Tensor:
