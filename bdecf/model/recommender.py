@@ -7,7 +7,6 @@ import pandas as pd
 import pyarrow as pa
 
 from bdecf.data.dataset import read_dataset
-from bdecf.data.items import read_items
 from bdecf.io.ids import Ids
 from bdecf.io.reading import ReadOptions, Source, read_pairs
 from bdecf.io.reading.options import DEFAULT_OPTIONS
@@ -129,7 +128,7 @@ class Recommender:
 
     def with_items(self, items: Source, *, options: ReadOptions = DEFAULT_OPTIONS) -> "Recommender":
         """A model that also recommends these items, by their text. Known items are unchanged."""
-        return Recommender(updating.with_items(self._model, read_items(items, checked(options))))
+        return Recommender(updating.with_items(self._model, items, checked(options)))
 
     def pruned(self, share: float = 0.2) -> "Recommender":
         """A model in which this share of the Bayesian weights, lowest |μ|/σ first, is zero."""

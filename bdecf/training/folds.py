@@ -177,11 +177,11 @@ def _cold_fold(inputs: Inputs, first: Fold) -> Fold | None:
     Only content members are fitted to it. The others cannot score an item without ratings, so
     their first fits serve, with those items struck out.
     """
-    config, content = inputs.config, inputs.content
-    if content is None or not config.stack.cold_share or inputs.earlier:
+    config, described = inputs.config, inputs.described
+    if described is None or not config.stack.cold_share or inputs.earlier:
         return None
-    lots = generator(config.seed, COLD).random(content.shape[0])
-    cold = (lots < config.stack.cold_share) & (np.diff(content.indptr) > 0)
+    lots = generator(config.seed, COLD).random(len(described))
+    cold = (lots < config.stack.cold_share) & described
     return Fold(COLD, first.rows.keep(~cold[first.rows.items]))
 
 
