@@ -73,7 +73,10 @@ class ColumnEncoder:
 
     def describe(self) -> str:
         if self.type == "number":
-            return "numbers"
+            whole = (self.numbers % 1 == 0).all()
+            return "numbers" + f" (if they are codes, train with {self.name}:category)" * bool(
+                whole
+            )
         if self.type == "vector":
             return f"vectors of {self.numbers.shape[1]:,}"
         return f"categories or tags, with {counted(len(self.tags), 'value')} that items share"

@@ -15,7 +15,7 @@ from bdecf.ensemble.stack import BATCH_PAIRS
 from bdecf.errors import InputError
 from bdecf.members.kinds import reads_content
 from bdecf.members.settings import Settings
-from bdecf.members.shape import FLOAT, DataShape, fit_cost
+from bdecf.members.shape import FLOAT, SPARSE_COPY, DataShape, fit_cost
 from bdecf.objectives import objective_of
 from bdecf.training.read import Inputs
 
@@ -45,6 +45,7 @@ class Need(NamedTuple):
 class Estimator:
     shape: DataShape
     row_bytes: int
+    feature_bytes: int = 0
 
     def need(self, config: Config) -> Need:
         shape, stack, ranks = self.shape, config.stack, objective_of(config).ranks
@@ -84,6 +85,11 @@ class Estimator:
                 3 * FLOAT * cases * candidates * features, "lower stack.max_rows or stack.sampled"
             ),
             Part(2 * copies * weights, "lower stack.hidden"),
+            # Each fold's tasks hold the matrix, and so does each fit of the member that reads it.
+            Part(
+                (1 + 3 * (copies * config.folds + cold)) * self.feature_bytes,
+                "name fewer --item-features",
+            ),
         ]
         jobs = [Part(c.memory, f"lower members.{name}.{c.setting}") for name, c in costs.items()]
         jobs.append(Part(4 * weights + stacking, "lower stack.hidden"))
@@ -116,7 +122,8 @@ def check_memory(
     `variants` are other settings that will be tried on the same data.
     """
     row_bytes = sum(array.nbytes for array in inputs.rows.to_arrays().values())
-    estimator, rooms = Estimator(DataShape.of(inputs.train), row_bytes), []
+    feature_bytes = 0 if inputs.features is None else SPARSE_COPY * inputs.features.nnz
+    estimator, rooms = Estimator(DataShape.of(inputs.train), row_bytes, feature_bytes), []
     for config in (inputs.config, *variants):
         need = estimator.need(config)
         held = PROCESS + sum(part.size for part in need.held)
