@@ -61,7 +61,7 @@ def item_lists(
     places = pc.index_in(owners, users).fill_null(-1).to_numpy()
     lacking = len(users) - len(np.unique(places[places >= 0]))
     if lacking and name == "candidates":
-        log.warning("candidates has no item for %s, who get no list.", counted(lacking, "user"))
+        log.warning("candidates has no item for %s, so no list either.", counted(lacking, "user"))
     elif len(owners) and lacking == len(users) > 0:
         log.warning("%s has items only for other users, such as %r.", name, owners[0].as_py())
     kept = (places >= 0) & (nums >= 0)

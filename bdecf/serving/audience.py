@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,8 @@ from bdecf.serving.arguments import user_ids
 from bdecf.serving.known import Known
 
 Unknown = Literal["error", "trending"]
+# Reading a table takes milliseconds, which a caller who has checked its rows can save.
+History: TypeAlias = Source | Dataset
 OR_TRENDING = "For what is trending instead, pass --unknown trending."
 log = logging.getLogger("bdecf")
 
@@ -69,7 +71,7 @@ class Audience:
 
 
 def read_audience(
-    known: Known, users: Ids | None, history: Source | None, lenient: bool, options: ReadOptions
+    known: Known, users: Ids | None, history: History | None, lenient: bool, options: ReadOptions
 ) -> Audience:
     """With neither users nor a history, it is every known user.
 
@@ -90,14 +92,17 @@ def read_audience(
     return replace(audience, newcomers=audience.newcomers | empty, trending=empty)
 
 
-def _read(known: Known, history: Source, options: ReadOptions, optional: bool) -> Dataset | None:
+def _read(known: Known, history: History, options: ReadOptions, optional: bool) -> Dataset | None:
     """The history's rows whose items are known. None if it is `optional` and has no row at all."""
-    try:
-        given = read_history(history, options, known.events)
-    except InputError:
-        if optional and is_empty_history(history, options):
-            return None
-        raise
+    if isinstance(history, Dataset):
+        given = history
+    else:
+        try:
+            given = read_history(history, options, known.events)
+        except InputError:
+            if optional and is_empty_history(history, options):
+                return None
+            raise
     given = shaped_like(given, known.typical_row)
     dataset = renumbered(given, given.users, known.items)
     if (left := len(given) - len(dataset)) and (optional or len(dataset)):

@@ -17,6 +17,7 @@ from bdecf.io.reading.raw import counted, shown
 from bdecf.io.reading.values import NUMBER, matches
 
 SEPARATOR = "|"
+MASKS_KEPT = 16  # for each column
 YES, NO = ("true", "yes", "y", "t", "1"), ("false", "no", "n", "f", "0")
 DECIMAL_COMMA = r"^[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+),\d+$"
 COMMA_GROUPS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
@@ -62,6 +63,7 @@ class Column:
 
     def __init__(self, name: str, texts: pa.Array) -> None:
         self.name, self.texts = name, texts
+        self._masks: dict[frozenset[int], np.ndarray] = {}
 
     @property
     def groups(self) -> Groups:
@@ -69,7 +71,20 @@ class Column:
 
     def find(self, value: str) -> int | None:
         """A value's number in `groups`, if any item has it."""
-        return self._parsed[1].get(_plain(pa.array([value]))[0].as_py())
+        num_of = self._parsed[1]
+        return num_of.get(value if value in num_of else _plain(pa.array([value]))[0].as_py())
+
+    def having(self, values: frozenset[int]) -> np.ndarray:
+        """(items,): those with any of these values. It is kept for the next request."""
+        if (mask := self._masks.get(values)) is None:
+            mask = np.zeros(len(self.texts), bool)
+            for value in values:
+                mask[self.groups.items_with(value)] = True
+            mask.flags.writeable = False
+            if len(self._masks) >= MASKS_KEPT:
+                self._masks.clear()
+            self._masks[values] = mask
+        return mask
 
     def examples(self) -> str:
         return listed([value for value in self.texts[:1000].unique().to_pylist() if value][:8])

@@ -32,8 +32,10 @@ def passing(where: Where | None, columns: ItemColumns) -> np.ndarray | None:
         column = columns.named(name, "--where")
         if operator in COMPARISONS:
             own = COMPARISONS[operator](column.numbers, _number(name, values[0]))
+        elif operator == "!=":
+            own = ~_having(column, values, required=False)
         else:
-            own = ~_having(column, values, False) if operator == "!=" else _having(column, values)
+            own = _having(column, values, required=True)
         mask = own if mask is None else mask & own
     if mask is not None and not mask.any():
         log.warning("No item meets all of --where. For either of two values, write COLUMN=A,B.")
@@ -79,7 +81,7 @@ def _from_text(text: str) -> Condition:
     return Condition(match[1].strip(), match[2], [match[3].strip()])
 
 
-def _having(column: Column, values: list[str], required: bool = True) -> np.ndarray:
+def _having(column: Column, values: list[str], *, required: bool) -> np.ndarray:
     """(items,): those with any of the values. A comma parts values, unless an item's has it."""
     found: dict[str, int | None] = {}
     for value in (part for text in values for part in text.split(SEPARATOR)):
@@ -96,11 +98,7 @@ def _having(column: Column, values: list[str], required: bool = True) -> np.ndar
         if required and len(absent) == len(found):
             raise InputError(problem)
         log.warning("%s", problem)
-    mask = np.zeros(column.groups.n_items, bool)
-    for num in found.values():
-        if num is not None:
-            mask[column.groups.items_with(num)] = True
-    return mask
+    return column.having(frozenset(num for num in found.values() if num is not None))
 
 
 def _number(name: str, text: str) -> float:

@@ -9,7 +9,7 @@ from bdecf.io.ids import Ids
 from bdecf.io.reading import ReadOptions, Source
 from bdecf.io.reading.options import DEFAULT_OPTIONS, for_item_files
 from bdecf.serving.arguments import ANONYMOUS, ItemLists, checked, item_lists, one_of
-from bdecf.serving.audience import Audience, Unknown, read_audience
+from bdecf.serving.audience import Audience, History, Unknown, read_audience
 from bdecf.serving.caps import Caps, read_caps
 from bdecf.serving.filters import Where, passing
 from bdecf.serving.known import Known
@@ -23,7 +23,7 @@ def read_request(
     k: int = 10,
     *,
     everyone: bool = False,
-    history: Source | None = None,
+    history: History | None = None,
     when: When = "next",
     exclude: ItemLists | None = None,
     candidates: ItemLists | None = None,

@@ -52,11 +52,13 @@ def test_a_visit_gives_the_rows_that_with_ratings_gives(
 
     monkeypatch.setattr(updating, "replace", lambda _, **fields: SimpleNamespace(**fields))
     model = SimpleNamespace(**vars(known), config=SimpleNamespace(seed=3))
-    fresh = updating.with_ratings(model, read_dataset(visit, options_for(visit), events))
+    read = read_dataset(visit, options_for(visit), events)
+    fresh = updating.with_ratings(model, read)
     users = [3, 7, 1, 2]
     expected = fresh.rows.select(fresh.users.nums(users)).compact()
-    audience, _ = read_request(known, users, history=visit, options=options_for(visit))
-    np.testing.assert_equal(audience.rows.compact().to_arrays(), expected.to_arrays())
+    for history in (visit, read):
+        audience, _ = read_request(known, users, history=history, options=options_for(visit))
+        np.testing.assert_equal(audience.rows.compact().to_arrays(), expected.to_arrays())
     assert len(expected) > len(rows.select(data.users.nums(users)))
 
 
