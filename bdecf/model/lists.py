@@ -11,7 +11,7 @@ from bdecf.data.interactions import Interactions
 from bdecf.data.seeds import derive_seed, hash_ids
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.ensemble.candidates import Candidates
-from bdecf.ensemble.ensemble import Ensemble, Prediction, Shortlist
+from bdecf.ensemble.ensemble import Ensemble, Prediction
 from bdecf.ensemble.members import MemberScores
 from bdecf.errors import InputError
 from bdecf.model.model import Model
@@ -19,6 +19,8 @@ from bdecf.nn.noise import Noise
 from bdecf.serving.audience import Audience
 from bdecf.serving.caps import capped
 from bdecf.serving.rules import Request
+
+Ranked = tuple[Candidates, Prediction]
 
 
 def lists_for(model: Model, audience: Audience, request: Request) -> Iterator[pa.Table]:
@@ -53,7 +55,12 @@ def _batch_lists(model: Model, audience: Audience, request: Request) -> pa.Table
         keys = keys if shift is None else keys + shift(top, found)
         return ensemble.objective.sort_keys(keys, found.members)
 
-    top, prediction = _ruled(ensemble, scored, shortlist, request, sort_keys)
+    def best(allowed: Tensor | None, k: int) -> Ranked:
+        if audience.trending is not None and audience.trending.all() and _needs_a_row(model):
+            return _most_popular(model, scored, allowed, k)
+        return ensemble.top_k(scored, shortlist, k, allowed, sort_keys)
+
+    top, prediction = _ruled(ensemble, scored, request, best)
     items, listed, scores = top.items, top.weights > 0, prediction.score
     # Without repeats, an item that the user has cannot come next.
     chances = ensemble.probability(scores, shortlist) * scored.unseen.gather(1, items)
@@ -80,23 +87,35 @@ def _batch_lists(model: Model, audience: Audience, request: Request) -> pa.Table
     )
 
 
+def _needs_a_row(model: Model) -> bool:
+    """Members such as ALS and EASE give every item the same score when a row is empty."""
+    return not any(member.kind in ("bayesian", "trend") for member in model.config.members.values())
+
+
+def _most_popular(model: Model, scored: MemberScores, allowed: Tensor | None, k: int) -> Ranked:
+    ensemble, allowed = model.ensemble, scored.listable if allowed is None else allowed
+    counts = model.baseline if ensemble.objective.ranks else ensemble.fitted.item_counts
+    keys = torch.where(allowed, torch.tensor(counts, device=allowed.device), -1)
+    items = keys.argsort(dim=1, descending=True, stable=True)[:, :k]
+    top = Candidates(items, allowed.gather(1, items).float())
+    return top, ensemble.predict_lists(scored, top)
+
+
 def _ruled(
     ensemble: Ensemble,
     scored: MemberScores,
-    shortlist: Shortlist,
     request: Request,
-    sort_keys: Callable[[Candidates, Prediction], Tensor],
-) -> tuple[Candidates, Prediction]:
-    """`Ensemble.top_k`, under the request's rules."""
+    top_k: Callable[[Tensor | None, int], Ranked],
+) -> Ranked:
+    """`top_k`, under the request's rules."""
     rules, fitted, offered = request.rules, ensemble.fitted, scored.listable
     if rules.admits_seen:
         offered = ((fitted.on_device.counts > 0) | fitted.on_device.cold).expand_as(offered)
 
-    def best(mask: np.ndarray | None, k: int) -> tuple[Candidates, Prediction]:
-        allowed = offered if rules.admits_seen else None
-        if mask is not None:
-            allowed = offered & torch.tensor(mask, device=fitted.device)
-        return ensemble.top_k(scored, shortlist, k, allowed, sort_keys)
+    def best(mask: np.ndarray | None, k: int) -> Ranked:
+        if mask is None:
+            return top_k(offered if rules.admits_seen else None, k)
+        return top_k(offered & torch.tensor(mask, device=fitted.device), k)
 
     def rank(mask: np.ndarray | None, k: int) -> np.ndarray:
         top, _ = best(mask, k)

@@ -53,11 +53,12 @@ class Audience:
         return replace(self, ids=pa.concat_arrays([self.ids]), rows=self.rows.compact())
 
     def parts(self) -> Iterator[tuple[np.ndarray, "Audience"]]:
-        """Known users and newcomers, with their places. A context holds only for one of them."""
-        for new in (False, True):
-            if len(places := np.flatnonzero(self.newcomers == new)):
-                part = self.select(places)
-                yield places, replace(part, context=replace(part.context, newcomers=new))
+        """Known users, newcomers and trending ones, with their places. Each has its own context."""
+        kinds = self.newcomers.astype(int) + (0 if self.trending is None else self.trending)
+        for kind in np.unique(kinds):
+            places = np.flatnonzero(kinds == kind)
+            part = self.select(places)
+            yield places, replace(part, context=replace(part.context, newcomers=bool(kind)))
 
     def joined(self, lists: list[pa.Table]) -> pa.Table:
         """The lists of `parts` in the users' order, with the column `trending` if it is due."""

@@ -158,6 +158,15 @@ def test_without_a_trend_strangers_get_what_is_popular_and_rules_hold(model, sho
     assert "trending" in model.recommend([], unknown="trending")
 
 
+def test_a_model_that_needs_a_row_gives_strangers_popularitys_order(shop_model):
+    lists = shop_model.recommend(["?", "u0"], 8, unknown="trending", cap="brand=1")
+    stored = shop_model._model
+    counts = SHOP.assign(count=stored.baseline[stored.items.nums(SHOP["item"])])[:ITEMS]
+    expected = sorted(counts.groupby("brand")["count"].max(), reverse=True)
+    assert lists.query("trending").merge(counts)["count"].tolist() == expected
+    assert items_by_user(lists)["u0"][0] == shop_model.recommend("u0")["item"][0]
+
+
 def test_rules_travel_and_cost_nothing_when_there_are_none(model):
     known = known_by(model._model)
     audience, request = read_request(known, USERS)
