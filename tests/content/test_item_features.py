@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -63,6 +64,15 @@ def test_the_member_is_a_ridge_regression():
     weights = np.linalg.solve(dense.T @ dense + 5 * np.eye(30), dense.T @ targets.T)
     found = scorer.score(Query(rows)).catalogue / 5
     np.testing.assert_allclose(found, (dense @ weights).T, atol=1e-5)
+
+
+def test_a_dislike_counts_against_items_with_the_same_features():
+    rows, settings = rows_of(ratings()), FeatureSettings()
+    task = Task("m", rows, 0, features=random_features(rows.n_items, 30))
+    scorer = make_scorer(settings, fit(settings, task), "ranking", CPU)
+    dislikes = SimpleNamespace(faded=lambda *_: rows.to_csr())
+    against = scorer.score(Query(rows.keep(np.zeros(len(rows), bool)), dislikes=dislikes))
+    np.testing.assert_allclose(against.catalogue, -scorer.score(Query(rows)).catalogue, atol=1e-6)
 
 
 def test_the_projection_is_a_product_with_the_features():

@@ -85,11 +85,13 @@ class FeatureScorer:
         return sparse_product(self.features, scaled)
 
     def score(self, query: Query) -> Scores:
-        state, rows = self.state, query.rows.faded(self.settings.half_life, query.returning)
-        sums = state["mean"].new_tensor((rows @ self.features).toarray())
-        totals = sums.new_tensor(rows @ self.described.astype(np.float32))[:, None]
+        state, rows = self.state, query.signed(self.settings.half_life)
+        tensor, described = state["mean"].new_tensor, self.described.astype(np.float32)[:, None]
+        # Each item is centred before the sum, so that a dislike is the opposite of a like.
+        sums = tensor((rows @ self.features).toarray()) - tensor(rows @ described) * state["mean"]
+        totals = tensor(abs(rows) @ described)
         # A user with no described item is taken for a typical one.
-        profiles = torch.where(totals > 0, sums / totals, state["typical"]) - state["mean"]
+        profiles = torch.where(totals > 0, sums / totals, state["typical"] - state["mean"])
         directions = state["directions"]
         weights = profiles - (profiles @ directions * state["discounts"]) @ directions.T
         return Scores(sparse_product(self.features, weights.T).T.contiguous())
