@@ -1,6 +1,7 @@
-"""Content members on citeulike-t: items hidden whole, warm items, and the published splits."""
+"""Content members on citeulike-t, and item features beside them on ML-100K."""
 
 import io
+import runpy
 import zipfile
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import torch
 import typer
 from measuring import at_ten, emit
@@ -45,6 +47,14 @@ ALONE = {
     "tfidf": {"kind": "tfidf"},
 }
 CONTENT = ("cdl", "tfidf")
+EXAMPLE = Path(__file__).parent.parent / "examples/embeddings/embed_movies.py"
+# The content members, and the --item-features.
+DESCRIPTIONS = {
+    "tfidf": (("tfidf",), ()),
+    "embedding": (("features",), ("embedding",)),
+    "genres": (("features",), ("genres",)),
+    "tfidf-and-embedding": (("tfidf", "features"), ("embedding",)),
+}
 
 
 def catalogue() -> pd.DataFrame:
@@ -53,8 +63,8 @@ def catalogue() -> pd.DataFrame:
     return pd.DataFrame({"item": items.ids.to_pandas(), "text": items.texts.to_pandas()})
 
 
-def libraries() -> pd.DataFrame:
-    dataset = read_dataset(NAME)
+def libraries(name: str = NAME) -> pd.DataFrame:
+    dataset = read_dataset(name)
     users, items = dataset.users.take(dataset.user_nums), dataset.items.take(dataset.item_nums)
     return pd.DataFrame({"user": users.to_pandas(), "item": items.to_pandas()})
 
@@ -83,19 +93,39 @@ def scores(model: Model, users: np.ndarray, items: np.ndarray) -> dict[str, np.n
     return dict(zip(["ensemble", *model.config.members], tables, strict=True))
 
 
+def hide_items(
+    ratings: pd.DataFrame, items: pd.Series, rng: np.random.Generator
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The ratings less those of a tenth of the items, and a row of hidden items for each user.
+
+    The first in a row is the user's own, and the other 100 are not.
+    """
+    hidden = items.sample(frac=0.1, random_state=rng)
+    kept, held = ratings[~ratings["item"].isin(hidden)], ratings[ratings["item"].isin(hidden)]
+    own = held[held["user"].isin(kept["user"])].groupby("user")["item"].agg(list)
+    own, pool = own[own.map(len) <= len(hidden) - 100], hidden.to_numpy(str)
+    rows = [[rng.choice(x), *rng.choice(np.setdiff1d(pool, x), 100, False)] for x in own]
+    return kept, pd.DataFrame(rows, own.index)
+
+
+def numbered(model: Model, cases: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    items = model.items.nums(cases.to_numpy().ravel().tolist())
+    return model.users.nums(cases.index), items.reshape(cases.shape)
+
+
+def first_among(scores: np.ndarray) -> np.ndarray:
+    """The rank of each row's first item."""
+    table = torch.tensor(scores)
+    return rank_among(table[:, 0], table[:, 1:], torch.ones(100)).numpy()
+
+
 @app.command()
 def cold(out: Path, seed: int = 0) -> None:
     """A tenth of the items are hidden. One of a user's is ranked against 100 others of them."""
-    rng, ratings, texts = np.random.default_rng(seed), libraries(), catalogue()
-    hidden = texts["item"].sample(frac=0.1, random_state=rng)
-    kept, held = ratings[~ratings["item"].isin(hidden)], ratings[ratings["item"].isin(hidden)]
+    texts = catalogue()
+    kept, cases = hide_items(libraries(), texts["item"], np.random.default_rng(seed))
     model = train(kept, out / "cold")
-    pool = model.items.nums(hidden)
-    own = held[held["user"].isin(kept["user"])].groupby("user")["item"].agg(list)
-    users, rows = model.users.nums(own.index), [model.items.nums(ids) for ids in own]
-    items = np.array(
-        [[rng.choice(x), *rng.choice(np.setdiff1d(pool, x), 100, False)] for x in rows]
-    )
+    users, items = numbered(model, cases)
 
     by_item = texts.set_index("item")["text"][model.items.ids.to_pylist()]
     vectors = sparse.csr_array(TfidfVectorizer().fit_transform(by_item))
@@ -103,9 +133,37 @@ def cold(out: Path, seed: int = 0) -> None:
     cosines = [(profiles * vectors[column]).sum(axis=1) for column in items.T]
     found = scores(model, users, items) | {"TF-IDF cosine": np.transpose(cosines)}
     for name in ("ensemble", *CONTENT, "TF-IDF cosine"):
-        table = torch.tensor(found[name])
-        ranks = rank_among(table[:, 0], table[:, 1:], torch.ones(100)).numpy()
+        ranks = first_among(found[name])
         emit("cold", model=name, users=len(users), **at_ten(ranking_metrics(ranks)))
+
+
+def embedded_movies() -> pd.DataFrame:
+    """ML-100K's titles and genres as text, as tags, and as the example's vectors."""
+    info, example = public_items("ml-100k"), runpy.run_path(str(EXAMPLE))
+    assert info is not None
+    movies = pa.table({"item": info.ids, "title": info.titles, "text": info.texts}).to_pandas()
+    pairs = zip(movies["title"], movies["text"], strict=True)
+    movies["genres"] = ["|".join(text.removeprefix(title).split()) for title, text in pairs]
+    return example["embed"](movies, example["load_encoder"]())
+
+
+@app.command()
+def embeddings(out: Path, seeds: int = 3) -> None:
+    """As `cold`, on ML-100K, by what describes the items. It needs sentence-transformers."""
+    movies, ratings = embedded_movies(), libraries("ml-100k")
+    for name, (kinds, features) in DESCRIPTIONS.items():
+        by_seed = []
+        for seed in range(seeds):
+            kept, cases = hide_items(ratings, movies["item"], np.random.default_rng(seed))
+            members = {kind: {"kind": kind} for kind in ("ease", *kinds)}
+            config = from_layers([{"members": members, "test": False, "seed": seed}])
+            inputs = prepare(Sources(kept, movies, item_features=features), config)
+            run = RunFolder(out / f"{name}-{seed}")
+            model = run_training(inputs, run, partial(open_workers, None, 0), Progress())
+            by_seed.append(first_among(scores(model, *numbered(model, cases))["ensemble"]))
+            emit("embeddings", model=name, seed=seed, **at_ten(ranking_metrics(by_seed[-1])))
+        ranks = np.concatenate(by_seed)
+        emit("embeddings", model=name, cases=len(ranks), **at_ten(ranking_metrics(ranks)))
 
 
 @app.command()

@@ -21,7 +21,8 @@ from tests.device.stand_in import CARD, stand_in
 from tests.support import items_with_text
 
 RATINGS = synthetic_ratings(users=48, items=40, mean_length=12)
-ITEMS = items_with_text().head(44)  # the last four have no rating
+# The last four have no rating. A genre is frequent, and a shelf is rare.
+ITEMS = items_with_text().head(44).assign(genre=lambda x: x.text, shelf_id=lambda x: x.index // 2)
 USERS = ["u0", "u1", "u2"]
 PAIRS = pd.MultiIndex.from_product(
     [[*USERS, "stranger"], [*ITEMS["item"], "unheard-of"]], names=["user", "item"]
@@ -61,6 +62,7 @@ MEMBERS = {
         "cdl-finite": {"kind": "cdl", "hidden": [8], "lambda_s": 50, **FACTORS},
         "lda": {"kind": "lda", "topic_passes": 1, **FACTORS},
         "tfidf": {"kind": "tfidf"},
+        "features": {"kind": "features"},
         "lift": {"kind": "lift"},
         "trend": {"kind": "trend", "checkpoints": 4},
         "gaps": {"gaps": True},
@@ -89,7 +91,8 @@ def train(out, members, objective="ranking", **learner):
         "stack": {"steps": 3, "hidden": 8, "retrieved": 2, "sampled": 4, "shortlist": 12},
     }
     items = ITEMS if any(member.get("kind") == "tfidf" for member in members.values()) else None
-    return bdecf.train(RATINGS, out, settings=settings, items=items, workers=0, verbose=False)
+    described = {"items": items, "item_features": None if items is None else "genre,shelf_id"}
+    return bdecf.train(RATINGS, out, settings=settings, workers=0, verbose=False, **described)
 
 
 def out_of_fold(folder):
