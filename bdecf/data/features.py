@@ -50,8 +50,8 @@ class ColumnEncoder:
         if not tags:
             raise InputError(
                 f"No two items share a value of {shown(name)}, such as {shown(min(usage))}, so it "
-                "is like an id, and no feature. Separate tags with |, and call a column of "
-                "prose `text`."
+                "is like an id, and no feature. Separate tags with |, put a vector in [], and "
+                "call a column of prose `text`."
             )
         counts = np.array([usage[tag] for tag in tags[:MOST_VALUES]])
         rarities = 1 + np.log((1 + len(sets)) / (1 + counts))
@@ -151,6 +151,8 @@ class FeatureEncoder:
             if not known.all():
                 why = "is blank or has no such value" if column.tags else "is blank"
                 note += f" It {why} for {np.count_nonzero(~known):,} of {len(known):,} items."
+            if column.type == "tags" and (joined := _most_hold(",;", column.tags)):
+                note += f" Only | separates tags, so {shown(joined)} is one value."
             notes.append(note)
         return notes
 
@@ -176,6 +178,12 @@ def unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
 def has_content(*matrices: sparse.csr_array | None) -> np.ndarray:
     """(items,) bool: those with a word or a feature in any of these matrices."""
     return np.any([np.diff(matrix.indptr) > 0 for matrix in matrices if matrix is not None], 0)
+
+
+def _most_hold(marks: str, tags: list[str]) -> str | None:
+    """One of the tags with such a mark, if most have one."""
+    found = [tag for tag in tags if set(marks) & set(tag)]
+    return found[0] if 2 * len(found) > len(tags) else None
 
 
 def _missing(type_: FeatureType, n_items: int) -> Feature:

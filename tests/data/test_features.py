@@ -76,6 +76,7 @@ def test_a_file_without_a_header_has_features_by_position(tmp_path):
         ("x:category", ["a|b", "a|b", "a"], "category", ["a|b"]),
         ("x:tags", [[1, 2], [2], [3.0, 1]], "tags", ["1", "2"]),
         ("x:vector", ["1 2", "2 3", ""], "vector", []),
+        ("x", ["1", "2", "1|2"], "tags", ["1", "2"]),
         ("x", [True, False, True], "tags", ["true"]),
         ("x", ["yes", "", "yes"], "tags", ["yes"]),
         ("x", pd.to_datetime(["2020-01-01", None, "2021-05-06"]), "number", []),
@@ -117,6 +118,18 @@ def test_a_type_follows_the_values_unless_it_is_given(name, values, type_, tags)
 def test_what_can_be_no_feature_is_refused(table, names, message):
     with pytest.raises(InputError, match=message):
         encoded(table, names)
+
+
+@pytest.mark.parametrize(
+    ("values", "remark"),
+    [
+        (["a,b", "a,b", "c"], "no such value for 1 of 3 items. Only | separates tags, so 'a,b' is"),
+        ([1, 2, None], "(if they are codes, train with x:category). It is blank for 1 of 3 items"),
+    ],
+)
+def test_a_note_says_how_a_column_was_taken(values, remark):
+    features = read_items(column(*values), features=["x"]).features
+    assert remark in FeatureEncoder.fit(features).notes(features)[0]
 
 
 def test_a_saved_encoder_encodes_new_items_alike(tmp_path):

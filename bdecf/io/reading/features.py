@@ -114,7 +114,8 @@ def _to_feature(chunks: Iterable[Chunk], name: str, type_: FeatureType | None) -
 
     if type_ == "vector" or (type_ is None and _NUMBERS_AS_TEXT.fullmatch(first)):
         return Feature("vector", _to_vectors(list(map(_split, labels.to_pylist())), name))
-    if type_ == "number" or (type_ is None and not _ID_NAME.search(name)):
+    are_names = _ID_NAME.search(name) or matches(labels, re.escape(TAG_SEPARATOR)).any()
+    if type_ == "number" or (type_ is None and not are_names):
         numbers = _to_numbers(labels)
         bad = ~np.isfinite(numbers) & np.asarray(pc.not_equal(labels, ""), dtype=bool)
         if type_ or 2 * bad.sum() < len(present):
