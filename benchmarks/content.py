@@ -52,8 +52,6 @@ EXAMPLE = Path(__file__).parent.parent / "examples/embeddings/embed_movies.py"
 DESCRIPTIONS = {
     "tfidf": (("tfidf",), ()),
     "embedding": (("features",), ("embedding",)),
-    "genres": (("features",), ("genres",)),
-    "tfidf-and-embedding": (("tfidf", "features"), ("embedding",)),
 }
 
 
