@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from bdecf.errors import BdecfError, InputError, TrainingError
 
 if TYPE_CHECKING:
-    from bdecf.api import ReadOptions, Recommender, evaluate, load, train
+    from bdecf.api import ReadOptions, Recommender, evaluate, export, load, train
 
 __all__ = [
     "BdecfError",
@@ -18,6 +18,7 @@ __all__ = [
     "Recommender",
     "TrainingError",
     "evaluate",
+    "export",
     "load",
     "train",
 ]

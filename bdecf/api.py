@@ -3,18 +3,16 @@
 import logging
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import date
 from pathlib import Path
 from typing import Any
 
-from bdecf.config.loading import load_config
 from bdecf.errors import InputError
 from bdecf.io.reading.features import feature_names
 from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
-from bdecf.model.arguments import checked
-from bdecf.model.recommender import Recommender
-from bdecf.model.storage import load_model
+from bdecf.recommender import Recommender, open_folder
+from bdecf.serving.arguments import checked
 
 
 def train(
@@ -44,6 +42,7 @@ def train(
     `from_` is a run or a model to refresh, in place of training afresh.
     """
     # Imported here, so that a program that only loads a model is spared them.
+    from bdecf.config.loading import load_config
     from bdecf.distributed.scratch import scratch_folder
     from bdecf.report import write_report
     from bdecf.training.progress import Progress
@@ -95,16 +94,33 @@ def evaluate(
     return evaluate_saved(_folder(run, "run"), on, other, k, options, address, workers)
 
 
+def export(
+    run: str | Path,
+    out: str | Path,
+    *,
+    learners: int | None = None,
+    users: bool = True,
+    verbose: bool = True,
+) -> dict[str, Any]:
+    """Distil a run or a model into a small one that is served without torch, in the folder `out`.
+
+    It keeps this many `learners`, and with `users=False` no user's id or rows. Returns what it kept
+    and what that cost, as `bdecf export --json` prints it. Open it with `load`.
+    """
+    from bdecf.exporting.run import export_run
+
+    with _printing_progress() if verbose else nullcontext():
+        return export_run(_folder(run, "run"), _folder(out, "out"), learners, users)
+
+
 def load(path: str | Path, device: str = "cpu") -> Recommender:
-    """Open a run's folder, or a model's, to score on `device`. Ray is not imported."""
-    return Recommender(load_model(Path(path).expanduser(), device))
+    """Open a run's folder, a model's or an export's, to score on `device`. Ray is not imported."""
+    return Recommender(open_folder(Path(path).expanduser(), device))
 
 
 def _folder(path: object, argument: str) -> Path:
     if not isinstance(path, str | Path):
-        raise InputError(
-            f"`{argument}` must be a run's or a saved model's path, not a {type(path).__name__}."
-        )
+        raise InputError(f"`{argument}` must be a folder's path, not a {type(path).__name__}.")
     return Path(path).expanduser()
 
 

@@ -12,8 +12,8 @@ from measuring import emit, read_answers, run_peer
 
 from bdecf.ensemble.members import FittedMembers
 from bdecf.model.model import Model
-from bdecf.model.recommender import Recommender
 from bdecf.model.storage import load_model
+from bdecf.recommender import Recommender
 
 POLICIES: dict[str, dict] = {
     "plain": {},

@@ -19,8 +19,8 @@ import psutil
 import pyarrow as pa
 
 from bdecf.model.model import Model
-from bdecf.model.pairs import predict_pairs
 from bdecf.objectives.metrics import ranking_metrics
+from bdecf.recommender import Recommender
 from bdecf.training.run_folder import RunFolder
 
 GIB = 2**30
@@ -45,7 +45,7 @@ def read_answers(split: Path) -> pd.DataFrame:
 
 def sampled_metrics(model: Model, answers: pd.DataFrame) -> dict[str, float]:
     pairs = pa.table({name: pa.array(answers[name], pa.string()) for name in ("user", "item")})
-    return judge(answers, predict_pairs(model, pairs)["score"].to_numpy())
+    return judge(answers, Recommender(model).predict(pairs)["score"].to_numpy())
 
 
 def judge(answers: pd.DataFrame, scores: np.ndarray) -> dict[str, float]:

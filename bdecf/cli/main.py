@@ -1,6 +1,6 @@
 """The `bdecf` command."""
 
-from bdecf.cli import serving, studies, training
+from bdecf.cli import exporting, serving, studies, training
 from bdecf.cli.running import make_app, run_app
 
 app = make_app("A recommender that knows how sure it is.")
@@ -12,6 +12,7 @@ for command in (
     serving.recommend,
     serving.similar,
     serving.update,
+    exporting.export,
     studies.tune,
     studies.reproduce,
     studies.report,

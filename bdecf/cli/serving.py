@@ -32,13 +32,12 @@ def predict(
 ) -> None:
     """Score each row of PAIRS, with both uncertainties."""
     from bdecf.io.reading import read_pairs
-    from bdecf.model.pairs import predict_pairs
-    from bdecf.model.storage import load_model
+    from bdecf.recommender import engine_of, open_folder
+    from bdecf.serving.engine import pair_table
 
     _check(out)
-    _deliver(
-        [predict_pairs(load_model(run, device), read_pairs(pairs, options), when, options)], out
-    )
+    engine = engine_of(open_folder(run, device))
+    _deliver([pair_table(engine, read_pairs(pairs, options), when, options)], out)
 
 
 @shared.reads_files
@@ -90,15 +89,15 @@ def recommend(
     on_ray = address is not None or workers is not None
     if on_ray and (not everyone or device != "cpu"):
         raise InputError("--address and --workers are for --all, and choose their own device.")
-    from bdecf.model.known import known_by
-    from bdecf.model.lists import lists_for
-    from bdecf.model.storage import load_model
+    from bdecf.recommender import engine_of, open_folder
+    from bdecf.serving.export.engine import Export
     from bdecf.serving.request import read_request
 
     _check(out)
-    model = load_model(run, device)
+    model = open_folder(run, device)
+    engine = engine_of(model)
     audience, request = read_request(
-        known_by(model),
+        engine.known,
         user + (more_users or []) if user else None,
         k,
         everyone=everyone,
@@ -117,8 +116,10 @@ def recommend(
         options=options,
     )
     if not on_ray:
-        _deliver(lists_for(model, audience, request), out)
+        _deliver(engine.lists(audience, request), out)
         return
+    if isinstance(model, Export):
+        raise InputError("An export is served in one process, without --address or --workers.")
     from bdecf.distributed.start import open_workers
     from bdecf.training.score import all_lists
 
@@ -134,13 +135,13 @@ def similar(
 ) -> None:
     """List the items that the members place closest to each of ITEMS."""
     from bdecf.io.ids import as_ids
-    from bdecf.model.similarity import similar_items
-    from bdecf.model.storage import load_model
+    from bdecf.recommender import engine_of, open_folder
     from bdecf.serving.arguments import known_nums
+    from bdecf.serving.engine import similar_table
 
     _check(out)
-    model = load_model(run)
-    _deliver([similar_items(model, known_nums(model.items, as_ids(items), "item"), k)], out)
+    engine = engine_of(open_folder(run))
+    _deliver([similar_table(engine, known_nums(engine.known.items, as_ids(items), "item"), k)], out)
 
 
 @shared.reads_files

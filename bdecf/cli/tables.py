@@ -32,7 +32,7 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
     """The closing tables of a run: on test rows if it has any, else on validation rows."""
     if metrics["test"] is None:
         scope = "" if metrics["objective"] == "rating" else ", estimated over the whole catalogue"
-        _print_nested(f"Validation rows{scope}", "model", metrics["validation"])
+        print_nested(f"Validation rows{scope}", "model", metrics["validation"])
     else:
         print_evaluation(metrics["test"])
     if later := metrics.get("later"):
@@ -40,7 +40,7 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
         if segment := later["segments"].get("returning"):
             output.print(plain(tables.later_scope(later)))
             output.print(plain(segment["verdict"]))
-            _print_nested(*next(tables.metric_tables(segment, later["k"])))
+            print_nested(*next(tables.metric_tables(segment, later["k"])))
         else:
             output.print(plain(later["note"]))
 
@@ -49,13 +49,13 @@ def print_evaluation(figures: Mapping[str, Any]) -> None:
     if "lists" in figures:
         _print_lists(figures["lists"])
     if "errors" in figures:
-        _print_nested(f"{figures['cases']:,} test ratings", "model", figures["errors"])
-        _print_nested("90% intervals", "cases", figures["intervals"])
+        print_nested(f"{figures['cases']:,} test ratings", "model", figures["errors"])
+        print_nested("90% intervals", "cases", figures["intervals"])
     if "catalogue" in figures:
         _print_single_rows(figures)
     for name, segment in figures.get("against", {}).items():
         title = f"{tables.WHO[name]}, paired over {segment['users']:,} users, with 95% intervals"
-        _print_nested(title, "metric", segment["metrics"])
+        print_nested(title, "metric", segment["metrics"])
         output.print(segment["verdict"])
     for note in figures.get("notes", []):
         output.print(f"\n{plain(note)}")
@@ -70,15 +70,15 @@ def _print_lists(lists: dict[str, Any]) -> None:
             shown += tables.metric_tables(segment, lists["k"], of_reach=True)
             shown += tables.breakdown_tables(segment, lists["k"][0])
         for table in shown:
-            _print_nested(*table)
-    _print_nested(*tables.calibration_table(lists))
+            print_nested(*table)
+    print_nested(*tables.calibration_table(lists))
 
 
 def _print_single_rows(test: Mapping[str, Any]) -> None:
     title = f"{test['catalogue_cases']:,} test rows, each against the whole catalogue"
-    _print_nested(title, "model", test["catalogue"])
+    print_nested(title, "model", test["catalogue"])
     title = f"{test['cases']:,} test rows, each against sampled negatives"
-    _print_nested(title, "model", test["sampled"])
+    print_nested(title, "model", test["sampled"])
     signals = {
         name: {
             "AUROC": figures["auroc"],
@@ -88,14 +88,14 @@ def _print_single_rows(test: Mapping[str, Any]) -> None:
         for name, figures in test["confidence"].items()
     }
     title = "Telling a top 10 that misses: AUROC, calibration error, hit rate by coverage"
-    _print_nested(title, "figure", signals)
+    print_nested(title, "figure", signals)
 
 
 def _print_heading(text: str) -> None:
     output.print(f"\n{plain(text)}", style="bold")
 
 
-def _print_nested(title: str, label: str, rows: Mapping[str, Mapping[str, Any]]) -> None:
+def print_nested(title: str, label: str, rows: Mapping[str, Mapping[str, Any]]) -> None:
     columns = list(next(iter(rows.values())))
     lines = ([name, *map(row.get, columns)] for name, row in rows.items())
     print_table(title, [label, *columns], lines)

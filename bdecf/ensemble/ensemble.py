@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from bdecf.data.moments import Situation
 from bdecf.ensemble.candidates import Candidates, retrieve, sample_by
 from bdecf.ensemble.later_stack import LaterStack
 from bdecf.ensemble.members import FittedMembers, MemberScores
@@ -14,7 +15,6 @@ from bdecf.ensemble.stack import Stack, features
 from bdecf.nn.bayesian import weight_uncertainty
 from bdecf.objectives import objective_of
 from bdecf.objectives.base import Calibrator, Objective
-from bdecf.objectives.examples import Situation
 
 # A shortlist vouches for this share of its length, and for a top 10 at least.
 DEPTH, FIRST_BLOCK = 4, 10

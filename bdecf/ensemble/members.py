@@ -16,16 +16,15 @@ from torch.nn import functional as F
 from bdecf.config.run import Config
 from bdecf.data.dislikes import Dislikes
 from bdecf.data.interactions import Interactions
+from bdecf.data.moments import Moments, Situation, moments
 from bdecf.data.own_items import OWN_FEATURES, own_items
 from bdecf.data.timeline import NEXT, Context, Timeline
-from bdecf.ensemble.moments import Moments, moments
 from bdecf.ensemble.normalising import normalised
 from bdecf.members.kinds import find_kind, make_scorer, reads_content
 from bdecf.members.protocol import Query, Scorer, Scores, Weights
 from bdecf.members.tensors import CPU, to_state
 from bdecf.nn.noise import Noise
 from bdecf.objectives import objective_of
-from bdecf.objectives.examples import Situation
 
 # Users are scored in batches of about this many (user, item) cells for each member.
 BATCH_CELLS = 1 << 19

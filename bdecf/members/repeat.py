@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from bdecf.data.interactions import Interactions
 from bdecf.data.own_items import HALF_LIVES, OWN_FEATURES, own_items
+from bdecf.data.relevance import row_weights
 from bdecf.data.seeds import generator
 from bdecf.data.splits import hide_latest, users_with_history
 from bdecf.members.kinds import Kind
@@ -24,8 +25,8 @@ from bdecf.members.settings import MemberSettings, ObjectiveName, Parts, Size
 from bdecf.members.shape import FLOAT, Cost, DataShape
 from bdecf.nn.meta import MetaMLP
 
-ITEM_HALF_LIVES = (0.3, *HALF_LIVES)
-ITEM_FEATURES = len(ITEM_HALF_LIVES) + 2
+AGE_HALF_LIVES = (0.03, 0.1)  # as shares of a user's baskets
+ITEM_FEATURES = len(HALF_LIVES) + len(AGE_HALF_LIVES) + 2
 MOST_USERS, BATCH_USERS, OFFERED_ITEMS = 20_000, 256, 64
 LEARNING_RATE, PENALTY = 0.02, 1e-4
 PSEUDO_ROWS = 10  # none of them a repeat, in each item's share of repeats
@@ -61,15 +62,16 @@ class Round(NamedTuple):
 
 
 def describe_items(rows: Interactions) -> Tensor:
-    """(items, F). The first is the log count of targets, less its mean over the rows."""
-    targets = rows.successes(None)
-    items, lags = targets.items[targets.entries()[1]], targets.lags()
-    counts = [np.bincount(items, np.exp2(-lags / life), rows.n_items) for life in ITEM_HALF_LIVES]
+    """(items, F). The first is the log share of the targets."""
+    targets = rows.successes(None).compact()
+    users, lags = targets.entries()[0], targets.lags()
+    # A user with many baskets had their last one more lately, which matters if times are not dates.
+    ages = (lags + 1) / (lags[targets.starts[users]] + 2)
+    fades = [lags / life for life in HALF_LIVES[::-1]] + [ages / life for life in AGE_HALF_LIVES]
+    counts = [np.bincount(targets.items, np.exp2(-fade), rows.n_items) for fade in fades]
     # Shares, which mean the same however many baskets are hidden.
-    logs = [
-        np.log((x + 1) / (x + 1).sum() * rows.n_items) for x in (*counts[::-1], rows.item_counts)
-    ]
-    repeats = (counts[-1] - targets.distinct().item_counts) / (counts[-1] + PSEUDO_ROWS)
+    logs = [np.log((x + 0.1) / (x + 0.1).mean()) for x in (*counts, rows.item_counts)]
+    repeats = (counts[0] - targets.distinct().item_counts) / (counts[0] + PSEUDO_ROWS)
     return torch.tensor(np.stack([*logs, 4 * repeats], 1), dtype=torch.float32)
 
 
@@ -106,6 +108,8 @@ class RepeatTrainer:
             holdout = hide_latest(rows, users)
             rows, asked = holdout.visible, holdout.select(rng.permutation(users)[:MOST_USERS])
             targets = asked.hidden.compact().successes(None).distinct().to_csr()
+            sizes = np.diff(targets.indptr)
+            targets.data *= row_weights(sizes).repeat(sizes)
             rounds.append(Round(describe_items(rows), asked.visible, targets))
         return rounds
 
@@ -125,10 +129,10 @@ def basket_loss(
     users, own_nums = torch.tensor(own.users), torch.tensor(own.items)
     bonus = network.bonus(items[own_nums], torch.tensor(own.features)).clamp(-30, 30)
     totals = torch.ones(rows.n_users).index_add(0, users, base[own_nums].exp() * bonus.expm1())
-    sizes = torch.tensor(np.diff(targets.indptr))
-    found = base[torch.tensor(targets.indices).long()].sum()
+    found = base[torch.tensor(targets.indices).long()] @ torch.tensor(targets.data)
     found += bonus @ torch.tensor(targets[own.users, own.items])
-    return ((sizes * totals.clamp(min=1e-12).log()).sum() - found) / sizes.sum()
+    sizes = torch.tensor(targets.sum(1))
+    return (sizes @ totals.clamp(min=1e-12).log() - found) / sizes.sum()
 
 
 class RepeatScorer:

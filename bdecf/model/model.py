@@ -1,7 +1,6 @@
 """Everything that serving needs, and nothing else."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +8,6 @@ import pyarrow as pa
 from bdecf.config.run import Config
 from bdecf.data.content import Lexicon
 from bdecf.data.features import FeatureEncoder
-from bdecf.data.id_types import as_integers
 from bdecf.data.interactions import Interactions
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.ensemble.ensemble import Ensemble
@@ -28,13 +26,6 @@ class Model:
     # The items table's other columns, as text aligned with `items`. A missing value is empty.
     item_columns: dict[str, pa.Array] = field(default_factory=dict)
     feature_encoder: FeatureEncoder | None = None
-
-    @cached_property
-    def has_integer_ids(self) -> dict[str, bool]:
-        return {
-            role: role not in self.text_ids and pa.types.is_integer(as_integers(ids.ids).type)
-            for role, ids in (("user", self.users), ("item", self.items))
-        }
 
     @property
     def config(self) -> Config:

@@ -12,7 +12,13 @@ from bdecf.io.files import LOCK, writing_to
 
 IDENTITY, METRICS = "identity.json", "metrics.json"
 MODEL_FOLDER, SUPERSEDED = "model", "superseded"
-FIGURES = (METRICS, "report.html", "outcomes.parquet", "out_of_fold.parquet")
+FIGURES = (
+    METRICS,
+    "report.html",
+    "outcomes.parquet",
+    "out_of_fold.parquet",
+    "validation.safetensors",
+)
 log = logging.getLogger("bdecf")
 
 

@@ -1,18 +1,15 @@
 """Items that the members place close together."""
 
 import numpy as np
-import pyarrow as pa
 import torch
 from torch.nn import functional as F
 
 from bdecf.errors import InputError
 from bdecf.model.model import Model
-from bdecf.serving.rules import check_k
 
 
-def similar_items(model: Model, item_nums: np.ndarray, k: int) -> pa.Table:
+def similar_items(model: Model, item_nums: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """By the cosine of centred item vectors, averaged over the fits that know the given item."""
-    check_k(k)
     fitted = model.ensemble.fitted
     spaces = []
     for scorer, knows, _ in (fit for scorers in fitted.on_device.scorers for fit in scorers):
@@ -20,7 +17,6 @@ def similar_items(model: Model, item_nums: np.ndarray, k: int) -> pa.Table:
             vectors = F.pad(vectors, (0, 0, 0, fitted.n_items - len(vectors)))
             spaces.append((F.normalize(vectors - vectors[knows].mean(0)) * knows[:, None], knows))
 
-    k = min(k, fitted.n_items - 1)
     nums, cosines = np.empty((len(item_nums), k), np.int64), np.empty((len(item_nums), k), "f4")
     for row, item in enumerate(item_nums):
         views = [vectors @ vectors[item] for vectors, knows in spaces if knows[item]]
@@ -29,10 +25,4 @@ def similar_items(model: Model, item_nums: np.ndarray, k: int) -> pa.Table:
         mean = torch.stack(views).mean(0)
         mean[item] = -torch.inf
         cosines[row], nums[row] = (part.cpu().numpy() for part in mean.topk(k))
-    table = {
-        "item": model.items.take(item_nums.repeat(k)),
-        "rank": np.tile(np.arange(1, k + 1), len(item_nums)),
-        "similar": model.items.take(nums.ravel()),
-        "similarity": cosines.ravel(),
-    }
-    return model.titled(pa.table(table), nums.ravel())
+    return nums, cosines

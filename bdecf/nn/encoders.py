@@ -5,7 +5,7 @@ Shapes: B users, L positions, V views, D the embedding width, H the tower's widt
 """
 
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -29,11 +29,16 @@ class Window(NamedTuple):
     strengths: Tensor | None = None
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Window":
-        return self._make(None if field is None else change(field) for field in self)
+        return self._make(None if field is None else change(cast(Tensor, field)) for field in self)
 
 
 def _log_count(included: Tensor) -> Tensor:
     return included.sum(2, keepdim=True).clamp(min=1).log() - 3
+
+
+def _at(vectors: Tensor, places: Tensor) -> Tensor:
+    """As `take_along_dim`, which cannot be exported to ONNX."""
+    return vectors.gather(1, places[..., None].expand(-1, -1, vectors.shape[2]))
 
 
 def _small_embedding(rows: int, width: int) -> nn.Embedding:
@@ -137,7 +142,7 @@ class RecencyEncoder(Encoder):
         dtype = faded.dtype
         faded = faded * norms[..., None].to(dtype)
 
-        sessions = window.gaps.ne(0).cumsum(1)
+        sessions = window.gaps.clamp(max=1).cumsum(1)
         together = included * (sessions[:, -views:, None] == sessions[:, None])
         session = together @ embedded * together.sum(2, keepdim=True).clamp(min=1).rsqrt().to(dtype)
 
@@ -157,13 +162,12 @@ class RecurrentEncoder(Encoder):
     def forward(self, embedded: Tensor, window: Window, included: Tensor) -> Encoded:
         views, length = included.shape[1:]
         # Padding is rolled to the end, where it cannot reach a real position's state.
-        padding = (~window.present).sum(1, keepdim=True)
+        padding = length - window.present.long().sum(1, keepdim=True)
         position = torch.arange(length, device=padding.device)
-        left_aligned = embedded.take_along_dim(((position + padding) % length)[..., None], 1)
+        left_aligned = _at(embedded, (position + padding) % length)
         states, _ = self.gru(left_aligned)
         ends = (position[-views:] - padding) % length
-        latest = states.take_along_dim(ends[..., None], 1)
-        return Encoded(latest + self.pause(window.gaps[:, -views:]))
+        return Encoded(_at(states, ends) + self.pause(window.gaps[:, -views:]))
 
 
 ENCODERS: dict[str, type[Encoder]] = {

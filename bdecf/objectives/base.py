@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from bdecf.config.run import Config
 from bdecf.data.interactions import Interactions
+from bdecf.data.moments import Situation
 from bdecf.data.splits import Holdout
-from bdecf.objectives.examples import Batch, Examples, HeldOut, Situation
+from bdecf.objectives.examples import Batch, Examples, HeldOut
 
 
 class Calibrator(nn.Module, ABC):

@@ -1,19 +1,10 @@
 """Hidden ratings and their candidates, in the form that the stack and its calibrator learn from."""
 
 from dataclasses import dataclass, fields
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
-
-
-class Situation(IntEnum):
-    """Each is calibrated on examples of its own."""
-
-    NEXT = 0  # a known user's next row
-    NEWCOMER = 1  # the next row after a history that was passed in
-    LATER = 2  # a user's return after the data ends
 
 
 @dataclass(frozen=True)

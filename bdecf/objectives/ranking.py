@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from bdecf.data.interactions import Interactions
+from bdecf.data.moments import Situation
 from bdecf.data.splits import Holdout, hide_latest, users_with_history
 from bdecf.objectives.base import Calibrator, Objective
-from bdecf.objectives.examples import Batch, Examples, HeldOut, Situation
+from bdecf.objectives.examples import Batch, Examples, HeldOut
 from bdecf.objectives.metrics import expected_ndcg, rank_among, ranking_metrics
 from bdecf.objectives.temperature import Temperature, fit_temperature
 

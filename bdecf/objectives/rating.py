@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from bdecf.data.interactions import Interactions
+from bdecf.data.moments import Situation
 from bdecf.data.splits import Holdout, hide_where
 from bdecf.members.baseline import item_means
 from bdecf.objectives.base import Calibrator, Objective
-from bdecf.objectives.examples import Batch, Examples, HeldOut, Situation
+from bdecf.objectives.examples import Batch, Examples, HeldOut
 from bdecf.objectives.metrics import rating_errors
 
 TEST_SHARE = 0.1

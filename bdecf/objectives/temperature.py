@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bdecf.data.moments import Situation
 from bdecf.objectives.base import Calibrator
-from bdecf.objectives.examples import HeldOut, Situation
+from bdecf.objectives.examples import HeldOut
 from bdecf.objectives.metrics import places_taken
 
 UNKNOWN_ITEM_SCORE = -1e4

@@ -38,15 +38,17 @@ class Audience:
     newcomers: np.ndarray  # (users,) bool: the model has no row of its own for them
     trending: np.ndarray | None = None  # (users,) bool, under `unknown="trending"`: an empty row
     context: Context = NEXT
+    # (users,) their numbers, where their rows are just those that the model holds; otherwise −1.
+    stored: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def select(self, users: np.ndarray | slice) -> "Audience":
         ids = self.ids[users] if isinstance(users, slice) else self.ids.take(users)
-        trending = None if self.trending is None else self.trending[users]
+        trending, stored = (None if x is None else x[users] for x in (self.trending, self.stored))
         rows, context = self.rows.select(users), self.context.select(users)
-        return Audience(ids, rows, self.newcomers[users], trending, context)
+        return Audience(ids, rows, self.newcomers[users], trending, context, stored)
 
     def compact(self) -> "Audience":
         """A copy to send to another process. A selection still holds everyone's ids and rows."""
@@ -86,7 +88,8 @@ def read_audience(
     elif history is not None:
         audience = _from_histories(known, given, lenient)
     else:
-        audience = Audience(known.users.ids, known.rows, np.zeros(len(known.users), bool))
+        nums = np.arange(len(known.users))
+        audience = Audience(known.users.ids, known.rows, nums < 0, stored=nums)
     if not lenient:
         return audience
     empty = audience.rows.lengths == 0
@@ -142,7 +145,7 @@ def _named(known: Known, ids: pa.Array, visits: Dataset | None, lenient: bool) -
             "The model does not know %s, such as %r, so it reads their history alone.",
             *(counted(int(new.sum()), "user"), ids[int(new.argmax())].as_py()),
         )
-    return Audience(ids, rows, new)
+    return Audience(ids, rows, new, stored=nums if visits is None else None)
 
 
 def _visits_of(users: Vocabulary, visits: Dataset) -> Dataset:

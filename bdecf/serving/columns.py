@@ -140,6 +140,10 @@ class ItemColumns:
     def from_texts(cls, texts: Mapping[str, pa.Array]) -> "ItemColumns":
         return cls({name: Column(name, column) for name, column in texts.items()})
 
+    @property
+    def texts(self) -> dict[str, pa.Array]:
+        return {name: column.texts for name, column in self._columns.items()}
+
     def overridden(self, table: ItemInfo, items: Vocabulary) -> "ItemColumns":
         """The table's columns replace those of the same name. Items that it lacks are blank."""
         places = Vocabulary(table.ids).nums(items.ids)

@@ -11,12 +11,12 @@ from scipy.optimize import minimize_scalar
 from scipy.spatial import KDTree
 
 from bdecf.data.interactions import Interactions
+from bdecf.data.moments import Situation, moments
 from bdecf.data.timeline import Context
 from bdecf.ensemble.candidates import retrieve, sample_rest
 from bdecf.ensemble.ensemble import Ensemble
-from bdecf.ensemble.moments import moments
 from bdecf.members.tensors import torch_threads
-from bdecf.objectives.examples import HeldOut, Situation
+from bdecf.objectives.examples import HeldOut
 from bdecf.objectives.metrics import places_taken
 from bdecf.objectives.temperature import LIST_LENGTH, Temperature
 from bdecf.training.backtest import Backtest

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bdecf.data.interactions import Interactions
+from bdecf.data.moments import Situation
 from bdecf.data.seeds import generator
 from bdecf.data.splits import Cases, Holdout, answerable, hide_after
 from bdecf.data.timeline import Context, Timeline
 from bdecf.errors import InputError
 from bdecf.objectives import objective_of
-from bdecf.objectives.examples import Situation
 from bdecf.training.backtest import Backtest, make_backtest
 from bdecf.training.read import Inputs
 
@@ -54,6 +54,12 @@ class Plan:
     @property
     def timeline(self) -> Timeline | None:
         return self.backtest.timeline if self.backtest else None
+
+    @property
+    def unseen_cases(self) -> Cases | None:
+        """The plain cases that every fold's fits were kept from."""
+        plain = (v for v in self.validations if v.reported and v.situation == Situation.NEXT)
+        return next((validation.cases for validation in plain), None)
 
 
 def make_plan(inputs: Inputs) -> Plan:

@@ -91,6 +91,8 @@ def run_training(
                 anchor_later(model.ensemble, inputs.train, plan.backtest, stacked.later)
         with progress.stage("save"):
             save_model(model, run.model)
+            if config.stack.rows == "out-of-fold" and (unseen := plan.unseen_cases):
+                run.write_validation(unseen)
         tested = later = None
         if inputs.test is not None:
             with progress.stage("evaluate"):

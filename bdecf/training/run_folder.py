@@ -56,6 +56,10 @@ class RunFolder:
         return self.path / "test.safetensors"
 
     @property
+    def validation(self) -> Path:
+        return self.path / "validation.safetensors"
+
+    @property
     def is_finished(self) -> bool:
         return (self.path / "metrics.json").exists() and self.model.exists()
 
@@ -88,6 +92,19 @@ class RunFolder:
             arrays |= {f"lists.{name}": array for name, array in own.items()}
         with replacing(self.test) as partial:
             save_arrays(arrays, partial)
+
+    def write_validation(self, cases: Cases) -> None:
+        with replacing(self.validation) as partial:
+            save_arrays(_to_arrays(cases), partial)
+
+    def read_validation(self, model: Model) -> Cases | None:
+        """Rows that no saved fold learned from. The first release did not keep them."""
+        if not self.validation.exists():
+            return None
+        try:
+            return _from_arrays(load_file(self.validation), model)
+        except (OSError, SafetensorError, KeyError):
+            raise InputError(f"{self.validation} is damaged. Delete it to do without it.") from None
 
     def read_test(self, model: Model) -> Cases:
         return _from_arrays(self._test_arrays(), model)

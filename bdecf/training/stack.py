@@ -9,13 +9,14 @@ import pyarrow.parquet as pq
 import torch
 
 from bdecf.config.run import Config
+from bdecf.data.moments import Situation
 from bdecf.ensemble.later_stack import LaterStack, fit_later_stack
 from bdecf.ensemble.stack import Stack, fit_stack
 from bdecf.io.files import replacing
 from bdecf.members.tensors import torch_threads
 from bdecf.objectives import objective_of
 from bdecf.objectives.base import Calibrator
-from bdecf.objectives.examples import Examples, HeldOut, Situation
+from bdecf.objectives.examples import Examples, HeldOut
 from bdecf.training.folds import Plan, Validation
 from bdecf.training.read import Inputs
 

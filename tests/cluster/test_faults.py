@@ -10,7 +10,7 @@ import bdecf
 from bdecf.distributed.jobs import Job
 from bdecf.distributed.session import ray_session
 from bdecf.distributed.start import open_workers
-from bdecf.model.recommender import Recommender
+from bdecf.recommender import Recommender
 from bdecf.training.progress import Progress
 from bdecf.training.read import Sources
 from bdecf.training.run import launch

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 import bdecf
-from bdecf.model.known import known_by
 from bdecf.serving.request import read_request
 from tests.support import ITEMS, ratings, train_briefly, visits
 
@@ -168,7 +167,7 @@ def test_a_model_that_needs_a_row_gives_strangers_popularitys_order(shop_model):
 
 
 def test_rules_travel_and_cost_nothing_when_there_are_none(model):
-    known = known_by(model._model)
+    known = model._engine.known
     audience, request = read_request(known, USERS)
     assert request.rules.allowed(audience.rows) is None
     _, request = read_request(known, USERS, exclude={"u1": "i1"}, cap="brand=1", items=SHOP)

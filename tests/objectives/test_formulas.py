@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import torch
 
+from bdecf.data.moments import Situation
 from bdecf.objectives import objective_of
-from bdecf.objectives.examples import Batch, Examples, HeldOut, Situation
+from bdecf.objectives.examples import Batch, Examples, HeldOut
 from tests.support import ratings, rows_of, tiny_config
 
 # Each row is a hidden item and then its negatives. A weight is how many items a candidate stands

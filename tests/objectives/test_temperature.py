@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from bdecf.objectives.examples import Examples, HeldOut, Situation
+from bdecf.data.moments import Situation
+from bdecf.objectives.examples import Examples, HeldOut
 from bdecf.objectives.ranking import Ranking
 from bdecf.objectives.temperature import fit_temperature
 from bdecf.training import stack

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bdecf.objectives.examples import Situation
+from bdecf.data.moments import Situation
 from bdecf.training.folds import make_plan
 from bdecf.training.read import Sources, prepare
 from bdecf.training.run_folder import RunFolder

@@ -1,12 +1,20 @@
 """What the stack and the calibrator know of the moment at which each list is shown."""
 
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from bdecf.data.interactions import Interactions
 from bdecf.data.timeline import Context, Timeline, last_times
-from bdecf.objectives.examples import Situation
+
+
+class Situation(IntEnum):
+    """Each is calibrated on examples of its own."""
+
+    NEXT = 0  # a known user's next row
+    NEWCOMER = 1  # the next row after a history that was passed in
+    LATER = 2  # a user's return after the data ends
 
 
 class Moments(NamedTuple):

@@ -1,44 +1,49 @@
-"""The trained model as users meet it: ids in, data frames out."""
+"""A trained model or an export, as users meet it: ids in, data frames out.
 
+An export is used where torch is not installed, so all that needs it is imported on demand.
+"""
+
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import pyarrow as pa
 
 from bdecf.data.dataset import read_dataset
+from bdecf.errors import InputError
 from bdecf.io.ids import Ids
 from bdecf.io.reading import ReadOptions, Source, read_pairs
 from bdecf.io.reading.options import DEFAULT_OPTIONS
-from bdecf.model import updating
-from bdecf.model.known import known_by
-from bdecf.model.lists import lists_for
-from bdecf.model.model import Model
-from bdecf.model.pairs import predict_pairs
-from bdecf.model.similarity import similar_items
-from bdecf.model.storage import save_model
 from bdecf.serving.arguments import ItemLists, checked, item_ids, known_nums
 from bdecf.serving.audience import Unknown
 from bdecf.serving.caps import Caps
+from bdecf.serving.engine import Engine, pair_table, similar_table
+from bdecf.serving.export.engine import Export
+from bdecf.serving.export.folder import is_export, load_export
 from bdecf.serving.filters import Where
 from bdecf.serving.known import IdType
 from bdecf.serving.request import read_request
 from bdecf.serving.rules import Seen
 from bdecf.serving.when import When
 
+if TYPE_CHECKING:
+    from bdecf.model.model import Model
+
 
 class Recommender:
     """Get one from `bdecf.train` or `bdecf.load`. No method changes it; some return a new one."""
 
-    def __init__(self, model: Model, metrics: dict[str, Any] | None = None) -> None:
-        self._model = model
+    def __init__(self, model: "Model | Export", metrics: dict[str, Any] | None = None) -> None:
+        self._source, self._engine = model, engine_of(model)
         self.metrics = metrics
         """What the run's metrics.json holds, if this came straight from `bdecf.train`."""
 
     def __repr__(self) -> str:
-        model = self._model
-        sizes = f"{len(model.users):,} users, {len(model.items):,} items"
-        return f"Recommender({sizes}, {len(model.config.members)} members)"
+        known = self._engine.known
+        return (
+            f"Recommender({len(known.users):,} users, {len(known.items):,} items, {self._engine})"
+        )
 
     def predict(
         self,
@@ -49,7 +54,7 @@ class Recommender:
         options: ReadOptions = DEFAULT_OPTIONS,
     ) -> pd.DataFrame:
         """Score each row of a table with the columns `user` and `item`, in order."""
-        table = predict_pairs(self._model, read_pairs(pairs, checked(options)), when, options)
+        table = pair_table(self._engine, read_pairs(pairs, checked(options)), when, options)
         return self._frame(table, ids)
 
     def recommend(
@@ -87,7 +92,7 @@ class Recommender:
         back as text, or with `ids="original"` as the integers that they were in training.
         """
         audience, request = read_request(
-            known_by(self._model),
+            self._engine.known,
             users,
             k,
             history=history,
@@ -104,39 +109,75 @@ class Recommender:
             min_confidence=min_confidence,
             options=options,
         )
-        return self._frame(pa.concat_tables(lists_for(self._model, audience, request)), ids)
+        return self._frame(pa.concat_tables(self._engine.lists(audience, request)), ids)
 
     def similar_items(
         self, items: Ids | Source, k: int = 10, *, ids: IdType = "text"
     ) -> pd.DataFrame:
         """For each of these items, the `k` that the members place closest to it."""
-        model = self._model
-        nums = known_nums(
-            model.items, item_ids(items, "items", model.items, DEFAULT_OPTIONS), "item"
-        )
-        return self._frame(similar_items(model, nums, k), ids)
+        known = self._engine.known.items
+        nums = known_nums(known, item_ids(items, "items", known, DEFAULT_OPTIONS), "item")
+        return self._frame(similar_table(self._engine, nums, k), ids)
 
     def with_ratings(
         self, ratings: Source, *, options: ReadOptions = DEFAULT_OPTIONS
     ) -> "Recommender":
         """A model that also reads these ratings, of old users or new, as inputs."""
-        return Recommender(
-            updating.with_ratings(
-                self._model, read_dataset(ratings, checked(options), self._model.config.log)
-            )
-        )
+        model = self._model
+        from bdecf.model.updating import with_ratings
+
+        fresh = read_dataset(ratings, checked(options), model.config.log)
+        return Recommender(with_ratings(model, fresh))
 
     def with_items(self, items: Source, *, options: ReadOptions = DEFAULT_OPTIONS) -> "Recommender":
-        """A model that also recommends these items, by their text. Known items are unchanged."""
-        return Recommender(updating.with_items(self._model, items, checked(options)))
+        """A model that also recommends these items, by their text or features."""
+        model = self._model
+        from bdecf.model.updating import with_items
+
+        return Recommender(with_items(model, items, checked(options)))
 
     def pruned(self, share: float = 0.2) -> "Recommender":
         """A model in which this share of the Bayesian weights, lowest |μ|/σ first, is zero."""
-        return Recommender(updating.pruned(self._model, share))
+        model = self._model
+        from bdecf.model.updating import pruned
+
+        return Recommender(pruned(model, share))
 
     def save(self, folder: str | Path) -> None:
         """Write a model folder. A model already there is replaced whole, or not at all."""
-        save_model(self._model, Path(folder).expanduser(), by_user=True)
+        model = self._model
+        from bdecf.model.storage import save_model
+
+        save_model(model, Path(folder).expanduser(), by_user=True)
+
+    @property
+    def _model(self) -> "Model":
+        if isinstance(self._source, Export):
+            raise InputError(
+                "An export cannot be changed. Change its model, and export that again."
+            )
+        return self._source
 
     def _frame(self, table: pa.Table, ids: IdType) -> pd.DataFrame:
-        return known_by(self._model).frame(table, ids)
+        return self._engine.known.frame(table, ids)
+
+
+def open_folder(path: Path, device: str = "cpu") -> "Model | Export":
+    """A run's folder, a model's or an export's."""
+    if is_export(path):
+        if device != "cpu":
+            raise InputError(f"An export runs on the CPU, so it cannot use the device {device!r}.")
+        return load_export(path)
+    if find_spec("torch") is None:
+        raise InputError(f"There is no export in {path}, and a whole model needs torch installed.")
+    from bdecf.model.storage import load_model
+
+    return load_model(path, device)
+
+
+def engine_of(model: "Model | Export") -> Engine:
+    if isinstance(model, Export):
+        return model
+    from bdecf.model.engine import ModelEngine
+
+    return ModelEngine(model)

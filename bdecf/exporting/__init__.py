@@ -1,0 +1,1 @@
+"""`bdecf export`: distilling an ensemble into the student of `bdecf.serving.export`."""

@@ -1,0 +1,192 @@
+"""A folder of files that a JSON manifest lists with their checksums. No pickle.
+
+A file's name holds its checksum, so new files never disturb the old ones, and replacing the
+manifest switches from one set to the other in a single step. Saves take turns under a lock. A load
+takes none, so it needs no right to write, and starts again if a save overtakes it.
+"""
+
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock
+from safetensors.numpy import load_file
+
+from bdecf.errors import InputError
+from bdecf.io.files import LOCK, flush, save_arrays, visible_names, write_text, writing_to
+
+# Saved as Parquet, as safetensors, or as it is.
+Content: TypeAlias = pa.Table | dict[str, np.ndarray] | bytes
+T = TypeVar("T")
+
+STAGING = ".partial"  # within the folder, since a rename cannot cross a mount point
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One sort of folder."""
+
+    noun: str
+    manifest: str  # its file's name
+    version: int
+    stems: str  # a pattern for its parts' names
+    first_checked: int = 1  # the first version whose manifest has a checksum of its own
+
+    def is_part(self, name: str) -> bool:
+        return bool(re.fullmatch(rf"({self.stems})\.[0-9a-f]{{12}}\.[a-z]+", name))
+
+    def save(
+        self,
+        folder: Path,
+        manifest: dict[str, Any],
+        parts: Iterable[tuple[str, Content]],
+        if_changed: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
+        """What the folder held is replaced whole, or not at all."""
+        with writing_to(folder):
+            self.check_target(folder)
+            folder.mkdir(parents=True, exist_ok=True)
+            staging = folder / STAGING
+            with FileLock(folder / LOCK):
+                shutil.rmtree(staging, ignore_errors=True)
+                staging.mkdir()
+                try:
+                    self._write(staging, manifest, parts)
+                    old, new = folder / self.manifest, staging / self.manifest
+                    same = old.exists() and old.read_bytes() == new.read_bytes()
+                    with nullcontext() if same else if_changed():
+                        self._switch(staging, folder)
+                finally:
+                    shutil.rmtree(staging, ignore_errors=True)
+
+    def check_target(self, folder: Path) -> None:
+        with writing_to(folder):
+            names = visible_names(folder) if folder.exists() else set()
+        if self.manifest in names:
+            self.open(folder)  # refuses another program's file, and a later release's
+        elif not all(map(self.is_part, names)):  # a first save may be under way, or cut short
+            raise InputError(
+                f"{folder} holds other files. Choose an empty folder for the {self.noun}."
+            )
+
+    def load(self, folder: Path, build: Callable[["Parts"], T]) -> T:
+        while True:
+            before = self.last_save(folder)
+            try:
+                return build(self.open(folder))
+            except (InputError, OSError) as error:
+                if self.last_save(folder) != before:
+                    continue
+                if isinstance(error, OSError):
+                    raise InputError(f"Cannot read the {self.noun} in {folder}: {error}") from None
+                raise
+
+    def last_save(self, folder: Path) -> tuple[int, int] | None:
+        """Tells saves apart, even two of the same files with another between them."""
+        try:
+            status = (folder / self.manifest).stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns
+
+    def open(self, folder: Path) -> "Parts":
+        try:
+            content = json.loads((folder / self.manifest).read_bytes())
+            version, stated = content["format_version"], content.pop("checksum", None)
+            is_later, checksums = version > self.version, dict(content.get("checksums", {}))
+        except (OSError, KeyError, TypeError, ValueError, RecursionError):
+            raise self.damaged(folder, f"{self.manifest} is unreadable") from None
+        if is_later:
+            raise InputError(
+                f"The {self.noun} in {folder} has format version {version}, and this release reads "
+                f"up to {self.version}. Upgrade bdecf."
+            )
+        if (stated or version >= self.first_checked) and stated != _digest(content):
+            raise self.damaged(folder, f"{self.manifest} has changed")
+        if not (checksums and all(isinstance(value, str) for value in checksums.values())):
+            raise self.damaged(folder, f"{self.manifest} is unreadable")
+        return Parts(self, folder, content, checksums)
+
+    def damaged(self, folder: Path, how: str) -> InputError:
+        return InputError(f"The {self.noun} in {folder} is damaged: {how}.")
+
+    def _write(
+        self, folder: Path, manifest: dict[str, Any], parts: Iterable[tuple[str, Content]]
+    ) -> None:
+        checksums = {}
+        for part, content in parts:
+            file = folder / part
+            if isinstance(content, bytes):
+                file.write_bytes(content)
+            elif isinstance(content, pa.Table):
+                pq.write_table(content, file)
+            else:
+                save_arrays(content, file)
+            flush(file)
+            checksums[part] = checksum(file)
+            file.rename(folder / _file_name(part, checksums[part]))
+        whole = {"format_version": self.version, **manifest, "checksums": checksums}
+        write_text(
+            folder / self.manifest, json.dumps(whole | {"checksum": _digest(whole)}, indent=1)
+        )
+
+    def _switch(self, staging: Path, folder: Path) -> None:
+        parts = visible_names(staging) - {self.manifest}
+        for name in (*parts, self.manifest):
+            (staging / name).replace(folder / name)
+        for name in filter(self.is_part, visible_names(folder) - parts):
+            with suppress(OSError):  # all is saved, and the next save tries again
+                (folder / name).unlink()
+
+
+@dataclass(frozen=True)
+class Parts:
+    """An open folder. Each part is checked as it is read."""
+
+    layout: Layout
+    folder: Path
+    manifest: dict[str, Any]
+    checksums: dict[str, str]
+
+    def __contains__(self, part: str) -> bool:
+        return part in self.checksums
+
+    def table(self, part: str) -> pa.Table:
+        # pq.read_table would import Arrow's datasets, which slows a server's start.
+        with pq.ParquetFile(self.file(part)) as file:
+            return file.read()
+
+    def arrays(self, part: str) -> dict[str, np.ndarray]:
+        return load_file(self.file(part))
+
+    def file(self, part: str) -> Path:
+        file = self.folder / (_file_name(part, self.checksums[part]) if part in self else part)
+        if not file.is_file():
+            raise self.layout.damaged(self.folder, f"{file.name} is missing")
+        if checksum(file) != self.checksums.get(part):
+            raise self.layout.damaged(self.folder, f"{file.name} has changed")
+        return file
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _file_name(part: str, checksum: str) -> str:
+    stem, _, suffix = Path(part).name.rpartition(".")
+    return f"{stem}.{checksum[:12]}.{suffix}"
+
+
+def _digest(content: dict[str, Any]) -> str:
+    """Of the values as stored, whatever their layout. The order of keys is among them."""
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()

@@ -1,0 +1,68 @@
+"""What a full model and an export both do, and the tables that users get from either."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from bdecf.io.reading import ReadOptions
+from bdecf.serving.audience import Audience
+from bdecf.serving.known import Known
+from bdecf.serving.rules import Request, check_k
+from bdecf.serving.when import When, context_for
+
+Columns = dict[str, np.ndarray]
+
+
+class Engine(Protocol):
+    """Users and items go by number here."""
+
+    @property
+    def known(self) -> Known: ...
+
+    def lists(self, audience: Audience, request: Request) -> Iterator[pa.Table]:
+        """A batch of users at a time, in their order. There is always one table."""
+
+    def pairs(self, audience: Audience, users: np.ndarray, items: np.ndarray) -> Columns:
+        """The output columns of these pairs. `users` are places in the audience, ascending."""
+
+    def unknown_pairs(self, items: np.ndarray) -> Columns:
+        """The same columns, for a user or an item (−1) that is not known."""
+
+    def similar(self, items: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """(items, k) each: the closest other items, and their cosines."""
+
+
+def pair_table(engine: Engine, pairs: pa.Table, when: When, options: ReadOptions) -> pa.Table:
+    """One row for each pair of ids, in order."""
+    known = engine.known
+    user_nums, item_nums = known.users.nums(pairs["user"]), known.items.nums(pairs["item"])
+    is_known = (user_nums >= 0) & (item_nums >= 0)
+    by_user = np.flatnonzero(is_known)
+    by_user = by_user[np.argsort(user_nums[by_user], kind="stable")]
+    distinct, places = np.unique(user_nums[by_user], return_inverse=True)
+
+    ids, rows = known.users.take(distinct), known.rows.select(distinct)
+    context = context_for(known, when, ids, rows, options)
+    audience = Audience(ids, rows, np.zeros(len(ids), bool), context=context, stored=distinct)
+    columns = engine.unknown_pairs(item_nums)
+    for name, values in engine.pairs(audience, places, item_nums[by_user]).items():
+        columns[name][by_user] = values
+    shared = {name: columns.pop(name) for name in ("score", "uncertainty", "weight_uncertainty")}
+    given = {"user": pairs["user"], "item": pairs["item"]}
+    return pa.table(given | shared | {"known": is_known} | columns)
+
+
+def similar_table(engine: Engine, item_nums: np.ndarray, k: int) -> pa.Table:
+    check_k(k)
+    items = engine.known.items
+    k = min(k, len(items) - 1)
+    nums, cosines = engine.similar(item_nums, k)
+    table = {
+        "item": items.take(item_nums.repeat(k)),
+        "rank": np.tile(np.arange(1, k + 1), len(item_nums)),
+        "similar": items.take(nums.ravel()),
+        "similarity": cosines.ravel(),
+    }
+    return engine.known.titled(pa.table(table), nums.ravel())

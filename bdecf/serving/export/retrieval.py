@@ -1,0 +1,78 @@
+"""The first stage, over the catalogue: the best items, and the weight of all the others."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from bdecf.serving.export.signals import Ties
+from bdecf.serving.export.student import Design, ItemTables
+from bdecf.serving.export.users import Users
+
+NOTHING = np.float32(-1e30)  # the score of an item that may not be listed
+
+
+class Found(NamedTuple):
+    items: np.ndarray  # (B, C), in no order
+    scores: np.ndarray  # (B, C); NOTHING where the items have run out
+
+
+class Retrieval(Protocol):
+    """For one batch of users."""
+
+    @property
+    def shortlist(self) -> Found:
+        """The best of the items that each user may take next."""
+
+    @property
+    def log_rest(self) -> np.ndarray:
+        """(B,): log Σ exp(score) over the other such items."""
+
+    def beyond(self, count: int, allowed: np.ndarray | None, with_seen: bool) -> Found:
+        """The best outside the shortlist. `allowed` is as `Rules.allowed` gives it."""
+
+
+class Exhaustive:
+    """Scores every item."""
+
+    def __init__(
+        self, design: Design, tables: ItemTables, users: Users, ties: Ties, weights: np.ndarray
+    ) -> None:
+        n_blocks = len(design.blocks)
+        table = (users.vectors * weights[:, design.block_of]) @ tables.vectors.T
+        if len(tables.trend_times):
+            table += weights[:, n_blocks, None] * tables.trend[users.checkpoints]
+        by_row = users.weights * weights[users.owners, n_blocks + 1 : n_blocks + 3].T
+        sums = np.einsum("srk,sr->rk", ties.strengths, by_row)
+        np.add.at(table.ravel(), ties.cells.ravel(), sums.ravel())
+        if (own := users.own) is not None:
+            table[own.users, own.items] += (own.features * weights[own.users, n_blocks + 3 :]).sum(
+                1
+            )
+        table[:, np.flatnonzero(~tables.listable)] = NOTHING
+
+        blocked = users.rows.unlistable()
+        self._seen = blocked.entries()[0], blocked.items[: len(blocked)]
+        self._seen_scores = table[self._seen]
+        table[self._seen] = NOTHING
+        self.shortlist = best_of(table, design.shortlist)
+        table[np.arange(len(table))[:, None], self.shortlist.items] = NOTHING
+        self._table = table
+        # No other item scores above the shortlist's last, so no term overflows.
+        peak = np.maximum(self.shortlist.scores.min(1), NOTHING / 2)
+        rest = table - peak[:, None]
+        # The floor keeps exp away from denormals, which are very slow.
+        np.exp(np.maximum(rest, -60, out=rest), out=rest)
+        self.log_rest = peak + np.log(rest.sum(1))
+
+    def beyond(self, count: int, allowed: np.ndarray | None, with_seen: bool) -> Found:
+        table = self._table
+        if with_seen:
+            table = table.copy()
+            table[self._seen] = self._seen_scores
+        return best_of(table if allowed is None else np.where(allowed, table, NOTHING), count)
+
+
+def best_of(table: np.ndarray, count: int) -> Found:
+    count = min(count, table.shape[1])
+    items = np.argpartition(table, -count, 1)[:, -count:]
+    return Found(items, table[np.arange(len(table))[:, None], items])

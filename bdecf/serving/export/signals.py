@@ -1,0 +1,93 @@
+"""What the student knows of given pairs, and its second stage. Signals lie along the first axis."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bdecf.serving.export.student import Design, ItemTables
+from bdecf.serving.export.users import Users
+
+FLOOR = np.float32(0.02)  # keeps the logarithm of an item with no ties near the others'
+
+
+class Ties(NamedTuple):
+    """The ties of every recent row of a batch."""
+
+    cells: np.ndarray  # (rows, K): places in a (B, I) table
+    strengths: np.ndarray  # (2, rows, K)
+
+    @classmethod
+    def of(cls, tables: ItemTables, users: Users) -> "Ties":
+        cells = tables.ties[users.items] + (users.owners * len(tables.ties))[:, None]
+        return cls(cells, tables.tie_strengths.take(users.items, 1))
+
+
+def signals_of(
+    design: Design, tables: ItemTables, users: Users, ties: Ties, items: np.ndarray
+) -> np.ndarray:
+    """(P + 1, B, C) for (B, C) items. The last is the strongest tie, which is no linear signal."""
+    n_users, n_blocks = len(items), len(design.blocks)
+    signals = np.zeros((len(design.signals) + 1, *items.shape), np.float32)
+    by_block = np.zeros((n_users, len(design.block_of), n_blocks), np.float32)
+    by_block[:, np.arange(len(design.block_of)), design.block_of] = users.vectors
+    signals[:n_blocks] = (tables.vectors.take(items, 0) @ by_block).transpose(2, 0, 1)
+    signals[n_blocks] = tables.trend[users.checkpoints[:, None], items]
+
+    # Each cell of a (B, I) table names its candidate, from 1. An item given twice has one slot.
+    slots = np.zeros(n_users * len(tables.ties), np.int32)
+    cells = items + (np.arange(n_users) * len(tables.ties))[:, None]
+    slots[cells] = np.arange(1, items.size + 1, dtype=np.int32).reshape(items.shape)
+    own_slots, tied = slots[cells], slots.take(ties.cells).ravel()
+    hits = np.flatnonzero(tied > 0)
+    tied, strengths = tied[hits], ties.strengths.reshape(2, -1).take(hits, 1)
+    weighted = strengths * users.weights.take(hits // max(1, ties.cells.shape[1]), 1)
+    sums = (*weighted, weighted[1] * np.square(strengths[1]) * strengths[1])
+    for place, values in zip((n_blocks + 1, n_blocks + 2, -1), sums, strict=True):
+        signals[place] = np.bincount(tied, values, items.size + 1)[own_slots]
+    if (own := users.own) is not None:
+        features = np.zeros((items.size + 1, own.features.shape[1]), np.float32)
+        features[slots[own.users * len(tables.ties) + own.items]] = own.features
+        signals[n_blocks + 3 : -1] = features[own_slots].transpose(2, 0, 1)
+    return signals
+
+
+def first_stage(signals: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(B, C), from each user's (B, P) weights."""
+    return np.einsum("pbc,bp->bc", signals[:-1], weights)
+
+
+def features_of(
+    design: Design, users: Users, signals: np.ndarray, first: np.ndarray, shortlist: int
+) -> np.ndarray:
+    """(F, B, C) for the second stage. The first candidates are the user's `shortlist`.
+
+    A dot product's level differs between users, so each is taken from its mean over the shortlist.
+    """
+    n_towers, n_blocks = len(design.towers), len(design.blocks)
+    dense = np.concatenate([first[None], signals[: n_blocks + 1]])
+    centred = dense - dense[..., :shortlist].mean(2, keepdims=True)
+    towers = centred[1 : n_towers + 1]
+    disagreement = towers.std(0) if n_towers else np.zeros_like(first)
+    ease, close, strongest = signals[n_blocks + 1], signals[n_blocks + 2], signals[-1]
+    of_pairs = [
+        disagreement,
+        np.arcsinh(ease + signals[n_towers] if design.rank else ease),
+        np.log(np.maximum(close, 0) + FLOOR),
+        np.log(np.sqrt(np.sqrt(np.maximum(strongest, 0))) + FLOOR),
+        np.minimum(close, 0),
+    ]
+    of_users = np.vstack([users.traits, centred[0, :, :shortlist].std(1)]).astype(np.float32)
+    terms, own = signals[n_blocks - len(design.terms) : n_blocks], signals[n_blocks + 3 : -1]
+    of_users = np.broadcast_to(of_users[..., None], (len(of_users), *first.shape))
+    return np.concatenate([centred, of_pairs, terms, own, of_users])
+
+
+def second_stage(layers: tuple[np.ndarray, ...], features: np.ndarray) -> np.ndarray:
+    """(2, B, C): a correction to the first stage's score, and the log of the uncertainty."""
+    hidden = features.reshape(len(features), -1)
+    for layer in layers:
+        hidden = layer[:, :-1] @ hidden
+        hidden += layer[:, -1:]
+        if layer is not layers[-1]:
+            np.maximum(hidden, 0, out=hidden)
+    return hidden.reshape(2, *features.shape[1:])

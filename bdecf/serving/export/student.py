@@ -1,0 +1,90 @@
+"""All that an export has learned: plain numbers, and the design that says what they mean."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+from pydantic import BaseModel
+
+from bdecf.data.own_items import OWN_FEATURES
+
+SPARSE_SIGNALS = ("ease", "neighbours")
+
+
+class Block(BaseModel):
+    """Adjacent columns of the vectors, whose dot product is one signal."""
+
+    name: str
+    width: int
+
+
+class Design(BaseModel):
+    towers: list[Block]  # each is a learner's vector and then its bias
+    rank: int  # of the dense part of EASE, whose columns follow the towers'
+    terms: list[str]  # the last columns, in which every user has a 1
+    window: int  # the latest rows that the towers read
+    recent: int  # the latest rows that the sparse sums read
+    half_life: float | None  # of a row in those sums and in the dense part of EASE
+    min_rating: float | None
+    lowest_rating: float | None
+    dislike: float
+    sequences: bool
+    shortlist: int
+    max_uncertainty: float
+    max_variance: float
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        ease = [Block(name="ease", width=self.rank)] * bool(self.rank)
+        return [*self.towers, *ease, *(Block(name=term, width=1) for term in self.terms)]
+
+    @cached_property
+    def signals(self) -> list[str]:
+        """Where each comes from. Several may share a source."""
+        own = ["repeat"] * (OWN_FEATURES * self.sequences)
+        return [*(block.name for block in self.blocks), "trend", *SPARSE_SIGNALS, *own]
+
+    @cached_property
+    def block_of(self) -> np.ndarray:
+        """(D,): each column's block."""
+        return np.repeat(np.arange(len(self.blocks)), [block.width for block in self.blocks])
+
+
+@dataclass(frozen=True, eq=False)
+class ItemTables:
+    """Taken from the members as they are."""
+
+    vectors: np.ndarray  # (I, D)
+    inputs: np.ndarray  # (I, the towers' widths): an item as a part of a row
+    sources: np.ndarray  # (I, rank): likewise, for the dense part of EASE
+    ties: np.ndarray  # (I, K) the items that each one speaks for most, or against
+    tie_strengths: np.ndarray  # (2, I, K), for each of SPARSE_SIGNALS
+    trend_times: np.ndarray  # (T,)
+    trend: np.ndarray  # (T, I)
+    variances: np.ndarray  # (I,) from the towers' posteriors; NaN if they do not know the item
+    listable: np.ndarray  # (I,) bool
+    baseline: np.ndarray  # (I,) the score for an unknown user
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {
+            field.name: np.ascontiguousarray(getattr(self, field.name)) for field in fields(self)
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """Distilled from the ensemble. Rows that are not a layer's go by `Situation`."""
+
+    weights: np.ndarray  # (3, P): the first stage
+    layers: tuple[np.ndarray, ...]  # the second: each (outputs, inputs + 1), with the bias last
+    calibration: np.ndarray  # (3, 2): a slope and a shift for the shortlist's scores
+    in_catalogue: np.ndarray  # (3,): the chance that the next item can be listed at all
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        own = {name: getattr(self, name) for name in ("weights", "calibration", "in_catalogue")}
+        return own | {f"layers.{number}": layer for number, layer in enumerate(self.layers)}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Blend":
+        layers = tuple(arrays[name] for name in sorted(arrays) if name.startswith("layers."))
+        return cls(arrays["weights"], layers, arrays["calibration"], arrays["in_catalogue"])

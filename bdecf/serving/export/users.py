@@ -1,0 +1,172 @@
+"""From users' rows to all that the student needs to know of them."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from bdecf.data.dislikes import Dislikes
+from bdecf.data.interactions import Interactions
+from bdecf.data.moments import Moments, Situation, moments
+from bdecf.data.own_items import OwnItems, own_items
+from bdecf.data.timeline import Context, Timeline, last_times
+from bdecf.errors import InputError
+from bdecf.serving.export.student import Design, ItemTables
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
+TOWER_CELLS = 1 << 12  # users × rows in one call, few enough to stay in a CPU's cache
+STORED_CONTEXTS = (Context(), Context(later=True))
+
+
+class Users(NamedTuple):
+    """A batch."""
+
+    rows: Interactions  # compact
+    vectors: np.ndarray  # (B, D)
+    variances: np.ndarray  # (B,)
+    situations: np.ndarray  # (B,)
+    traits: np.ndarray  # (5, B)
+    checkpoints: np.ndarray  # (B,) rows of the trend
+    # The latest rows, which the sparse sums read.
+    owners: np.ndarray
+    items: np.ndarray
+    weights: np.ndarray  # (2, rows), for each sparse signal
+    own: OwnItems | None
+
+
+@dataclass(frozen=True, eq=False)
+class UserEncoder:
+    design: Design
+    tables: ItemTables
+    towers: bytes | None  # an ONNX graph
+    timeline: Timeline | None
+    # (contexts, users, D + 1): what `vectors` gives for each known user, in STORED_CONTEXTS.
+    stored: np.ndarray | None = None
+
+    def __call__(
+        self, rows: Interactions, context: Context, stored_nums: np.ndarray | None = None
+    ) -> Users:
+        """`stored_nums` are as in `Audience`."""
+        design, rows = self.design, rows.compact()
+        shown = moments(rows, context, self.timeline)
+        is_stored = stored_nums is not None and context.times is None and (stored_nums >= 0).all()
+        if self.stored is not None and is_stored:
+            vectors = self.stored[int(context.later), stored_nums]
+        else:
+            vectors = self.vectors(rows, shown)
+
+        recent = _latest(rows, design.recent)
+        owners, weights, scaled = self._weights(recent, shown)
+        times = last_times(rows) if shown.times is None else shown.times
+        times = np.where(np.isnan(times), last_times(rows), times)
+        checkpoints = (self.tables.trend_times.searchsorted(times, "right") - 1).clip(0)
+        situations = shown.situations
+        is_new, is_later = situations == Situation.NEWCOMER, situations == Situation.LATER
+        traits = np.array([is_new, is_later, np.log1p(rows.lengths), shown.told, shown.log_gaps])
+        return Users(
+            *(rows, vectors[:, :-1], vectors[:, -1], situations, traits, checkpoints),
+            *(owners, recent.items, np.array([scaled, weights])),
+            own_items(rows) if design.sequences else None,
+        )
+
+    def vectors(self, rows: Interactions, shown: Moments) -> np.ndarray:
+        """(B, D + 1), with the variance last."""
+        design = self.design
+        vectors = np.ones((rows.n_users, len(design.block_of) + 1), np.float32)
+        start = sum(tower.width for tower in design.towers)
+        vectors[:, -1] = 0
+        if self.towers is not None:
+            waits = (
+                last_times(rows) * np.nan if shown.times is None else shown.times - last_times(rows)
+            )
+            windows = _latest(rows, design.window)
+            for users in _alike(windows.lengths):
+                found = self._run_towers(windows.select(users).compact(), waits[users])
+                vectors[users, :start], vectors[users, -1] = found
+        if design.rank:
+            owners, _, scaled = self._weights(rows, shown)
+            sums = np.zeros((rows.n_users, design.rank), np.float32)
+            if len(owners):
+                filled = rows.lengths > 0
+                terms = self.tables.sources[rows.items] * scaled[:, None]
+                sums[filled] = np.add.reduceat(terms, rows.starts[filled])
+            vectors[:, start : start + design.rank] = sums
+        return vectors
+
+    @cached_property
+    def session(self) -> "InferenceSession":
+        # It reports to its makers unless it is told not to before it is imported.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        try:
+            import onnxruntime
+        except ImportError:
+            raise InputError(
+                "An export needs onnxruntime: install bdecf's extra `serve`."
+            ) from None
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # one user's work is too small to share
+        return onnxruntime.InferenceSession(self.towers, options, ["CPUExecutionProvider"])
+
+    def _run_towers(self, rows: Interactions, waits: np.ndarray) -> list[np.ndarray]:
+        inputs = tower_inputs(rows, waits, self.tables.inputs)
+        return self.session.run(None, {x.name: inputs[x.name] for x in self.session.get_inputs()})
+
+    def _weights(self, rows: Interactions, shown: Moments) -> tuple[np.ndarray, ...]:
+        """For each entry of compact rows: its user, its weight, and that over the row's norm."""
+        design, owners = self.design, np.repeat(np.arange(rows.n_users), rows.lengths)
+        weights = rows.strengths()
+        weights = np.ones(len(owners), np.float32) if weights is None else weights
+        if design.min_rating is not None and rows.ratings is not None:
+            dislikes = Dislikes.of(rows, design.min_rating, design.lowest_rating, design.dislike)
+            against = np.float32(0) if dislikes is None else -dislikes.strengths
+            weights = np.where(rows.ratings >= design.min_rating, weights, against)
+        if design.half_life and rows.times is not None:
+            fades = (shown.situations != Situation.LATER) / design.half_life
+            weights = (weights / (1 + fades[owners] * rows.lags())).astype(np.float32)
+        norms = np.sqrt(np.bincount(owners, weights**2, rows.n_users)).astype(np.float32)
+        return owners, weights, weights / (norms[owners] + np.float32(1e-6))
+
+
+def tower_inputs(
+    rows: Interactions, waits: np.ndarray, inputs: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The graph's inputs, from compact rows. Windows are right-aligned, as the learners' are."""
+    users, length = rows.entries()[0], max(1, int(rows.lengths.max()))
+    order = rows.chronological(users, np.arange(len(users)), rows.items)
+    present = np.arange(length) >= length - rows.lengths[:, None]
+
+    def padded(values: np.ndarray | None, otherwise: float, dtype: type) -> np.ndarray:
+        table = np.full(present.shape, otherwise, dtype)
+        if values is not None:
+            table[present] = values[order]
+        return table
+
+    times = padded(rows.times, 0, np.int64)
+    gaps = np.zeros(present.shape, np.float32)
+    gaps[:, 1:] = (times[:, 1:] - times[:, :-1]) * present[:, :-1]
+    return {
+        "embedded": inputs[padded(rows.items, 0, np.int64)],
+        "present": present,
+        "ratings": padded(rows.ratings, np.nan, np.float32),
+        "gaps": gaps,
+        "kinds": padded(rows.kinds, 0, np.int64),
+        "strengths": padded(rows.strengths(), 1, np.float32),
+        "waits": waits.astype(np.float32),
+    }
+
+
+def _latest(rows: Interactions, count: int) -> Interactions:
+    if rows.lengths.max() <= count:
+        return rows
+    return replace(rows, starts=np.maximum(rows.starts, rows.stops - count)).compact()
+
+
+def _alike(lengths: np.ndarray) -> list[np.ndarray]:
+    """Groups of users with rows of about one length, so that little is padding."""
+    order = lengths.argsort(kind="stable")
+    groups = np.cumsum(lengths[order] + 1) // TOWER_CELLS
+    return np.split(order, np.flatnonzero(np.diff(groups)) + 1)
