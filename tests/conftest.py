@@ -42,6 +42,14 @@ def timed_model(timed_run):
 
 
 @pytest.fixture(scope="session")
+def exported(timed_run, tmp_path_factory):
+    """The folder of `timed_run`'s export, which tests only read."""
+    folder = tmp_path_factory.mktemp("exported") / "export"
+    bdecf.export(timed_run, folder, verbose=False)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
     support.ratings().to_csv(folder / "ratings.csv", index=False)
