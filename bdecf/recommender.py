@@ -19,6 +19,7 @@ from bdecf.serving.arguments import ItemLists, checked, item_ids, known_nums
 from bdecf.serving.audience import Unknown
 from bdecf.serving.caps import Caps
 from bdecf.serving.engine import Engine, pair_table, similar_table
+from bdecf.serving.explain import explain_table
 from bdecf.serving.export.engine import Export
 from bdecf.serving.export.folder import is_export, load_export
 from bdecf.serving.filters import Where
@@ -110,6 +111,38 @@ class Recommender:
             options=options,
         )
         return self._frame(pa.concat_tables(self._engine.lists(audience, request)), ids)
+
+    def explain(
+        self,
+        users: Ids | None = None,
+        items: Ids | None = None,
+        k: int = 5,
+        *,
+        history: Source | None = None,
+        when: When = "next",
+        unknown: Unknown = "error",
+        ids: IdType = "text",
+        options: ReadOptions = DEFAULT_OPTIONS,
+    ) -> pd.DataFrame:
+        """Why these `items` suit the users; with none, why the first on each user's list does.
+
+        Rows of the kind "history" name up to `k` of the user's items in `because`, and their
+        `effect` is how far the log of the probability, or the rating, falls without each. The other
+        rows are the shares of the trend, the members and the stack in the item's lead over an
+        average item. The other arguments are those of `recommend`.
+        """
+        if users is None and history is None and str(unknown).strip().casefold() != "trending":
+            raise InputError("explain needs users, a history, or both.")
+        known, nums = self._engine.known, None
+        audience, _ = read_request(
+            known, users, k, history=history, when=when, unknown=unknown, options=options
+        )
+        if items is not None:
+            nums = known_nums(known.items, item_ids(items, "items", known.items, options), "item")
+        frame = self._frame(explain_table(self._engine, audience, nums, k), ids)
+        if ids == "original" and known.has_integer_ids["item"]:  # with gaps, so not NumPy's type
+            frame["because"] = pd.array([None if pd.isna(x) else int(x) for x in frame["because"]])
+        return frame
 
     def similar_items(
         self, items: Ids | Source, k: int = 10, *, ids: IdType = "text"

@@ -127,6 +127,40 @@ def recommend(
         _deliver(all_lists(model, audience, request, pool), out)
 
 
+@shared.reads_files
+def explain(
+    run: shared.Run,
+    user: Annotated[list[str] | None, Option(help="A known user's id. May be repeated.")] = None,
+    item: Annotated[
+        list[str] | None,
+        Option(help="An item's id; by default the first on the list. May be repeated."),
+    ] = None,
+    history: Annotated[
+        Path | None, Option(help="A new user's rows, or with --user this visit's.")
+    ] = None,
+    k: Annotated[int, Option("-k", help="How many of the user's items to name.")] = 5,
+    when: When = "next",
+    out: shared.OutFile = None,
+    device: shared.Device = "cpu",
+    options: Any = None,
+) -> None:
+    """Name the user's items that raise a recommendation most, and each member's share."""
+    if not user and history is None:
+        raise InputError("Give --user, --history or both.")
+    from bdecf.io.ids import as_ids
+    from bdecf.recommender import engine_of, open_folder
+    from bdecf.serving.arguments import known_nums
+    from bdecf.serving.explain import explain_table
+    from bdecf.serving.request import read_request
+
+    _check(out)
+    engine = engine_of(open_folder(run, device))
+    known = engine.known
+    audience, _ = read_request(known, user or None, k, history=history, when=when, options=options)
+    nums = known_nums(known.items, as_ids(item), "item") if item else None
+    _deliver([explain_table(engine, audience, nums, k)], out)
+
+
 def similar(
     run: shared.Run,
     items: Annotated[list[str], Argument(help="Item ids.")],

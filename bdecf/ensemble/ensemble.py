@@ -64,7 +64,7 @@ class Ensemble:
 
     def predict(self, scored: MemberScores, users: Tensor, items: Tensor) -> Prediction:
         described = features(scored, users, items)
-        score, scale = self._stacked(scored, users, described)
+        score, scale = self.stacked(scored, users, described)
         members = described[:, : len(self.fitted.fits)]
         # Learners agree on an item that they never saw only because each gives it the average.
         known = self.fitted.on_device.known_to_learners[items]
@@ -132,9 +132,10 @@ class Ensemble:
         """(B, K) scores → the chance that each item is its user's next."""
         return self.calibrator.probability(scores, shortlist.log_total, shortlist.traits)
 
-    def _stacked(
+    def stacked(
         self, scored: MemberScores, users: Tensor, described: Tensor
     ) -> tuple[Tensor, Tensor]:
+        """Features (..., F) → a score and its scale, from the stack that suits each user."""
         later = scored.moments.situations == Situation.LATER
         if self.later_stack is None or not later.any():
             return self.stack(described)
@@ -154,7 +155,7 @@ class Ensemble:
         users, items = (torch.arange(n, device=members.device) for n in members.shape[:2])
         described = features(scored, users[:, None], items[None], members)
         parts = described.split(max(1, CELLS_AT_ONCE // len(users)), 1)
-        rough = torch.cat([self._stacked(scored, users[:, None], part)[0] for part in parts], 1)
+        rough = torch.cat([self.stacked(scored, users[:, None], part)[0] for part in parts], 1)
         rest = scored.listable.scatter(1, top.items, False)
         log_total = self.calibrator.log_total(rough, rest.float(), scored.traits)
         chances = self.calibrator.probability(rough, log_total, scored.traits)

@@ -22,11 +22,30 @@ BATCH_PAIRS = 16_384
 CARRIED_SHARE, CARRIED_PENALTY = 0.25, 10.0
 
 
+class Source(NamedTuple):
+    """Where a feature comes from."""
+
+    name: str
+    is_member: bool = False
+
+
+def feature_sources(fitted: FittedMembers) -> list[Source]:
+    """One for each column of `features`."""
+    members = [Source(name, is_member=True) for name in fitted.fits]
+    sources = members.copy()
+    if fitted.config.stack.counts:
+        sources += map(Source, ("popularity", "row length", "rating spread", "disagreement"))
+    if fitted.content_members:
+        sources += [Source("new item"), *(members[m] for m in fitted.content_members)]
+    if fitted.timeline:
+        sources += [Source("gap")] * 2
+    if fitted.config.log.sequences:
+        sources += [Source("own item")] * OWN_FEATURES
+    return sources
+
+
 def count_features(fitted: FittedMembers) -> int:
-    counts = 4 if fitted.config.stack.counts else 0
-    content = 1 + len(fitted.content_members) if fitted.content_members else 0
-    own = OWN_FEATURES if fitted.config.log.sequences else 0
-    return len(fitted.fits) + counts + content + (2 if fitted.timeline else 0) + own
+    return len(feature_sources(fitted))
 
 
 def features(

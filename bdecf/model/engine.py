@@ -9,6 +9,7 @@ import pyarrow as pa
 from bdecf.model.lists import lists_for
 from bdecf.model.model import Model
 from bdecf.model.pairs import score_pairs, unknown_pairs
+from bdecf.model.shares import EnsembleExplainer
 from bdecf.model.similarity import similar_items
 from bdecf.serving.audience import Audience
 from bdecf.serving.columns import ItemColumns
@@ -43,6 +44,10 @@ class ModelEngine:
             knows_later=ensemble.later_stack is not None,
             reads_order=any(learner.ordered for learner in config.learners.values()),
         )
+
+    @property
+    def explainer(self) -> EnsembleExplainer:
+        return EnsembleExplainer(self.model.ensemble)
 
     def lists(self, audience: Audience, request: Request) -> Iterator[pa.Table]:
         return lists_for(self.model, audience, request)

@@ -1,7 +1,7 @@
 """What a full model and an export both do, and the tables that users get from either."""
 
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +15,30 @@ from bdecf.serving.when import When, context_for
 Columns = dict[str, np.ndarray]
 
 
+class Share(NamedTuple):
+    kind: Literal["trend", "member", "stack"]  # "stack" is what combining the members adds
+    name: str
+    values: np.ndarray  # (items,)
+
+
+class Explainer(Protocol):
+    """What `explain_table` asks of an engine."""
+
+    def levels(self, audience: Audience, items: np.ndarray) -> np.ndarray:
+        """(users, items), comparable between rows: a log probability, or an unclipped rating."""
+
+    def shares(self, user: Audience, items: np.ndarray, reference: np.ndarray) -> list[Share]:
+        """For one user. They add up to each item's score, less the mean of those in `reference`."""
+
+
 class Engine(Protocol):
     """Users and items go by number here."""
 
     @property
     def known(self) -> Known: ...
+
+    @property
+    def explainer(self) -> Explainer: ...
 
     def lists(self, audience: Audience, request: Request) -> Iterator[pa.Table]:
         """A batch of users at a time, in their order. There is always one table."""

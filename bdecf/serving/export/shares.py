@@ -1,0 +1,42 @@
+"""What an export says of why it recommends an item."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bdecf.serving.audience import Audience
+from bdecf.serving.engine import Share
+
+if TYPE_CHECKING:
+    from bdecf.serving.export.engine import Export
+
+
+@dataclass(frozen=True, eq=False)
+class ExportExplainer:
+    """An `Explainer`."""
+
+    export: "Export"
+
+    def levels(self, audience: Audience, items: np.ndarray) -> np.ndarray:
+        """An export's score is already the log of a probability, less a constant."""
+        users = np.arange(len(audience)).repeat(len(items))
+        scores = self.export.pairs(audience, users, np.tile(items, len(audience)))["score"]
+        return scores.reshape(len(audience), len(items))
+
+    def shares(self, user: Audience, items: np.ndarray, reference: np.ndarray) -> list[Share]:
+        """The first stage is a weighted sum of signals. All that remains is the second's doing."""
+
+        def lead(values: np.ndarray) -> np.ndarray:
+            return values[..., : len(items)] - values[..., len(items) :].mean(-1, keepdims=True)
+
+        scored, both = self.export.score(user), np.concatenate([items, reference])[None]
+        names = np.array(self.export.student.design.signals)
+        terms = scored.signals(both)[: len(names), 0] * scored.weights[0, :, None]
+        shares = [
+            Share("trend" if name == "trend" else "member", name, lead(own.sum(0)))
+            for name in dict.fromkeys(names.tolist())
+            if (own := terms[names == name]).any()
+        ]
+        correction = lead(scored.pairs(both).scores[0] - terms.sum(0))
+        return [*shares, Share("stack", "correction", correction)]
