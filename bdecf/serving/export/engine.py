@@ -17,6 +17,7 @@ from bdecf.serving.caps import capped
 from bdecf.serving.engine import Columns
 from bdecf.serving.export.retrieval import best_of
 from bdecf.serving.export.scoring import Scored, Student
+from bdecf.serving.export.shares import ExportExplainer
 from bdecf.serving.export.users import UserEncoder
 from bdecf.serving.known import Known
 from bdecf.serving.rules import Request
@@ -38,6 +39,10 @@ class Export:
 
     def __str__(self) -> str:
         return "exported"
+
+    @property
+    def explainer(self) -> ExportExplainer:
+        return ExportExplainer(self)
 
     def batches(self, n_users: int) -> Iterator[slice]:
         size = min(max(1, BATCH_CELLS // len(self.known.items)), MOST_USERS)
