@@ -10,6 +10,7 @@ for command in (
     training.evaluate,
     serving.predict,
     serving.recommend,
+    serving.explain,
     serving.similar,
     serving.update,
     exporting.export,
