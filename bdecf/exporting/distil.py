@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import spearmanr
@@ -16,11 +16,13 @@ from bdecf.exporting import fitting, teaching
 from bdecf.exporting.tables import make_tables, place_cold_items, scorers_of
 from bdecf.exporting.teaching import LIST_LENGTH, Overview, Shortlists, joined
 from bdecf.exporting.towers import to_onnx
+from bdecf.exporting.vectors import item_vectors, user_vectors
 from bdecf.members.learner.scorer import LearnerScorer
 from bdecf.model.engine import ModelEngine
 from bdecf.model.model import Model
 from bdecf.objectives.temperature import Temperature
 from bdecf.serving.export.engine import Export
+from bdecf.serving.export.retrieval import NOTHING, best_of, in_order
 from bdecf.serving.export.scoring import Scored, Student
 from bdecf.serving.export.signals import Ties, second_stage, signals_of
 from bdecf.serving.export.student import Blend
@@ -32,7 +34,12 @@ KEPT_KINDS = ("ease", "neighbours", "trend", "repeat")
 log = logging.getLogger("bdecf")
 
 
-def distil(model: Model, validation: Cases | None, learners: int | None) -> Export:
+class Distilled(NamedTuple):
+    export: Export
+    dot_weights: np.ndarray  # as `write_vectors` takes them
+
+
+def distil(model: Model, validation: Cases | None, learners: int | None) -> Distilled:
     """Without `validation`, the export is judged only by how it agrees with the ensemble."""
     ensemble, calibrator = model.ensemble, model.ensemble.calibrator
     if not isinstance(calibrator, Temperature):
@@ -53,7 +60,7 @@ def distil(model: Model, validation: Cases | None, learners: int | None) -> Expo
     graph = to_onnx(list(towers.values()), model.rows, tables.inputs) if towers else None
     encode = UserEncoder(design, tables, graph, ensemble.fitted.timeline)
     unchanged = np.tile(np.float32([1, 0]), (len(Situation), 1))
-    weights = _first_stage(model, encode, few, overview)
+    weights, dot_weights = _first_stage(model, encode, few, overview)
     student = Student(
         design, tables, Blend(weights, (), unchanged, calibrator.in_catalogue.numpy())
     )
@@ -65,8 +72,9 @@ def distil(model: Model, validation: Cases | None, learners: int | None) -> Expo
     blend = replace(student.blend, layers=layers, calibration=_calibration(layers, parts, truth))
     export = Export(ModelEngine(model).known, replace(student, blend=blend), encode)
     figures = {way: _agreement(layers, own) for way, own in parts.items()}
-    judged = None if truth is None else _on_validation(export, truth, parts["next"])
-    return replace(export, figures={"validation": judged, "agreement": figures})
+    judged = None if truth is None else _on_validation(export, truth, parts["next"], dot_weights)
+    export = replace(export, figures={"validation": judged, "agreement": figures})
+    return Distilled(export, dot_weights)
 
 
 def _chosen(
@@ -87,8 +95,8 @@ def _chosen(
 
 def _first_stage(
     model: Model, encode: UserEncoder, few: list[Cases], overview: Overview
-) -> np.ndarray:
-    """Its weights. This also places the cold items."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Its weights, and those of a plain dot product. This also places the cold items."""
     design, tables, fitted = encode.design, encode.tables, model.ensemble.fitted
     parts = [cases.select(batch) for cases in few for batch in fitted.batches(len(cases))]
     batches = [encode(part.holdout.visible, part.context) for part in parts]
@@ -103,11 +111,17 @@ def _first_stage(
         ]
     )
     situations = np.concatenate([users.situations for users in batches])
-    weights = np.zeros((len(Situation), len(design.signals)), np.float32)
-    for situation in np.unique(situations):
-        own = Overview(*(field[situations == situation] for field in overview))
-        weights[situation] = fitting.softmax_weights(signals[situations == situation], own)[0]
-    return weights
+    latest_trend = tables.trend[-1, overview.items, None]
+    dense = np.concatenate([signals[..., : len(design.blocks)], latest_trend], 2)
+
+    def fit(signals: np.ndarray) -> np.ndarray:
+        weights = np.zeros((len(Situation), signals.shape[2]), np.float32)
+        for situation in np.unique(situations):
+            own = Overview(*(field[situations == situation] for field in overview))
+            weights[situation] = fitting.softmax_weights(signals[situations == situation], own)[0]
+        return weights
+
+    return fit(signals), fit(dense)
 
 
 def _logits(layers: tuple[np.ndarray, ...], own: Shortlists) -> tuple[np.ndarray, np.ndarray]:
@@ -150,23 +164,30 @@ def _agreement(layers: tuple[np.ndarray, ...], own: Shortlists) -> dict[str, Any
     }
 
 
-def _on_validation(export: Export, truth: Cases, own: Shortlists) -> dict[str, Any]:
-    hidden, found, promised = truth.holdout.hidden, [], []
+def _on_validation(
+    export: Export, truth: Cases, own: Shortlists, dot_weights: np.ndarray
+) -> dict[str, Any]:
+    design, tables, hidden = export.student.design, export.student.tables, truth.holdout.hidden
+    catalogue, found, promised, by_dot = item_vectors(tables), [], [], []
     for batch in export.batches(len(truth)):
-        scored = Scored(
-            export.student, export.encode(truth.holdout.visible.select(batch), truth.context)
-        )
+        users = export.encode(truth.holdout.visible.select(batch), truth.context)
+        scored = Scored(export.student, users)
         found.append(items := scored.best(None, LIST_LENGTH))
         promised.append((np.exp(scored.pairs(items.clip(0)).scores) * (items >= 0)).sum(1))
-    figures = {}
-    for name, lists, sums in (
-        ("ensemble", own.best, own.promised),
-        ("export", np.concatenate(found), np.concatenate(promised)),
-    ):
+        dots = user_vectors(design, users.vectors, dot_weights[Situation.NEXT]) @ catalogue.T
+        allowed = tables.listable & ~users.rows.unlistable().taken()
+        by_dot.append(in_order(best_of(np.where(allowed, dots, NOTHING), LIST_LENGTH), LIST_LENGTH))
+
+    def judged(lists: np.ndarray, sums: np.ndarray | None) -> dict[str, float | None]:
         ranks = target_ranks(lists, hidden)
         means = {
             m: float(x.mean()) for m, x in accuracy(ranks, hidden.lengths, LIST_LENGTH).items()
         }
-        error = calibration_error(sums, np.isfinite(ranks[hidden.starts]))
-        figures[name] = {"NDCG@10": means["NDCG"], "HR@10": means["HR"], "calibration": error}
-    return figures
+        error = None if sums is None else calibration_error(sums, np.isfinite(ranks[hidden.starts]))
+        return {"NDCG@10": means["NDCG"], "HR@10": means["HR"], "calibration": error}
+
+    return {
+        "ensemble": judged(own.best, own.promised),
+        "export": judged(np.concatenate(found), np.concatenate(promised)),
+        "dot product": judged(np.concatenate(by_dot), None),
+    }

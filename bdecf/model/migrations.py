@@ -36,6 +36,6 @@ def as_in_format_1(settings: dict[str, Any]) -> dict[str, Any]:
         for name, member in settings["members"].items()
         if member["kind"] not in ("trend", "lift", "repeat")
     }
-    added = ("log_ratings", "repeats", "events", "targets", "lowest_rating", "dislike")
-    run = {key: value for key, value in settings.items() if key not in added}
+    by_data = ("log_ratings", "lowest_rating")
+    run = {key: value for key, value in settings.items() if key not in by_data}
     return run | {"stack": stack, "members": members}

@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from bdecf.config.loading import read_yaml
+from bdecf.config.run import RunSettings
 from bdecf.errors import InputError
 from bdecf.io.files import read_json, visible_names, write_text, writing_to
 from bdecf.model.migrations import as_in_format_1
@@ -83,7 +84,9 @@ def _change(path: Path, kind: str, fingerprint: str, settings: dict[str, Any]) -
         raise InputError(f"{path} is a {kind} on other data. Choose another --out.")
     if "format" not in old and kind != "reproduction":
         settings = as_in_format_1(settings)
-    return next(differences(read_yaml(path / "config.yaml"), settings), None)
+    # A setting that has been added since had its default then.
+    added = {key: x for key, x in RunSettings().model_dump(mode="json").items() if key in settings}
+    return next(differences(added | read_yaml(path / "config.yaml"), settings), None)
 
 
 def _discard_outdated(run: Path, old: dict[str, Any], new: dict[str, Any]) -> None:

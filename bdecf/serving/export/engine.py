@@ -116,8 +116,7 @@ class Export:
         items = capped(rank, rules.allowed(scored.users.rows), request.k, rules.caps)
         listed, items = items >= 0, np.where(items >= 0, items, scored.shortlist[:, :1])
         columns = self._columns(scored, items)
-        share = self.student.blend.in_catalogue[scored.users.situations, None]
-        chances = share * np.exp(np.minimum(columns["score"], 0))
+        chances = scored.probability(columns["score"])
         if rules.admits_seen:  # without repeats, an item that the user has cannot come next
             chances *= ~scored.users.rows.unlistable().taken()[scored.lines, items]
         if request.min_confidence:

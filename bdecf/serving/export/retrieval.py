@@ -76,3 +76,12 @@ def best_of(table: np.ndarray, count: int) -> Found:
     count = min(count, table.shape[1])
     items = np.argpartition(table, -count, 1)[:, -count:]
     return Found(items, table[np.arange(len(table))[:, None], items])
+
+
+def in_order(found: Found, k: int) -> np.ndarray:
+    """The best `k` items, and −1 once they run out."""
+    lines, order = (
+        np.arange(len(found.items))[:, None],
+        np.lexsort((found.items, -found.scores))[:, :k],
+    )
+    return np.where(found.scores[lines, order] > NOTHING / 2, found.items[lines, order], -1)

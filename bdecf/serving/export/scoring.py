@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bdecf.serving.export.retrieval import NOTHING, Exhaustive, Found, Retrieval
+from bdecf.serving.export.retrieval import NOTHING, Exhaustive, Found, Retrieval, in_order
 from bdecf.serving.export.signals import Ties, features_of, first_stage, second_stage, signals_of
 from bdecf.serving.export.student import Blend, Design, ItemTables
 from bdecf.serving.export.users import Users
@@ -89,6 +89,11 @@ class Scored:
             scores, np.where(unknown, np.float32(student.design.max_uncertainty), uncertainty)
         )
 
+    def probability(self, scores: np.ndarray) -> np.ndarray:
+        """(B, C) scores → the chance that each item is its user's next."""
+        share = self.student.blend.in_catalogue[self.users.situations, None]
+        return share * np.exp(np.minimum(scores, 0))
+
     def best(self, allowed: np.ndarray | None, k: int, with_seen: bool = False) -> np.ndarray:
         """(B, at most k) items in order, and then −1. `allowed` is as `Rules.allowed` gives it."""
         shortlisted, total = self._reranked
@@ -104,12 +109,4 @@ class Scored:
                 np.hstack([items, others.items]),
                 np.hstack([scores, others.scores - total]),
             )
-        return _in_order(Found(items, scores), k)
-
-
-def _in_order(found: Found, k: int) -> np.ndarray:
-    lines, order = (
-        np.arange(len(found.items))[:, None],
-        np.lexsort((found.items, -found.scores))[:, :k],
-    )
-    return np.where(found.scores[lines, order] > NOTHING / 2, found.items[lines, order], -1)
+        return in_order(Found(items, scores), k)

@@ -12,7 +12,6 @@ from bdecf.data.interactions import Interactions
 from bdecf.data.moments import Moments, Situation, moments
 from bdecf.data.own_items import OwnItems, own_items
 from bdecf.data.timeline import Context, Timeline, last_times
-from bdecf.errors import InputError
 from bdecf.serving.export.student import Design, ItemTables
 
 if TYPE_CHECKING:
@@ -99,17 +98,8 @@ class UserEncoder:
 
     @cached_property
     def session(self) -> "InferenceSession":
-        # It reports to its makers unless it is told not to before it is imported.
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        try:
-            import onnxruntime
-        except ImportError:
-            raise InputError(
-                "An export needs onnxruntime: install bdecf's extra `serve`."
-            ) from None
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # one user's work is too small to share
-        return onnxruntime.InferenceSession(self.towers, options, ["CPUExecutionProvider"])
+        assert self.towers is not None
+        return onnx_session(self.towers)
 
     def _run_towers(self, rows: Interactions, waits: np.ndarray) -> list[np.ndarray]:
         inputs = tower_inputs(rows, waits, self.tables.inputs)
@@ -129,6 +119,16 @@ class UserEncoder:
             weights = (weights / (1 + fades[owners] * rows.lags())).astype(np.float32)
         norms = np.sqrt(np.bincount(owners, weights**2, rows.n_users)).astype(np.float32)
         return owners, weights, weights / (norms[owners] + np.float32(1e-6))
+
+
+def onnx_session(graph: bytes) -> "InferenceSession":
+    # It reports to its makers unless it is told not to before it is imported.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # one user's work is too small to share
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
 def tower_inputs(

@@ -1,0 +1,82 @@
+"""An export beside its ensemble on the run's test rows, and beside implicit's ALS for speed."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import typer
+from measuring import emit, run_peer
+from threadpoolctl import threadpool_limits
+
+import bdecf
+from bdecf.data.splits import Cases
+from bdecf.evaluation.confidence import calibration_error
+from bdecf.evaluation.list_metrics import accuracy, target_ranks
+from bdecf.evaluation.segments import RETURNING, segments
+from bdecf.model.storage import load_model
+from bdecf.serving.audience import Audience
+from bdecf.serving.export.engine import Export
+from bdecf.serving.export.folder import load_export
+from bdecf.training.run_folder import RunFolder
+
+K, PASSES, SINGLE_USERS = 10, 5, 500
+
+
+def seconds(call: Callable[..., object], *arguments: object, **named: object) -> float:
+    start = time.perf_counter()
+    call(*arguments, **named)
+    return time.perf_counter() - start
+
+
+def on_test_rows(export: Export, cases: Cases) -> dict[str, float]:
+    hidden, lists, promised = cases.holdout.hidden, [], []
+    ids = export.known.users.take(cases.user_nums)
+    audience = Audience(ids, cases.holdout.visible, np.zeros(len(ids), bool), context=cases.context)
+    for batch in export.batches(len(cases)):
+        scored = export.score(audience.select(batch))
+        lists.append(items := scored.best(None, K))
+        promised.append(scored.probability(scored.pairs(items).scores).sum(1))
+    ranks = target_ranks(np.concatenate(lists), hidden)
+    return {
+        "NDCG@10": accuracy(ranks, hidden.lengths, K)["NDCG"].mean(),
+        "calibration": calibration_error(np.concatenate(promised), ranks[hidden.starts] <= K),
+    }
+
+
+def main(run: Path, export: Path, split: Path | None = None, peers: Path | None = None) -> None:
+    """--split is of the run's data, and --peers is the peers' Python. With both, ALS is timed."""
+    model, folder, small = load_model(run), RunFolder(run), load_export(export)
+    tested = folder.read_test_for_lists(model)
+    assert tested is not None
+    stated = folder.read_metrics()["test"]["lists"]["segments"][RETURNING]
+    ndcg = stated["models"]["ensemble"]["NDCG@10"]
+    emit("test", model="ensemble", ndcg=ndcg, calibration=stated["calibration"][str(K)]["error"])
+    found = on_test_rows(small, segments(tested.cases, model.ensemble.fitted)[RETURNING])
+    kept = found["NDCG@10"] / ndcg
+    emit("test", model="export", ndcg=found["NDCG@10"], calibration=found["calibration"], kept=kept)
+
+    recommender, rows = bdecf.load(export), small.known.rows
+    nums = np.random.default_rng(0).integers(len(model.users), size=SINGLE_USERS)
+    users = model.users.take(nums).to_pylist()
+    histories = [
+        pd.DataFrame({"item": model.items.take(own.items).to_pylist()})
+        for own in (rows.select(nums[n, None]).compact() for n in range(SINGLE_USERS // 5))
+    ]
+    with threadpool_limits(1):
+        bulk = np.median([seconds(recommender.recommend) for _ in range(PASSES)])
+        one = np.median([seconds(recommender.recommend, user) for user in users])
+        new = np.median([seconds(recommender.recommend, history=own) for own in histories])
+    rate = len(model.users) / bulk
+    emit(
+        "serving", model="export", users_per_second=rate, latency_ms=1e3 * one, history_ms=1e3 * new
+    )
+    if split is not None and peers is not None:
+        als = next(run_peer(peers, "als", split))
+        emit("serving", model="implicit ALS", **als)
+        emit("ratio", latency=1e3 * one / als["latency_ms"], bulk=rate / als["users_per_second"])
+
+
+if __name__ == "__main__":
+    typer.run(main)
