@@ -100,17 +100,20 @@ def export(
     *,
     learners: int | None = None,
     users: bool = True,
+    vectors: str | Path | None = None,
     verbose: bool = True,
 ) -> dict[str, Any]:
     """Distil a run or a model into a small one that is served without torch, in the folder `out`.
 
     It keeps this many `learners`, and with `users=False` no user's id or rows. Returns what it kept
-    and what that cost, as `bdecf export --json` prints it. Open it with `load`.
+    and what that cost, as `bdecf export --json` prints it. Open it with `load`. `vectors` is a
+    folder for users' and items' vectors.
     """
     from bdecf.exporting.run import export_run
 
+    folder = None if vectors is None else _folder(vectors, "vectors")
     with _printing_progress() if verbose else nullcontext():
-        return export_run(_folder(run, "run"), _folder(out, "out"), learners, users)
+        return export_run(_folder(run, "run"), _folder(out, "out"), learners, users, folder)
 
 
 def load(path: str | Path, device: str = "cpu") -> Recommender:

@@ -20,12 +20,15 @@ def export(
     no_users: Annotated[
         bool, Option("--no-users", help="Leave out users' ids and rows. Requests bring a history.")
     ] = False,
+    vectors: Annotated[
+        Path | None, Option(help="Also write users' and items' vectors to this folder, as Parquet.")
+    ] = None,
     as_json: shared.AsJson = False,
 ) -> None:
     """Distil RUN into a small model that is served in a millisecond, without torch."""
     from bdecf.exporting.run import export_run
 
-    figures = export_run(run, out, learners, not no_users)
+    figures = export_run(run, out, learners, not no_users, vectors and shared.expanded(vectors))
     if as_json:
         print(json.dumps(figures, indent=1))
     else:

@@ -13,6 +13,7 @@ from bdecf.data.moments import moments
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.exporting.distil import distil
+from bdecf.exporting.vectors import write_vectors
 from bdecf.io.files import visible_names
 from bdecf.members.tensors import torch_threads
 from bdecf.model.run_files import MODEL_FOLDER
@@ -26,16 +27,22 @@ LEAST_KEPT = 0.97  # of the ensemble's NDCG, below which the user is warned
 log = logging.getLogger("bdecf")
 
 
-def export_run(run: Path, out: Path, learners: int | None, users: bool) -> dict[str, Any]:
+def export_run(
+    run: Path, out: Path, learners: int | None, users: bool, vectors: Path | None
+) -> dict[str, Any]:
     """Returns what was kept, and what that cost."""
     if learners is not None and not (isinstance(learners, Integral) and learners >= 0):
         raise InputError(f"learners must be a whole number, 0 or more, not {learners!r}.")
+    if vectors is not None and not users:
+        raise InputError("--vectors writes users' vectors, which --no-users leaves out.")
+    if vectors is not None and vectors.resolve().is_relative_to(out.resolve()):
+        raise InputError("--vectors must lie outside the export's folder.")
     if is_export(run):
         raise InputError(f"{run} is an export already. Give the run that it came from.")
     LAYOUT.check_target(out)
     start, model = time.perf_counter(), load_model(run)
     with torch_threads(model.config.threads):
-        export = distil(model, RunFolder(run).read_validation(model), learners)
+        export, dot_weights = distil(model, RunFolder(run).read_validation(model), learners)
     export = _with_vectors(export) if users else _without_users(export)
 
     design = export.student.design
@@ -43,6 +50,8 @@ def export_run(run: Path, out: Path, learners: int | None, users: bool) -> dict[
     sources = dict.fromkeys(name for name, x in zip(design.signals, weights, strict=True) if x)
     figures = {"kept": list(sources), "members": len(model.config.members), **export.figures}
     save_export(replace(export, figures=figures), out)
+    if vectors is not None:
+        write_vectors(export, dot_weights, vectors)
     if (judged := figures["validation"]) and (
         judged["export"]["NDCG@10"] < LEAST_KEPT * judged["ensemble"]["NDCG@10"]
     ):
