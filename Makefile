@@ -10,17 +10,28 @@ INSTALL := $(BIN)/python $(PIP)
 LOWEST ?= .venv-lowest
 LOWEST_TORCH ?= $$(grep '^torch==' $(LOWEST)/floors.txt)
 TESTS ?=
+SERVING ?= .venv-serving
 
-.PHONY: setup demo lint pytest test test-slow test-lowest
+.PHONY: setup setup-serving demo lint pytest test test-slow test-lowest
 
 setup: .venv/.ready
 
 .venv/.ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(INSTALL) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) $$(grep '^torch==' constraints.txt)
-	$(INSTALL) --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) --constraint constraints.txt --editable '.[serve,dev]'
 	@# pip compiles on one core. A few of the libraries' files are for other Pythons, and fail.
 	$(BIN)/python -W ignore -m compileall -qq -j 0 .venv || true
+	touch $@
+
+# Enough to use and serve an export, with neither torch nor Ray.
+setup-serving: $(SERVING)/.ready
+
+$(SERVING)/.ready: pyproject.toml constraints.txt requirements-serving.txt
+	$(PYTHON) -m venv $(SERVING)
+	$(SERVING)/bin/python $(PIP) --no-warn-conflicts --constraint constraints.txt --requirement requirements-serving.txt
+	$(SERVING)/bin/python $(PIP) --no-deps --editable .
+	$(SERVING)/bin/python -W ignore -m compileall -qq -j 0 -x 'site-packages/.*/tests/' $(SERVING) bdecf || true
 	touch $@
 
 demo: setup
@@ -47,7 +58,7 @@ $(LOWEST)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(LOWEST)
 	sed -nE 's/^    "([A-Za-z0-9-]+)[^>]*>=([0-9.]+).*/\1==\2/p' pyproject.toml > $(LOWEST)/floors.txt
 	$(LOWEST)/bin/python $(PIP) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) $(LOWEST_TORCH)
-	$(LOWEST)/bin/python $(PIP) $$(grep -v '^torch==' $(LOWEST)/floors.txt) --editable '.[dev]'
+	$(LOWEST)/bin/python $(PIP) $$(grep -v '^torch==' $(LOWEST)/floors.txt) --editable '.[serve,dev]'
 	touch $@
 
 test-lowest: $(LOWEST)/.ready

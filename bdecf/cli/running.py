@@ -4,11 +4,22 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 import typer
 
 from bdecf.cli.console import errors, log_to_console, plain
 from bdecf.errors import BdecfError
+
+SERVE_MODULES = (
+    "faiss",
+    "fastapi",
+    "httptools",
+    "prometheus_client",
+    "starlette",
+    "uvicorn",
+    "uvloop",
+)
 
 
 def make_app(description: str | None = None) -> typer.Typer:
@@ -30,12 +41,31 @@ def run_app(app: typer.Typer, arguments: list[str] | None, name: str) -> None:
     except BdecfError as error:
         errors.print("Error:", "\n".join(map(plain, str(error).split("\n"))))
         sys.exit(1)
+    except ModuleNotFoundError as error:
+        if (advice := _how_to_get(str(error.name).partition(".")[0])) is None:
+            raise
+        errors.print("Error:", advice)
+        sys.exit(1)
     except MemoryError:
         errors.print("Error: Out of memory. Use less data, smaller settings or a larger machine.")
         sys.exit(1)
     except SystemExit as ending:
         if ending.code:
             raise
+
+
+def _how_to_get(module: str) -> str | None:
+    """None if a whole installation lacks the module, which is a fault that needs its traceback."""
+    if module in SERVE_MODULES:
+        return (
+            f"This needs {module}, which comes with bdecf's extra `serve`: pip install '.[serve]'"
+        )
+    if find_spec("torch") is None:
+        return (
+            f"This needs {module}, which is not installed. Without torch and Ray, bdecf only uses "
+            "and serves exports. For all else, use the environment that `make setup` makes."
+        )
+    return None
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 """Ratings below `min_rating`, as evidence against the items that are like them."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from bdecf.data.interactions import Interactions
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 
 class Dislikes(NamedTuple):
@@ -25,7 +27,7 @@ class Dislikes(NamedTuple):
         below = np.nan_to_num((min_rating - rows.ratings) / (min_rating - lowest)).clip(0, 1)
         return cls(rows, weight * below**2) if weight else None
 
-    def faded(self, half_life: float | None, unless: np.ndarray | None) -> sparse.csr_array:
+    def faded(self, half_life: float | None, unless: np.ndarray | None) -> "sparse.csr_array":
         matrix = self.rows.faded(half_life, unless, self.strengths)
         matrix.eliminate_zeros()
         return matrix

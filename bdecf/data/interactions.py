@@ -4,14 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from bdecf.data.dataset import VALUES, Dataset
 from bdecf.data.events import RATINGS_ONLY, Events
 from bdecf.data.seeds import derive_seed, hash_ids, mix
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 # Whole-matrix passes work on this many ratings at a time, which bounds their scratch memory.
 BLOCK_RATINGS = 1 << 21
@@ -221,8 +224,10 @@ class Interactions:
         taken[rows.entries()[0], rows.items] = True
         return taken
 
-    def to_csr(self, values: np.ndarray | None = None) -> sparse.csr_array:
+    def to_csr(self, values: np.ndarray | None = None) -> "sparse.csr_array":
         """Users × items, holding `values` (aligned with the flat arrays) or ones."""
+        from scipy import sparse  # an export is served without it
+
         bounds = np.concatenate([[0], np.cumsum(self.lengths)])
         columns = np.empty(bounds[-1], np.int32)
         data = np.ones(bounds[-1], np.float32)
@@ -255,7 +260,7 @@ class Interactions:
         half_life: float | None = None,
         unless: np.ndarray | None = None,
         strengths: np.ndarray | None = None,
-    ) -> sparse.csr_array:
+    ) -> "sparse.csr_array":
         """Users × items of `strengths`. A row counts half once `half_life` others have followed it.
 
         The rows of users that `unless` marks do not fade. A pair's rows add up, with diminishing
