@@ -1,0 +1,33 @@
+"""The command that serves an export over HTTP."""
+
+import os
+import signal
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from bdecf.cli import options as shared
+
+
+def serve(
+    folder: Annotated[
+        Path, Argument(metavar="DIR", help="An export's folder.", callback=shared.expanded)
+    ],
+    port: Annotated[int, Option(help="The port, or 0 for any free one.")] = 8000,
+    host: Annotated[str, Option(help="The address. All but loopback need a token.")] = "127.0.0.1",
+    token_file: Annotated[
+        Path | None, Option(help="A file with the bearer token, in place of BDECF_TOKEN.")
+    ] = None,
+    no_token: Annotated[
+        bool, Option("--no-token", help="Let anyone who can reach --host ask.")
+    ] = False,
+) -> None:
+    """Answer HTTP requests from the export in DIR, and switch when a new one is saved there."""
+    # One request's work is too small to share. NumPy reads this as it is imported.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # For a server, SIGTERM is the usual end and no failure.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    from bdecf.serving.http.server import serve_export
+
+    serve_export(folder, host, port, token_file, no_token)

@@ -1,0 +1,1 @@
+"""An export behind HTTP, on FastAPI and uvicorn. docs/server.md describes the routes."""

@@ -1,0 +1,64 @@
+"""What comes back, for the OpenAPI page. Replies are made from tables, not from these classes."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Schema(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class Reply(Schema):
+    export: str = Field(description="The id of the export that answered.")
+    notes: list[str] = Field(description="Warnings about this request.")
+
+
+class Scored(Schema):
+    item: str
+    score: float
+    uncertainty: float
+    weight_uncertainty: float
+
+
+class Listed(Scored):
+    rank: int
+    probability: float = Field(description="The chance that this is the user's next item.")
+    title: str | None = None
+    trending: bool | None = None
+
+
+class Recommended(Reply):
+    items: list[Listed]
+
+
+class ScoredPair(Scored):
+    user: str
+    known: bool
+
+
+class Predicted(Reply):
+    pairs: list[ScoredPair]
+
+
+class Neighbour(Schema):
+    rank: int
+    item: str
+    similarity: float
+    title: str | None = None
+
+
+class Neighbours(Reply):
+    items: list[Neighbour]
+
+
+class Health(Schema):
+    status: Literal["ok", "stale"] = Field(description="Stale while a new export cannot be used.")
+    export: str
+    loaded: str = Field(description="When this export began to answer, in UTC.")
+    problem: str | None = Field(None, description="Why it is stale. Only for the token's holders.")
+
+
+class Refusal(Schema):
+    field: str | None = Field(description="Such as k, history[2].time, body, or a header's name.")
+    detail: str
