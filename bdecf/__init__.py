@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from bdecf.errors import BdecfError, InputError, TrainingError
 
 if TYPE_CHECKING:
-    from bdecf.api import ReadOptions, Recommender, evaluate, export, load, train
+    from bdecf.api import ReadOptions, Recommender, evaluate, export, load, serve, train
 
 __all__ = [
     "BdecfError",
@@ -20,6 +20,7 @@ __all__ = [
     "evaluate",
     "export",
     "load",
+    "serve",
     "train",
 ]
 

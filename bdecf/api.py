@@ -121,6 +121,25 @@ def load(path: str | Path, device: str = "cpu") -> Recommender:
     return Recommender(open_folder(Path(path).expanduser(), device))
 
 
+def serve(
+    folder: str | Path,
+    *,
+    port: int = 8000,
+    host: str = "127.0.0.1",
+    token_file: str | Path | None = None,
+    no_token: bool = False,
+) -> None:
+    """Answer HTTP requests from the export in `folder`, as `bdecf serve` does, until interrupted.
+
+    The bearer token is in `token_file`, or else in the variable BDECF_TOKEN. A `host` that is not
+    loopback needs one, unless `no_token` waives it.
+    """
+    from bdecf.serving.http.server import serve_export
+
+    with _printing_progress():
+        serve_export(_folder(folder, "folder"), host, port, token_file, no_token)
+
+
 def _folder(path: object, argument: str) -> Path:
     if not isinstance(path, str | Path):
         raise InputError(f"`{argument}` must be a folder's path, not a {type(path).__name__}.")

@@ -1,6 +1,6 @@
 """The `bdecf` command."""
 
-from bdecf.cli import exporting, serving, studies, training
+from bdecf.cli import exporting, server, serving, studies, training
 from bdecf.cli.running import make_app, run_app
 
 app = make_app("A recommender that knows how sure it is.")
@@ -14,6 +14,7 @@ for command in (
     serving.similar,
     serving.update,
     exporting.export,
+    server.serve,
     studies.tune,
     studies.reproduce,
     studies.report,
