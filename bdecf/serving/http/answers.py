@@ -11,7 +11,8 @@ from bdecf.io.reading.options import DEFAULT_OPTIONS
 from bdecf.serving.arguments import known_nums
 from bdecf.serving.audience import Audience
 from bdecf.serving.engine import Engine, pair_table, similar_table
-from bdecf.serving.http.bodies import Body, Person, Predict, Recommend, Similar
+from bdecf.serving.explain import explain_table
+from bdecf.serving.http.bodies import Body, Explain, Person, Predict, Recommend, Similar
 from bdecf.serving.http.history import as_history
 from bdecf.serving.http.messages import Refused, from_library, taking_notes
 from bdecf.serving.known import Known
@@ -50,6 +51,12 @@ def similar(engine: Engine, body: Similar) -> Json:
     nums = known_nums(engine.known.items, as_ids(body.item), "item")
     table = similar_table(engine, nums, body.k).drop_columns("item")
     return {"items": _rows(table.rename_columns({"similar": "item"}))}
+
+
+def explain(engine: Engine, body: Explain) -> Json:
+    audience, _ = _read(engine.known, body)
+    nums = None if body.item is None else known_nums(engine.known.items, as_ids(body.item), "item")
+    return {"reasons": _rows(explain_table(engine, audience, nums, body.k), without="user")}
 
 
 def _read(known: Known, body: Person, **rules: Any) -> tuple[Audience, Request]:

@@ -70,6 +70,11 @@ def make_app(live: LiveExport, token: Token | None = None) -> FastAPI:
         """A score for each pair of a user and an item, in order."""
         return await asyncio.to_thread(reply, answers.predict, body)
 
+    @app.post("/explain", response_model=replies.Explained, **guarded)
+    async def explain(body: bodies.Explain) -> Response:
+        """The items of a history that raise an item most, and each member's share."""
+        return await asyncio.to_thread(reply, answers.explain, body)
+
     @app.get("/health", response_model=replies.Health)
     async def health(request: Request) -> Response:
         """Always 200, since a stale export still answers."""

@@ -24,7 +24,6 @@ MAX_K = 1_000
 MAX_HISTORY = 5_000
 MAX_IDS = 10_000  # in `exclude`, and in `candidates`
 MAX_PAIRS = 1_000
-MAX_EXPLAINED = 20
 MAX_TEXT = 1_000
 MAX_WHERE = 4_000  # characters, as JSON
 MAX_CAPS = 8
@@ -152,6 +151,13 @@ class Recommend(Person):
     caution: Number = Field(0.0, description="Rank by score − caution · uncertainty.")
     thompson: int | None = Field(None, ge=0, lt=1 << 64, description="A posterior draw's seed.")
     min_confidence: float = Field(0.0, ge=0, le=1, description="Withhold a less likely list.")
+
+
+class Explain(Person):
+    model_config = _example(user="7", item="50")
+
+    item: Id | None = Field(None, description="Without it, the first on the user's list.")
+    k: K = Field(5, description="The most items of the history to name.")
 
 
 class Pair(Body):

@@ -14,7 +14,7 @@ from bdecf.io.parts import checksum
 from bdecf.serving.engine import Engine
 from bdecf.serving.export.folder import LAYOUT, load_export
 from bdecf.serving.http import answers
-from bdecf.serving.http.bodies import Pair, Predict, Recommend, Row, Similar
+from bdecf.serving.http.bodies import Explain, Pair, Predict, Recommend, Row, Similar
 from bdecf.serving.http.messages import taking_notes
 
 POLL_SECONDS = 1.0
@@ -109,6 +109,7 @@ def _warm(engine: Engine) -> None:
     history, pair = [Row.model_construct(item=item)], Pair.model_construct(user=user, item=item)
     answers.recommend(engine, Recommend.model_construct(history=history))
     answers.recommend(engine, Recommend.model_construct(user=user, unknown="trending"))
+    answers.explain(engine, Explain.model_construct(history=history))
     answers.predict(engine, Predict.model_construct(pairs=[pair]))
     with suppress(InputError):  # the item may have no vector
         answers.similar(engine, Similar.model_construct(item=item))

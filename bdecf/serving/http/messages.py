@@ -17,7 +17,7 @@ FIELDS = {
     "cap": r"--cap",
     "user": r"The model knows no user",
     "history": r"The model knows none of the items in the history",
-    "item": r"The model knows no item|The export has no vector",
+    "item": r"The model knows no item|The export has no vector|.* already has the item ",
     "thompson": r"Thompson",
 }
 REWORDINGS = {

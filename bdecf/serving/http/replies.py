@@ -52,6 +52,20 @@ class Neighbours(Reply):
     items: list[Neighbour]
 
 
+class Reason(Schema):
+    item: str
+    kind: str = Field(description="history, or the kind of a share, such as trend.")
+    because: str | None = Field(description="An item of the history.")
+    member: str | None
+    effect: float
+    title: str | None = None
+    because_title: str | None = None
+
+
+class Explained(Reply):
+    reasons: list[Reason]
+
+
 class Health(Schema):
     status: Literal["ok", "stale"] = Field(description="Stale while a new export cannot be used.")
     export: str
