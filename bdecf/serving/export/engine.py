@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from bdecf.errors import InputError
 from bdecf.serving.audience import Audience
 from bdecf.serving.caps import capped
 from bdecf.serving.engine import Columns
+from bdecf.serving.export.cosines import Cosines
 from bdecf.serving.export.retrieval import best_of
 from bdecf.serving.export.scoring import Scored, Student
 from bdecf.serving.export.shares import ExportExplainer
@@ -90,11 +90,11 @@ class Export:
         """By the cosine of centred vectors, averaged over the towers."""
         nums, cosines = np.empty((len(items), k), np.int64), np.empty((len(items), k), np.float32)
         for row, item in enumerate(items):
-            if not self._directions[item].any():
+            if not self._cosines.has_vector(item):
                 raise InputError(
                     f"The export has no vector for {self.known.items.ids[item].as_py()!r}."
                 )
-            close = self._directions @ self._directions[item]
+            close = self._cosines.to(item)
             close[item] = -np.inf
             found = best_of(close[None], k)
             order = np.lexsort((found.items[0], -found.scores[0]))[:k]
@@ -102,13 +102,8 @@ class Export:
         return nums, cosines
 
     @cached_property
-    def _directions(self) -> np.ndarray:
-        design, tables = self.student.design, self.student.tables
-        ends = np.cumsum([0, *(tower.width for tower in design.towers)])
-        parts = [tables.vectors[:, start : stop - 1] for start, stop in pairwise(ends)]
-        parts = [part - part[tables.listable].mean(0) for part in parts or [tables.sources]]
-        parts = [part / (np.linalg.norm(part, axis=1, keepdims=True) + 1e-12) for part in parts]
-        return np.hstack(parts) * tables.listable[:, None] * np.float32(len(parts) ** -0.5)
+    def _cosines(self) -> Cosines:
+        return Cosines(self.student.design, self.student.tables)
 
     def _lists(self, audience: Audience, request: Request) -> pa.Table:
         scored, rules = self.score(audience), request.rules
