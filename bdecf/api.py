@@ -101,19 +101,21 @@ def export(
     learners: int | None = None,
     users: bool = True,
     vectors: str | Path | None = None,
+    index: bool | None = None,
     verbose: bool = True,
 ) -> dict[str, Any]:
     """Distil a run or a model into a small one that is served without torch, in the folder `out`.
 
     It keeps this many `learners`, and with `users=False` no user's id or rows. Returns what it kept
     and what that cost, as `bdecf export --json` prints it. Open it with `load`. `vectors` is a
-    folder for users' and items' vectors.
+    folder for users' and items' vectors. With `index`, lists come from a search of an index and not
+    of every item, which is the default from 100,000 items.
     """
     from bdecf.exporting.run import export_run
 
     folder = None if vectors is None else _folder(vectors, "vectors")
     with _printing_progress() if verbose else nullcontext():
-        return export_run(_folder(run, "run"), _folder(out, "out"), learners, users, folder)
+        return export_run(_folder(run, "run"), _folder(out, "out"), learners, users, folder, index)
 
 
 def load(path: str | Path, device: str = "cpu") -> Recommender:

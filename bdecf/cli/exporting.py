@@ -23,12 +23,16 @@ def export(
     vectors: Annotated[
         Path | None, Option(help="Also write users' and items' vectors to this folder, as Parquet.")
     ] = None,
+    index: Annotated[
+        bool | None, Option(help="Search an index, not every item. The default from 100,000 items.")
+    ] = None,
     as_json: shared.AsJson = False,
 ) -> None:
     """Distil RUN into a small model that is served in a millisecond, without torch."""
     from bdecf.exporting.run import export_run
 
-    figures = export_run(run, out, learners, not no_users, vectors and shared.expanded(vectors))
+    vectors = vectors and shared.expanded(vectors)
+    figures = export_run(run, out, learners, not no_users, vectors, index)
     if as_json:
         print(json.dumps(figures, indent=1))
     else:
@@ -53,3 +57,10 @@ def _print(figures: dict[str, Any]) -> None:
         )
     title = "Beside the ensemble's top 10: items shared, chance of a hit kept, rank correlation"
     print_nested(title, "asked for", figures["agreement"])
+    if index := figures.get("index"):
+        output.print(
+            f"Those figures score every item. The index reads {index['probes']:,} of its "
+            f"{index['cells']:,} cells, and finds {index['recall']:.1%} of that top 10 for "
+            f"{index['users']} users. It moves their probabilities by "
+            f"{index['probability error']:.1%} on average."
+        )

@@ -13,6 +13,8 @@ from bdecf.data.moments import moments
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.exporting.distil import distil
+from bdecf.exporting.index import LARGE_CATALOGUE, check_indexable, typical_users, with_index
+from bdecf.exporting.teaching import stand_in_validation, ways_of_asking
 from bdecf.exporting.vectors import write_vectors
 from bdecf.io.files import visible_names
 from bdecf.members.tensors import torch_threads
@@ -28,11 +30,18 @@ log = logging.getLogger("bdecf")
 
 
 def export_run(
-    run: Path, out: Path, learners: int | None, users: bool, vectors: Path | None
+    run: Path,
+    out: Path,
+    learners: int | None,
+    users: bool,
+    vectors: Path | None,
+    index: bool | None,
 ) -> dict[str, Any]:
     """Returns what was kept, and what that cost."""
     if learners is not None and not (isinstance(learners, Integral) and learners >= 0):
         raise InputError(f"learners must be a whole number, 0 or more, not {learners!r}.")
+    if not isinstance(index, bool | None):
+        raise InputError(f"index must be True, False or None, not {index!r}.")
     if vectors is not None and not users:
         raise InputError("--vectors writes users' vectors, which --no-users leaves out.")
     if vectors is not None and vectors.resolve().is_relative_to(out.resolve()):
@@ -41,8 +50,15 @@ def export_run(
         raise InputError(f"{run} is an export already. Give the run that it came from.")
     LAYOUT.check_target(out)
     start, model = time.perf_counter(), load_model(run)
+    validation = RunFolder(run).read_validation(model)
+    if indexed := len(model.items) >= LARGE_CATALOGUE if index is None else index:
+        check_indexable(len(model.items))
     with torch_threads(model.config.threads):
-        export, dot_weights = distil(model, RunFolder(run).read_validation(model), learners)
+        export, dot_weights = distil(model, validation, learners)
+    if indexed:
+        log.info("Building the index.")
+        ways = ways_of_asking(model, validation or stand_in_validation(model))
+        export = with_index(export, typical_users(export.encode, ways.values()), model.config.seed)
     export = _with_vectors(export) if users else _without_users(export)
 
     design = export.student.design

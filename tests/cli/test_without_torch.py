@@ -14,12 +14,10 @@ import pandas as pd
 import pytest
 
 import bdecf
-from bdecf.cli.main import app
 from bdecf.cli.running import make_app, run_app
 from tests.support import ROOT
 
 HEAVY = ("torch", "ray", "sklearn", "matplotlib", "scipy", "onnx", "pooch", "yaml", "jinja2")
-COMMANDS = {command.callback.__name__ for command in app.registered_commands}
 # Uses an export, and then asks for what needs more, with those modules out of reach.
 PROGRAM = """
 import json, sys
@@ -50,9 +48,8 @@ def commands(exported, timed_run, tmp_path):
         ["recommend", exported, "--history", history, "--when", "later"],
         ["predict", exported, pairs],
         ["similar", exported, item],
+        ["explain", exported, "--user", "u1"],
     ]
-    if "explain" in COMMANDS:
-        using.append(["explain", exported, "--user", "u1"])
     out = ["--out", tmp_path / "never"]
     others = [
         ["train", pairs, *out],
@@ -116,9 +113,8 @@ def test_make_setup_serving_gives_an_environment_that_serves_an_export(
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "list.parquet"), expected)
     loads = "import bdecf, sys; print(*bdecf.load(sys.argv[1]).recommend(['u1'])['item'])"
     assert run("python", "-c", loads, exported).stdout.split() == list(expected["item"])
-    if "serve" in COMMANDS:
-        answer = served([programs / "bdecf", "serve", exported], clean)
-        assert all(f'"{item}"' in answer for item in expected["item"])
+    answer = served([programs / "bdecf", "serve", exported], clean)
+    assert all(f'"{item}"' in answer for item in expected["item"])
 
 
 def served(command, environment):

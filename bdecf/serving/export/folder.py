@@ -1,6 +1,7 @@
 """The export's folder."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from bdecf.errors import InputError
 from bdecf.io.parts import Content, Layout, Parts
 from bdecf.serving.columns import ItemColumns
 from bdecf.serving.export.engine import Export
+from bdecf.serving.export.indexed import Effort, Index
 from bdecf.serving.export.scoring import Student
 from bdecf.serving.export.student import Blend, Design, ItemTables
 from bdecf.serving.export.users import UserEncoder
@@ -39,6 +41,7 @@ class Manifest(BaseModel):
     design: Design
     known: Facts
     figures: dict[str, Any]
+    index: Effort | None = None
 
 
 def is_export(folder: Path) -> bool:
@@ -48,6 +51,8 @@ def is_export(folder: Path) -> bool:
 def save_export(export: Export, folder: Path) -> None:
     facts = Facts(**{name: getattr(export.known, name) for name in Facts.model_fields})
     manifest = Manifest(design=export.student.design, known=facts, figures=export.figures)
+    if isinstance(export.student.retriever, Index):
+        manifest.index = export.student.retriever.effort
     LAYOUT.save(folder, manifest.model_dump(mode="json"), _parts(export))
 
 
@@ -72,6 +77,9 @@ def _parts(export: Export) -> Iterator[tuple[str, Content]]:
     yield "blend.safetensors", export.student.blend.arrays()
     if encode.towers is not None:
         yield "towers.onnx", encode.towers
+    if isinstance(index := export.student.retriever, Index):
+        yield "index.faiss", index.to_bytes()
+        yield "index.safetensors", index.arrays()
 
 
 def _build(parts: Parts) -> Export:
@@ -93,6 +101,9 @@ def _build(parts: Parts) -> Export:
     )
     design, tables = manifest.design, ItemTables(**parts.arrays("tables.safetensors"))
     student = Student(design, tables, Blend.from_arrays(parts.arrays("blend.safetensors")))
+    if manifest.index is not None:
+        content, arrays = parts.file("index.faiss").read_bytes(), parts.arrays("index.safetensors")
+        student = replace(student, retriever=Index.from_parts(content, arrays, manifest.index))
     towers = parts.file("towers.onnx").read_bytes() if "towers.onnx" in parts else None
     encode = UserEncoder(design, tables, towers, known.timeline, rows.get("vectors"))
     return Export(known, student, encode, manifest.figures)
