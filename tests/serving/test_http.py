@@ -14,6 +14,7 @@ from fastapi.testclient import TestClient
 import bdecf
 from bdecf.data.dataset import VALUES, read_history
 from bdecf.data.events import Events
+from bdecf.io.reading import parse_time
 from bdecf.serving.columns import ItemColumns
 from bdecf.serving.export.folder import load_export, save_export
 from bdecf.serving.http import bodies, replies
@@ -131,6 +132,22 @@ def test_a_history_of_events_is_read_as_its_table_would_be(exported):
         as_history([bodies.Row(item="a", event="like")], known)
 
 
+@pytest.mark.parametrize(
+    "time",
+    [
+        1_700_000_000,
+        "999999999",
+        1.7e12,
+        20240301,
+        "2024-03-01T10:00:00.25Z",
+        "2024-03-01 10:00+02",
+    ],
+)
+def test_a_time_is_read_as_in_a_file(exported, time):
+    rows = bodies.Person(history=[{"item": "i1", "time": time}]).history
+    assert as_history(rows, load_export(exported).known).times.tolist() == [parse_time(time)]
+
+
 U1 = {"user": "u1"}
 BAD = [
     ("/recommend", {}, "user"),
@@ -152,8 +169,10 @@ BAD = [
     *(("/recommend", {"history": x}, "history") for x in ([], ["what"])),
     ("/recommend", {"history": ["i1"] * (bodies.MAX_HISTORY + 1)}, "history"),
     ("/recommend", {"history": [*VISIT, "i1"]}, "history[3].time"),
-    ("/recommend", {"history": [{"item": "i1", "time": "03/04/2024"}]}, "history[0].time"),
-    ("/recommend", {"history": [{"item": "i1", "time": ""}]}, "history[0].time"),
+    *(
+        ("/recommend", {"history": [{"item": "i1", "time": x}]}, "history[0].time")
+        for x in ("03/04/2024", "", "2024-02-30T10:00:00Z")
+    ),
     ("/recommend", {"history": [{"item": "i1", "rating": 1e39}]}, "history[0].rating"),
     ("/recommend", {"history": [{"item": "i1", "event": "buy"}]}, "history[0].event"),
     ("/recommend", {"history": [{"item": "i1", "weight": 2}]}, "history[0].weight"),
@@ -242,7 +261,7 @@ def test_the_token_guards_all_but_health_and_the_manual(folder):
     assert len(described) == 6
     for path in described.keys() - {"/health"}:
         ((method, operation),) = described[path].items()
-        assert operation["security"]
+        assert operation["security"] == [{"HTTPBearer": []}]
         for wrong in (b"", b"sesame", b"Basic sesame", b"Bearer sesam", b"Bearer \xe9"):
             reply = client.request(method, path, headers={"Authorization": wrong})
             assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (401, "Bearer")

@@ -38,15 +38,18 @@ def make_app(live: LiveExport, token: Token | None = None) -> FastAPI:
         summary="A recommender that knows how sure it is.",
         version="1",
         lifespan=lifespan,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # Guard counts requests
         redoc_url=None,
         redirect_slashes=False,
         swagger_ui_oauth2_redirect_url=None,
         exception_handlers=dict.fromkeys((Refused, RequestValidationError, HTTPException), _refuse),
     )
     metrics = Metrics(live)
-    # Guard checks the token. This only tells the OpenAPI page to ask for it.
+    # Guard checks the token, and these only tell the OpenAPI page to ask for it. A dependency
+    # takes time, so one route declares the scheme and the others name it.
+    scheme = [Security(HTTPBearer(auto_error=False))] if token else []
     guarded: dict[str, Any] = {
-        "dependencies": [Security(HTTPBearer(auto_error=False))] if token else [],
+        "openapi_extra": {"security": [{"HTTPBearer": []}]} if token else None,
         "responses": {"4XX": {"model": replies.Refusal, "description": "A bad request"}},
     }
 
@@ -85,7 +88,7 @@ def make_app(live: LiveExport, token: Token | None = None) -> FastAPI:
             state["problem"] = failure.problem
         return _json(state)
 
-    @app.get("/metrics", response_class=Response, **guarded)
+    @app.get("/metrics", response_class=Response, dependencies=scheme)
     async def prometheus_metrics() -> Response:
         """In Prometheus's text format."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)

@@ -40,11 +40,11 @@ def _id_text(given: Any) -> str:
 def _time_text(given: Any) -> str:
     if type(given) not in (str, int, float) or len(str(given)) > 64 or not str(given).isascii():
         raise ValueError("A time is a date such as 2024-05-13T09:30:00Z, or seconds since 1970.")
-    return str(given)
+    return str(given).strip()
 
 
 def _when(given: Any) -> str | np.datetime64:
-    text = _time_text(given).strip()
+    text = _time_text(given)
     if text.casefold() in ("next", "later", "now"):
         return text
     try:

@@ -1,6 +1,8 @@
 """A request's history as a `Dataset`, without the table reader, which takes milliseconds."""
 
 import logging
+import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,8 @@ from bdecf.serving.http.messages import Refused, reworded
 from bdecf.serving.known import Known
 
 ONE_USER = Vocabulary([NEW_USER])
+SECONDS = re.compile(r"[1-9]\d{8,9}")
+UTC_DATE = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,6})?Z")
 log = logging.getLogger("bdecf")
 
 
@@ -53,14 +57,26 @@ def _ratings(rows: list[Row], known: Known) -> np.ndarray | None:
 def _times(rows: list[Row]) -> np.ndarray | None:
     if (texts := _column(rows, "time")) is None:
         return None
+    if (usual := _usual_times(texts)) is not None:
+        return usual
     notes: list[str] = []
     try:
-        times = to_times([[text.strip() for text in texts]], None, notes)
+        times = to_times([pa.array(texts, pa.string())], None, notes)
     except BadValue as error:
         raise Refused(f"history[{error.index}].time", reworded(error.problem)) from None
     for note in notes:
         log.warning("%s", note)
     return times
+
+
+def _usual_times(texts: list[str]) -> np.ndarray | None:
+    """The two forms that programs mostly send, without `to_times`' trials of the others."""
+    if all(map(SECONDS.fullmatch, texts)):
+        return np.array([int(text) * 1_000_000 for text in texts], np.int64)
+    if all(map(UTC_DATE.fullmatch, texts)):
+        with suppress(ValueError):
+            return np.array([text[:-1] for text in texts], "datetime64[us]").view(np.int64)
+    return None
 
 
 def _kinds(rows: list[Row], known: Known) -> np.ndarray | None:

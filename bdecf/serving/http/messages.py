@@ -27,7 +27,8 @@ REWORDINGS = {
     r"(Give it|Choose|If they do not, give the unit) with --date-format.*": (
         "Write it as 2024-05-13T09:30:00Z, or as seconds since 1970."
     ),
-    r" (To read no times|If not|If the times are [^,]*), pass --.*": "",
+    r" (To read no times|If not), pass --.*": "",
+    r"(day numbers), pass --.*": r"\1, write them as dates.",
     r"--(where|cap|when)\b": r"`\1`",
 }
 
