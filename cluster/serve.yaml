@@ -1,0 +1,22 @@
+# An export under Ray Serve. On a running cluster's head: serve deploy cluster/serve.yaml
+# Every node needs bdecf with ray[serve], and the two paths below. See docs/server.md.
+proxy_location: EveryNode
+http_options:
+  host: 127.0.0.1 # 0.0.0.0 lets a load balancer reach each node's proxy
+  port: 8000
+
+applications:
+  - name: bdecf
+    route_prefix: /
+    import_path: bdecf.distributed.serve:build
+    args:
+      folder: /srv/bdecf/export
+      token_file: /srv/bdecf/token
+    deployments:
+      - name: bdecf
+        num_replicas: 2 # each uses one core, and holds its own copy of the export
+        max_ongoing_requests: 16
+        ray_actor_options:
+          num_cpus: 1
+        logging_config:
+          enable_access_log: false
