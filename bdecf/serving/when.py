@@ -18,6 +18,7 @@ from bdecf.io.reading.raw import counted
 from bdecf.serving.known import Known
 
 When: TypeAlias = Source | date | np.datetime64
+YEARS = np.datetime64("1000", "us"), np.datetime64("9999", "us")
 log = logging.getLogger("bdecf")
 
 
@@ -64,8 +65,11 @@ def _is_file(text: str) -> bool:
 
 
 def _one_time(when: When, options: ReadOptions) -> int:
-    # A coarser unit prints as a bare year, which would be read as a count of seconds.
-    text = str(when.astype("datetime64[us]") if isinstance(when, np.datetime64) else when)
+    if isinstance(when, np.datetime64):
+        when = when.astype("datetime64[us]")
+        if YEARS[0] <= when < YEARS[1]:  # it needs no parsing, which is slow beside a list
+            return int(when.astype(np.int64))
+    text = str(when)
     try:
         return parse_given_time(text, options.date_format)
     except InputError as error:

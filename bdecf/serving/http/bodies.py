@@ -1,6 +1,7 @@
 """What a request may hold, and its limits. Text from a request is never taken for a path."""
 
 import json
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -15,9 +16,10 @@ from pydantic import (
     WrapValidator,
 )
 
-from bdecf.io.reading import parse_time
 from bdecf.serving.audience import Unknown
+from bdecf.serving.http.times import read_times
 from bdecf.serving.rules import Seen
+from bdecf.serving.when import YEARS
 
 MAX_BODY_BYTES = 1 << 20
 MAX_K = 1_000
@@ -28,7 +30,6 @@ MAX_TEXT = 1_000
 MAX_WHERE = 4_000  # characters, as JSON
 MAX_CAPS = 8
 MAX_NUMBER = 1e9  # far enough below float32's largest to be squared and summed
-YEARS = np.datetime64("1000", "us"), np.datetime64("9999", "us")
 
 
 def _id_text(given: Any) -> str:
@@ -47,16 +48,14 @@ def _when(given: Any) -> str | np.datetime64:
     text = _time_text(given)
     if text.casefold() in ("next", "later", "now"):
         return text
-    try:
-        time = np.datetime64(parse_time(text), "us")
-    except ValueError:
-        time = np.datetime64("NaT", "us")
-    if not YEARS[0] <= time < YEARS[1]:
-        raise ValueError(
-            "It takes next, later, now, a date such as 2024-05-13T09:30:00Z, or seconds since "
-            f"1970, not {given!r}."
-        )
-    return time
+    with suppress(ValueError):
+        time = read_times([text], []).view("datetime64[us]")[0]
+        if YEARS[0] <= time < YEARS[1]:
+            return time
+    raise ValueError(
+        "It takes next, later, now, a date such as 2024-05-13T09:30:00Z, or seconds since 1970, "
+        f"not {given!r}."
+    )
 
 
 def _row(given: Any) -> Any:

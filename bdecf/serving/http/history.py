@@ -1,8 +1,6 @@
 """A request's history as a `Dataset`, without the table reader, which takes milliseconds."""
 
 import logging
-import re
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,14 +12,12 @@ from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import BadValue
 from bdecf.io.reading.columns import listed
 from bdecf.io.reading.raw import counted, shown
-from bdecf.io.reading.times import to_times
 from bdecf.serving.http.bodies import Row
 from bdecf.serving.http.messages import Refused, reworded
+from bdecf.serving.http.times import read_times
 from bdecf.serving.known import Known
 
 ONE_USER = Vocabulary([NEW_USER])
-SECONDS = re.compile(r"[1-9]\d{8,9}")
-UTC_DATE = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,6})?Z")
 log = logging.getLogger("bdecf")
 
 
@@ -57,26 +53,14 @@ def _ratings(rows: list[Row], known: Known) -> np.ndarray | None:
 def _times(rows: list[Row]) -> np.ndarray | None:
     if (texts := _column(rows, "time")) is None:
         return None
-    if (usual := _usual_times(texts)) is not None:
-        return usual
     notes: list[str] = []
     try:
-        times = to_times([pa.array(texts, pa.string())], None, notes)
+        times = read_times(texts, notes)
     except BadValue as error:
         raise Refused(f"history[{error.index}].time", reworded(error.problem)) from None
     for note in notes:
         log.warning("%s", note)
     return times
-
-
-def _usual_times(texts: list[str]) -> np.ndarray | None:
-    """The two forms that programs mostly send, without `to_times`' trials of the others."""
-    if all(map(SECONDS.fullmatch, texts)):
-        return np.array([int(text) * 1_000_000 for text in texts], np.int64)
-    if all(map(UTC_DATE.fullmatch, texts)):
-        with suppress(ValueError):
-            return np.array([text[:-1] for text in texts], "datetime64[us]").view(np.int64)
-    return None
 
 
 def _kinds(rows: list[Row], known: Known) -> np.ndarray | None:
