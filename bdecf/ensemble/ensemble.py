@@ -11,6 +11,7 @@ from bdecf.data.moments import Situation
 from bdecf.ensemble.candidates import Candidates, retrieve, sample_by
 from bdecf.ensemble.later_stack import LaterStack
 from bdecf.ensemble.members import FittedMembers, MemberScores
+from bdecf.ensemble.rough import rough_scores
 from bdecf.ensemble.stack import Stack, features
 from bdecf.nn.bayesian import weight_uncertainty
 from bdecf.objectives import objective_of
@@ -18,7 +19,6 @@ from bdecf.objectives.base import Calibrator, Objective
 
 # A shortlist vouches for this share of its length, and for a top 10 at least.
 DEPTH, FIRST_BLOCK = 4, 10
-CELLS_AT_ONCE = 1 << 14  # few enough that the meta-MLP's layers stay in a CPU's cache
 
 
 class Prediction(NamedTuple):
@@ -151,12 +151,19 @@ class Ensemble:
         It is drawn by the stack's scores without the heads. They are so close to the true ones
         that a small sample is almost exact, which one drawn by the retrieval keys is not.
         """
-        members = scored.without_pairs()
-        users, items = (torch.arange(n, device=members.device) for n in members.shape[:2])
-        described = features(scored, users[:, None], items[None], members)
-        parts = described.split(max(1, CELLS_AT_ONCE // len(users)), 1)
-        rough = torch.cat([self.stacked(scored, users[:, None], part)[0] for part in parts], 1)
+        rough = self._rough(scored)
         rest = scored.listable.scatter(1, top.items, False)
         log_total = self.calibrator.log_total(rough, rest.float(), scored.traits)
         chances = self.calibrator.probability(rough, log_total, scored.traits)
         return sample_by(chances * rest, self.fitted.config.stack.sampled, 0.5)
+
+    def _rough(self, scored: MemberScores) -> Tensor:
+        """(B, I): as `stacked`, without the heads."""
+        later = scored.moments.situations == Situation.LATER
+        if self.later_stack is None or not later.any():
+            return rough_scores(self.stack, scored)
+        rough = self.later_stack(scored.without_pairs())
+        if later.all():
+            return rough
+        returns = scored.traits[:, :1] == Situation.LATER
+        return torch.where(returns, rough, rough_scores(self.stack, scored))

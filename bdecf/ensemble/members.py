@@ -28,6 +28,7 @@ from bdecf.objectives import objective_of
 
 # Users are scored in batches of about this many (user, item) cells for each member.
 BATCH_CELLS = 1 << 19
+ALL = slice(None)
 
 
 class FittedScorer(NamedTuple):
@@ -161,6 +162,13 @@ class MemberScores:
         return torch.tensor(np.stack(columns, 1), dtype=torch.float32, device=self.fitted.device)
 
     @cached_property
+    def row_features(self) -> Tensor:
+        """(B, 2): the logs of a row's length and of its ratings' spread."""
+        columns = np.stack([self.rows.lengths, self.rows.rating_deviations()])
+        lengths, deviations = self.traits.new_tensor(columns)
+        return torch.stack([lengths.clamp(min=1).log(), deviations.log1p()], 1)
+
+    @cached_property
     def own(self) -> Tensor:
         """(B, I, F): how often and how lately a user took an item; 0 if they never did."""
         users, items, values = (
@@ -168,9 +176,10 @@ class MemberScores:
         )
         return values.new_zeros(*self.unseen.shape, OWN_FEATURES).index_put_((users, items), values)
 
-    def catalogue(self, member: int) -> Tensor:
+    def catalogue(self, member: int, users: slice = ALL) -> Tensor:
         """(B, I): the part of a dense member's score that is cheap enough for every item."""
-        return _mean([fit.catalogue for fit in self.scores[member] if fit.catalogue is not None])
+        tables = (fit.catalogue for fit in self.scores[member])
+        return _mean([table[users] for table in tables if table is not None])
 
     @cached_property
     def retrieval_keys(self) -> Tensor:
@@ -208,19 +217,20 @@ class MemberScores:
         members = range(len(self.scores))
         return torch.stack([self.of_member(member, users, items) for member in members], 1)
 
-    def without_pairs(self) -> Tensor:
+    def without_pairs(self, users: slice = ALL) -> Tensor:
         """(B, I, M): every member's scores, less the part that is too costly for every item."""
-        zeros = torch.zeros_like(self.unseen, dtype=torch.float32)
+        zeros = torch.zeros_like(self.unseen[users], dtype=torch.float32)
         members = range(len(self.scores))
-        return torch.stack([self.catalogue(m) if m in self.dense else zeros for m in members], 2)
+        tables = [self.catalogue(m, users) if m in self.dense else zeros for m in members]
+        return torch.stack(tables).movedim(0, 2)  # interleaving the tables would be far slower
 
     def spread(self, scores: Tensor) -> Tensor:
         """The standard deviation of the Bayesian members' scores: (..., M) → (...)."""
         if not (self.fitted.learners and len(scores)):
             return scores.new_zeros(scores.shape[:-1])
-        learners = scores[..., self.fitted.learners]
+        learners = torch.stack([scores[..., member] for member in self.fitted.learners])
         # Tensor.std is many times slower over so short an axis.
-        return (learners - learners.mean(-1, keepdim=True)).square_().mean(-1).sqrt_()
+        return (learners - learners.mean(0)).square_().mean(0).sqrt_()
 
     def variance(self, members: list[int], users: Tensor, items: Tensor) -> Tensor:
         """(P,): the variance that these members' posteriors give a score, averaged over them."""

@@ -48,21 +48,21 @@ def count_features(fitted: FittedMembers) -> int:
     return len(feature_sources(fitted))
 
 
-def features(
-    scored: MemberScores, users: Tensor, items: Tensor, scores: Tensor | None = None
-) -> Tensor:
-    """What the stack is told of each pair, with the members' scores first: (...) → (..., F).
+def features(scored: MemberScores, users: Tensor, items: Tensor) -> Tensor:
+    """What the stack is told of each pair, with the members' scores first: (P,) → (P, F)."""
+    return torch.cat(feature_columns(scored, users, items, scored.pairs(users, items)), -1)
 
-    If the members' `scores` (..., M) are given, users and items need only broadcast to them.
-    """
-    fitted, rows = scored.fitted, scored.rows
-    scores = scored.pairs(users, items) if scores is None else scores
+
+def feature_columns(
+    scored: MemberScores, users: Tensor, items: Tensor, scores: Tensor
+) -> list[Tensor]:
+    """`features` in parts, from the members' `scores` (..., M). Users and items broadcast."""
+    fitted = scored.fitted
     columns = [scores]
     if fitted.config.stack.counts:
         columns += [
             fitted.on_device.counts[items, None].clamp(min=1).log(),
-            scores.new_tensor(rows.lengths).clamp(min=1).log()[users, None],
-            scores.new_tensor(rows.rating_deviations()).log1p()[users, None],
+            scored.row_features[users],
             scored.spread(scores)[..., None],
         ]
     if fitted.content_members:
@@ -73,7 +73,7 @@ def features(
         columns.append(scored.traits[users, 2:])
     if fitted.config.log.sequences:
         columns.append(scored.own[users, items])
-    return torch.cat([column.expand(*scores.shape[:-1], -1) for column in columns], -1)
+    return [column.expand(*scores.shape[:-1], -1) for column in columns]
 
 
 def blind_copies(user_nums: np.ndarray, n_copies: int) -> np.ndarray:

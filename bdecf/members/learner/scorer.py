@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from bdecf.data.interactions import Interactions
 from bdecf.data.timeline import last_times
@@ -62,7 +63,12 @@ class LearnerScorer:
         def residual(user_nums: Tensor, item_nums: Tensor) -> Tensor:
             assert network.head is not None
             parts = zip(user_nums.split(HEAD_PAIRS), item_nums.split(HEAD_PAIRS), strict=True)
-            scores = [network.head(users.vectors[u][None], item_vectors[i][None]) for u, i in parts]
+            scores = [
+                network.head(
+                    F.embedding(u[None], users.vectors), F.embedding(i[None], item_vectors)
+                )
+                for u, i in parts
+            ]
             return unit * (torch.cat(scores, 1)[0] - typical[user_nums])
 
         user_variances = network.user_last.activation_variance(users.hidden)
