@@ -29,7 +29,7 @@ class EnsembleExplainer:
         for batch in ensemble.fitted.batches(len(audience)):
             own = audience.select(batch)
             scored = ensemble.fitted.score(own.rows, own.context)
-            users, described = self._described(scored, items)
+            users, described = self._described(scored, items[batch])
             scores = ensemble.stacked(scored, users, described)[0].view(len(own), -1)
             if ensemble.objective.ranks:
                 chances = ensemble.probability(scores, ensemble.rerank(scored))
@@ -42,7 +42,7 @@ class EnsembleExplainer:
     def shares(self, user: Audience, items: np.ndarray, reference: np.ndarray) -> list[Share]:
         fitted = self.ensemble.fitted
         scored = fitted.score(user.rows, user.context)
-        ends, starts = (self._described(scored, nums)[1] for nums in (items, reference))
+        ends, starts = (self._described(scored, nums[None])[1] for nums in (items, reference))
         by_feature = torch.stack([self._integrated(scored, starts, end) for end in ends], 1)
         values, sources, shares = by_feature.cpu().numpy(), feature_sources(fitted), []
         for source in dict.fromkeys(sources):
@@ -55,10 +55,9 @@ class EnsembleExplainer:
         return shares
 
     def _described(self, scored: MemberScores, items: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Every user with every item: each pair's user (P,), and its features (P, F)."""
-        device, n_users = scored.fitted.device, scored.rows.n_users
-        users = torch.arange(n_users, device=device).repeat_interleave(len(items))
-        nums = torch.tensor(items, dtype=torch.long, device=device).repeat(n_users)
+        """For (users, any) items: each pair's user (P,), and its features (P, F)."""
+        nums = torch.tensor(items.ravel(), dtype=torch.long, device=scored.fitted.device)
+        users = torch.arange(len(items), device=nums.device).repeat_interleave(items.shape[1])
         return users, features(scored, users, nums)
 
     def _integrated(self, scored: MemberScores, starts: Tensor, end: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ class Explainer(Protocol):
     """What `explain_table` asks of an engine."""
 
     def levels(self, audience: Audience, items: np.ndarray) -> np.ndarray:
-        """(users, items), comparable between rows: a log probability, or an unclipped rating."""
+        """Of (users, any) items: a log probability or an unclipped rating."""
 
     def shares(self, user: Audience, items: np.ndarray, reference: np.ndarray) -> list[Share]:
         """For one user. They add up to each item's score, less the mean of those in `reference`."""

@@ -21,6 +21,7 @@ MOST_TRIED = 500  # the latest items of a history, each of which costs about as 
 VARIANTS_AT_A_TIME = 64
 REFERENCE_ITEMS = 256
 NOISE = 1e-4  # a smaller effect may be rounding error
+MOST_GIVEN_BACK = 0.99
 TEXT = ("user", "item", "kind", "because", "member")
 SCHEMA = pa.schema([*((name, pa.string()) for name in TEXT), ("effect", pa.float32())])
 log = logging.getLogger("bdecf")
@@ -98,8 +99,22 @@ def _history_effects(
         tried = tried[:MOST_TRIED]
     removed = np.append(-1, tried)[:, None]  # the first variant is the whole history
     parts = np.array_split(removed, -(-len(removed) // VARIANTS_AT_A_TIME))
-    levels = np.vstack([engine.explainer.levels(without(user, part), items) for part in parts])
+    levels = np.vstack([_levels_without(engine, user, part, items) for part in parts])
     return tried, levels[0] - levels[1:]
+
+
+def _levels_without(
+    engine: Engine, user: Audience, removed: np.ndarray, items: np.ndarray
+) -> np.ndarray:
+    """(variants, items), for (variants, 1) `removed`."""
+    asked = np.hstack([removed.clip(0), np.tile(items, (len(removed), 1))])
+    rival, levels = np.hsplit(engine.explainer.levels(without(user, removed), asked), [1])
+    if not engine.known.ranks:
+        return levels
+    # A removed item could be listed again. The probability that it takes would make a reason of
+    # any popular item, so it is given back.
+    freed = np.isin(removed, user.rows.unlistable().compact().items)
+    return levels - np.log1p(-np.exp(rival).clip(max=MOST_GIVEN_BACK) * freed)
 
 
 def _first_listed(engine: Engine, user: Audience) -> np.ndarray:

@@ -20,9 +20,8 @@ class ExportExplainer:
 
     def levels(self, audience: Audience, items: np.ndarray) -> np.ndarray:
         """An export's score is already the log of a probability, less a constant."""
-        users = np.arange(len(audience)).repeat(len(items))
-        scores = self.export.pairs(audience, users, np.tile(items, len(audience)))["score"]
-        return scores.reshape(len(audience), len(items))
+        users = np.arange(len(audience)).repeat(items.shape[1])
+        return self.export.pairs(audience, users, items.ravel())["score"].reshape(items.shape)
 
     def shares(self, user: Audience, items: np.ndarray, reference: np.ndarray) -> list[Share]:
         """The first stage is a weighted sum of signals. All that remains is the second's doing."""
