@@ -71,9 +71,14 @@ def in_process(engine: Engine, bodies: list[Body]) -> list[float]:
 def over_http(server: Server, bodies: list[Body], clients: int) -> list[float]:
     """On bare connections, since an HTTP library would spend more time than the server does."""
     waiting, seconds = iter([encoded(body) for body in bodies]), []
+    connected = asyncio.Barrier(clients)
 
     async def client() -> None:
         reader, writer = await asyncio.open_connection(HOST, server.port)
+        # A busy server is slow to accept, so timing starts once it has answered every client.
+        writer.write(f"HEAD /docs HTTP/1.1\r\nHost: {HOST}\r\n\r\n".encode())
+        await reader.readuntil(b"\r\n\r\n")
+        await connected.wait()
         for request in waiting:
             start = time.perf_counter()
             writer.write(request)
