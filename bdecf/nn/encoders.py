@@ -167,7 +167,9 @@ class RecurrentEncoder(Encoder):
         left_aligned = _at(embedded, (position + padding) % length)
         states, _ = self.gru(left_aligned)
         ends = (position[-views:] - padding) % length
-        return Encoded(_at(states, ends) + self.pause(window.gaps[:, -views:]))
+        # An empty row has only padding, whose state would depend on the rows beside it.
+        latest = _at(states, ends) * window.present[:, -views:, None]
+        return Encoded(latest + self.pause(window.gaps[:, -views:]))
 
 
 ENCODERS: dict[str, type[Encoder]] = {

@@ -201,7 +201,7 @@ def test_the_first_stage_scores_the_catalogue_as_it_scores_pairs(request, folder
     scored = export.score(
         Audience(known.users.ids[:9], known.rows.select(slice(9)), np.zeros(9, bool))
     )
-    for found in (scored.retrieval.shortlist, scored.retrieval.beyond(5, None, with_seen=True)):
+    for found in (scored.retrieval.shortlist, scored.retrieval.beyond(2, None, with_seen=True)):
         by_pair = first_stage(scored.signals(found.items), scored.weights)
         np.testing.assert_allclose(found.scores, by_pair, atol=1e-3)
 
