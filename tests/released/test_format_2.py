@@ -26,3 +26,17 @@ def test_every_command_takes_the_folder(cli, tmp_path, monkeypatch):
     stored = json.loads(Path("timed/metrics.json").read_text())["test"]["catalogue"]["ensemble"]
     found = bdecf.evaluate("timed", workers=0)["catalogue"]["ensemble"]
     assert found == pytest.approx(stored, abs=1e-3)
+
+
+@pytest.mark.parametrize("folder", ["shop", "shop-export"])
+def test_a_shops_run_and_its_export_give_the_stored_lists(folder):
+    stored, model = pd.read_csv(STORED / f"{folder}.csv"), bdecf.load(STORED / folder)
+    visit = pd.DataFrame({"item": ["i3"], "event": ["view"]})
+    found = model.recommend("u1", 60, history=visit, where="price<6")
+    pd.testing.assert_frame_equal(found[stored.columns], stored, check_dtype=False, atol=1e-3)
+
+
+def test_a_shops_run_takes_its_command_again(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "folders"))
+    again = "train events.csv --config shop.yaml --items products.csv --item-features aisle"
+    assert "already finished" in cli(*again.split(), "--workers", 0, "--out", "shop").err
