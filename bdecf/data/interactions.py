@@ -103,25 +103,24 @@ class Interactions:
 
     def entries(self) -> tuple[np.ndarray, np.ndarray]:
         """For every rating in row order: its user, and its place in the flat arrays."""
-        users = np.repeat(np.arange(self.n_users), self.lengths)
-        shift = self.stops - np.cumsum(self.lengths)
+        users = np.arange(self.n_users).repeat(self.lengths)
+        shift = self.stops - self.lengths.cumsum()
         return users, np.arange(len(users)) + shift[users]
-
-    def baskets(self) -> np.ndarray:
-        """For every rating in row order, its basket's number. A user's rows at one time are one."""
-        users, places = self.entries()
-        times = np.zeros_like(places) if self.times is None else self.times[places]
-        changes = (np.diff(key, prepend=key[:1]) != 0 for key in (users, times))
-        return np.cumsum(np.logical_or(*changes))
 
     def lags(self) -> np.ndarray:
         """For every rating in row order, how many came after it. Equal times share their mean.
 
-        In a log of events, whole baskets are counted.
+        In a log of events, whole baskets are counted. A user's rows at one time are a basket.
         """
-        (users, places), baskets = self.entries(), self.baskets()
+        users, places = self.entries()
+        changes = users[1:] != users[:-1]
+        if self.times is not None:
+            times = self.times[places]
+            changes |= times[1:] != times[:-1]
+        baskets = np.zeros(len(users), np.int64)
+        changes.cumsum(out=baskets[1:])
         if self.events.sequences:
-            return baskets[np.cumsum(self.lengths)[users] - 1] - baskets
+            return baskets[self.lengths.cumsum()[users] - 1] - baskets
         later = self.stops[users] - 1 - places
         return (np.bincount(baskets, later) / np.bincount(baskets))[baskets]
 
@@ -143,10 +142,10 @@ class Interactions:
 
     def gather(self, places: np.ndarray, lengths: np.ndarray) -> "Interactions":
         """A copy that holds only `places` (indices or a mask), cut into rows of `lengths`."""
-        stops, flat = np.cumsum(lengths), self.to_arrays()
-        arrays = {name: flat[name][places] for name in flat.keys() - {"starts", "stops"}}
-        arrays |= {"starts": stops - lengths, "stops": stops}
-        return self.from_arrays(arrays, self.n_items, self.events)
+        stops, values = lengths.cumsum(), (self.ratings, self.times, self.kinds, self.weights)
+        ratings, times, kinds, weights = (None if x is None else x[places] for x in values)
+        parts = stops - lengths, stops, self.items[places], ratings, times
+        return Interactions(*parts, self.n_items, kinds, weights, self.events)
 
     def keep(self, wanted: np.ndarray | None = None) -> "Interactions":
         """A copy with no entry outside its rows, and none where the flat mask is false."""
@@ -216,7 +215,9 @@ class Interactions:
 
     def unlistable(self) -> "Interactions":
         """The rows whose items their user cannot take next."""
-        return replace(self, stops=self.starts) if self.events.repeats else self.successes(None)
+        if self.events.repeats:
+            return replace(self, stops=self.starts)
+        return self.compact().successes(None) if self.events.targets else self
 
     def taken(self) -> np.ndarray:
         """(users, items) bool: the user has the item, and has not only viewed it or the like."""

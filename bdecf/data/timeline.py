@@ -85,7 +85,6 @@ def session_gap(gaps: np.ndarray) -> float:
 
 def last_times(rows: Interactions) -> np.ndarray:
     """Of each user's latest row; NaN for a row that is empty or has no times."""
-    times = np.full(rows.n_users, np.nan)
-    if rows.times is not None:
-        times[rows.lengths > 0] = rows.times[rows.stops[rows.lengths > 0] - 1]
-    return times
+    if rows.times is None or not len(rows.times):
+        return np.full(rows.n_users, np.nan)
+    return np.where(rows.lengths > 0, rows.times[rows.stops - 1], np.nan)

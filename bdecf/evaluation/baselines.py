@@ -43,7 +43,7 @@ def ranked_lists(
     scores: np.ndarray, listable: np.ndarray, seen: Interactions, length: int
 ) -> np.ndarray:
     """For each user, the highest of the (items,) scores that they may take next."""
-    order, seen = np.argsort(-scores, kind="stable"), seen.compact().unlistable()
+    order, seen = np.argsort(-scores, kind="stable"), seen.unlistable()
     order, free = order[listable[order]], np.ones(len(scores), bool)
     lists = np.full((seen.n_users, length), -1, np.int32)
     for user, (start, stop) in enumerate(zip(seen.starts, seen.stops, strict=True)):
@@ -59,7 +59,7 @@ def favourite_lists(
 ) -> np.ndarray:
     """By how often the user has had each item, plus the root of its count over the largest."""
     crowd = np.sqrt(counts / max(1, counts.max()))
-    lists, blocked = ranked_lists(crowd, listable, rows, length), rows.compact().unlistable()
+    lists, blocked = ranked_lists(crowd, listable, rows, length), rows.unlistable()
     for user, popular in enumerate(lists):
         own = rows.items[rows.starts[user] : rows.stops[user]]
         items, times = np.unique(np.append(own, popular[popular >= 0]), return_counts=True)

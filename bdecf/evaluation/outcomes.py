@@ -51,7 +51,7 @@ def make_outcomes(
             columns["rating"] = torch.tensor(hidden.ratings)
         else:
             rated, count = fitted.item_counts > 0, config.evaluation.negatives
-            parts = [part.visible.compact().unlistable(), part.hidden]
+            parts = [part.visible.unlistable(), part.hidden]
             nums = fixed_negatives(user_nums[batch], parts, rated, count, config.seed)
             drawn = torch.tensor(nums, device=fitted.device)
             negatives = Candidates(drawn.clamp(min=0), drawn >= 0)

@@ -45,6 +45,8 @@ class Audience:
         return len(self.ids)
 
     def select(self, users: np.ndarray | slice) -> "Audience":
+        if isinstance(users, slice) and users.indices(len(self)) == (0, len(self), 1):
+            return self
         ids = self.ids[users] if isinstance(users, slice) else self.ids.take(users)
         trending, stored = (None if x is None else x[users] for x in (self.trending, self.stored))
         rows, context = self.rows.select(users), self.context.select(users)
@@ -54,8 +56,11 @@ class Audience:
         """A copy to send to another process. A selection still holds everyone's ids and rows."""
         return replace(self, ids=pa.concat_arrays([self.ids]), rows=self.rows.compact())
 
-    def parts(self) -> Iterator[tuple[np.ndarray, "Audience"]]:
+    def parts(self) -> Iterator[tuple[np.ndarray | slice, "Audience"]]:
         """Known users, newcomers and trending ones, with their places. Each has its own context."""
+        if len(self) and not (self.newcomers.any() or self.context.newcomers):
+            yield slice(None), self
+            return
         kinds = self.newcomers.astype(int) + (0 if self.trending is None else self.trending)
         for kind in np.unique(kinds):
             places = np.flatnonzero(kinds == kind)
@@ -64,9 +69,9 @@ class Audience:
 
     def joined(self, lists: list[pa.Table]) -> pa.Table:
         """The lists of `parts` in the users' order, with the column `trending` if it is due."""
-        table = pa.concat_tables(lists)
         if len(lists) == 1 and self.trending is None:
-            return table
+            return lists[0]
+        table = pa.concat_tables(lists)
         places = pc.index_in(table["user"], self.ids).to_numpy()
         if self.trending is not None:
             table = table.append_column("trending", pa.array(self.trending[places]))

@@ -1,12 +1,13 @@
 """What a model knows apart from its weights. It is all that is needed to read a request."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.internals import create_dataframe_from_blocks
 
 from bdecf.data.dataset import Dataset
 from bdecf.data.events import Events
@@ -19,6 +20,7 @@ from bdecf.errors import InputError
 from bdecf.serving.columns import ItemColumns
 
 IdType = Literal["text", "original"]
+TEXT, TEXT_TYPES = pd.StringDtype("pyarrow", np.nan), (pa.string(), pa.large_string())
 ID_ROLES = {"user": "user", "item": "item", "similar": "item"}  # by the output's column
 
 
@@ -72,4 +74,24 @@ class Known:
         for place, name in enumerate(table.column_names):
             if ids == "original" and name in ID_ROLES and self.has_integer_ids[ID_ROLES[name]]:
                 table = table.set_column(place, name, as_integers(table[name]))
-        return table.to_pandas()
+        return _to_frame(table)
+
+
+def _to_frame(table: pa.Table) -> pd.DataFrame:
+    """As `to_pandas`, which would take longer than an export needs for the list itself."""
+    blocks = [
+        (
+            TEXT.__from_arrow__(column)
+            if column.type in TEXT_TYPES
+            else column.to_numpy()[None].copy(),
+            np.array([place]),
+        )
+        for place, column in enumerate(table.columns)
+    ]
+    names = _names(tuple(table.column_names)).view()
+    return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(table)), names)
+
+
+@cache
+def _names(names: tuple[str, ...]) -> pd.Index:
+    return pd.Index(names)

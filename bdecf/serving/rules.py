@@ -86,6 +86,8 @@ class Request:
             raise InputError(f"thompson takes a whole number as its seed, not {self.thompson!r}.")
 
     def select(self, users: np.ndarray | slice) -> "Request":
+        if self.rules.candidates is None and self.rules.excluded is None:
+            return self
         return replace(self, rules=self.rules.select(users))
 
 

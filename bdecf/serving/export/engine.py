@@ -158,12 +158,10 @@ class Export:
         items: np.ndarray,
         columns: Columns,
     ) -> pa.Table:
-        ids = {
-            "user": audience.ids.take(users),
-            "rank": places + 1,
-            "item": self.known.items.take(items),
-        }
-        return self.known.titled(pa.table(ids | columns), items)
+        nums, titles = pa.array(items), self.known.titles
+        table = {"user": audience.ids.take(users), "rank": places + 1}
+        table |= {"item": self.known.items.ids.take(nums), **columns}
+        return pa.table(table if titles is None else table | {"title": titles.take(nums)})
 
 
 def _weight_uncertainty(variances: np.ndarray) -> np.ndarray:

@@ -48,10 +48,11 @@ class Exhaustive:
             table[own.users, own.items] += (own.features * weights[own.users, n_blocks + 3 :]).sum(
                 1
             )
-        table[:, np.flatnonzero(~tables.listable)] = NOTHING
+        table[:, tables.unlistable] = NOTHING
 
         blocked = users.rows.unlistable()
-        self._seen = blocked.entries()[0], blocked.items[: len(blocked)]
+        owners, places = blocked.entries()
+        self._seen = owners, blocked.items[places]
         self._seen_scores = table[self._seen]
         table[self._seen] = NOTHING
         self.shortlist = best_of(table, design.shortlist)
@@ -74,7 +75,7 @@ class Exhaustive:
 
 def best_of(table: np.ndarray, count: int) -> Found:
     count = min(count, table.shape[1])
-    items = np.argpartition(table, -count, 1)[:, -count:]
+    items = table.argpartition(-count, 1)[:, -count:]
     return Found(items, table[np.arange(len(table))[:, None], items])
 
 

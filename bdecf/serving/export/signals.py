@@ -28,8 +28,7 @@ def signals_of(
     """(P + 1, B, C) for (B, C) items. The last is the strongest tie, which is no linear signal."""
     n_users, n_blocks = len(items), len(design.blocks)
     signals = np.zeros((len(design.signals) + 1, *items.shape), np.float32)
-    by_block = np.zeros((n_users, len(design.block_of), n_blocks), np.float32)
-    by_block[:, np.arange(len(design.block_of)), design.block_of] = users.vectors
+    by_block = users.vectors[..., None] * design.in_block
     signals[:n_blocks] = (tables.vectors.take(items, 0) @ by_block).transpose(2, 0, 1)
     signals[n_blocks] = tables.trend[users.checkpoints[:, None], items]
 
@@ -38,7 +37,7 @@ def signals_of(
     cells = items + (np.arange(n_users) * len(tables.ties))[:, None]
     slots[cells] = np.arange(1, items.size + 1, dtype=np.int32).reshape(items.shape)
     own_slots, tied = slots[cells], slots.take(ties.cells).ravel()
-    hits = np.flatnonzero(tied > 0)
+    hits = (tied > 0).nonzero()[0]
     tied, strengths = tied[hits], ties.strengths.reshape(2, -1).take(hits, 1)
     weighted = strengths * users.weights.take(hits // max(1, ties.cells.shape[1]), 1)
     sums = (*weighted, weighted[1] * np.square(strengths[1]) * strengths[1])
@@ -64,21 +63,22 @@ def features_of(
     A dot product's level differs between users, so each is taken from its mean over the shortlist.
     """
     n_towers, n_blocks = len(design.towers), len(design.blocks)
-    dense = np.concatenate([first[None], signals[: n_blocks + 1]])
-    centred = dense - dense[..., :shortlist].mean(2, keepdims=True)
+    centred = np.concatenate([first[None], signals[: n_blocks + 1]])
+    centred -= centred[..., :shortlist].sum(2, keepdims=True) / shortlist
     towers = centred[1 : n_towers + 1]
-    disagreement = towers.std(0) if n_towers else np.zeros_like(first)
+    disagreement = np.square(towers - towers.sum(0) / max(1, n_towers)).sum(0)
     ease, close, strongest = signals[n_blocks + 1], signals[n_blocks + 2], signals[-1]
     of_pairs = [
-        disagreement,
+        np.sqrt(disagreement),
         np.arcsinh(ease + signals[n_towers] if design.rank else ease),
         np.log(np.maximum(close, 0) + FLOOR),
         np.log(np.sqrt(np.sqrt(np.maximum(strongest, 0))) + FLOOR),
         np.minimum(close, 0),
     ]
-    of_users = np.vstack([users.traits, centred[0, :, :shortlist].std(1)]).astype(np.float32)
+    of_users = np.empty((len(users.traits) + 1, *first.shape), np.float32)
+    of_users[:-1] = users.traits[..., None]
+    of_users[-1] = np.sqrt(np.square(centred[0, :, :shortlist]).sum(1, keepdims=True) / shortlist)
     terms, own = signals[n_blocks - len(design.terms) : n_blocks], signals[n_blocks + 3 : -1]
-    of_users = np.broadcast_to(of_users[..., None], (len(of_users), *first.shape))
     return np.concatenate([centred, of_pairs, terms, own, of_users])
 
 

@@ -49,6 +49,11 @@ class Design(BaseModel):
         """(D,): each column's block."""
         return np.repeat(np.arange(len(self.blocks)), [block.width for block in self.blocks])
 
+    @cached_property
+    def in_block(self) -> np.ndarray:
+        """(D, blocks): 1 where a column is the block's."""
+        return np.eye(len(self.blocks), dtype=np.float32)[self.block_of]
+
 
 @dataclass(frozen=True, eq=False)
 class ItemTables:
@@ -64,6 +69,10 @@ class ItemTables:
     variances: np.ndarray  # (I,) from the towers' posteriors; NaN if they do not know the item
     listable: np.ndarray  # (I,) bool
     baseline: np.ndarray  # (I,) the score for an unknown user
+
+    @cached_property
+    def unlistable(self) -> np.ndarray:
+        return np.flatnonzero(~self.listable)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {

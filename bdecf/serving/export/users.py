@@ -24,7 +24,7 @@ STORED_CONTEXTS = (Context(), Context(later=True))
 class Users(NamedTuple):
     """A batch."""
 
-    rows: Interactions  # compact
+    rows: Interactions
     vectors: np.ndarray  # (B, D)
     variances: np.ndarray  # (B,)
     situations: np.ndarray  # (B,)
@@ -50,19 +50,20 @@ class UserEncoder:
         self, rows: Interactions, context: Context, stored_nums: np.ndarray | None = None
     ) -> Users:
         """`stored_nums` are as in `Audience`."""
-        design, rows = self.design, rows.compact()
+        design = self.design
         shown = moments(rows, context, self.timeline)
         is_stored = stored_nums is not None and context.times is None and (stored_nums >= 0).all()
         if self.stored is not None and is_stored:
             vectors = self.stored[int(context.later), stored_nums]
         else:
-            vectors = self.vectors(rows, shown)
+            vectors = self.vectors(rows.compact(), shown)
 
         recent = _latest(rows, design.recent)
         owners, weights, scaled = self._weights(recent, shown)
-        times = last_times(rows) if shown.times is None else shown.times
-        times = np.where(np.isnan(times), last_times(rows), times)
-        checkpoints = (self.tables.trend_times.searchsorted(times, "right") - 1).clip(0)
+        times = last_times(rows)
+        if shown.times is not None:
+            times = np.where(np.isnan(shown.times), times, shown.times)
+        checkpoints = self.tables.trend_times[1:].searchsorted(times, "right")
         situations = shown.situations
         is_new, is_later = situations == Situation.NEWCOMER, situations == Situation.LATER
         traits = np.array([is_new, is_later, np.log1p(rows.lengths), shown.told, shown.log_gaps])
@@ -107,7 +108,7 @@ class UserEncoder:
 
     def _weights(self, rows: Interactions, shown: Moments) -> tuple[np.ndarray, ...]:
         """For each entry of compact rows: its user, its weight, and that over the row's norm."""
-        design, owners = self.design, np.repeat(np.arange(rows.n_users), rows.lengths)
+        design, owners = self.design, np.arange(rows.n_users).repeat(rows.lengths)
         weights = rows.strengths()
         weights = np.ones(len(owners), np.float32) if weights is None else weights
         if design.min_rating is not None and rows.ratings is not None:
@@ -160,8 +161,6 @@ def tower_inputs(
 
 
 def _latest(rows: Interactions, count: int) -> Interactions:
-    if rows.lengths.max() <= count:
-        return rows
     return replace(rows, starts=np.maximum(rows.starts, rows.stops - count)).compact()
 
 
