@@ -41,3 +41,16 @@ def signals_left_alone() -> Iterator[None]:
         yield
     finally:
         utils.set_sigterm_handler, ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = before
+
+
+def bind_replica_to(node: str) -> None:
+    """A Serve replica opens a gRPC port on every interface, even in a Ray that is on loopback.
+
+    No setting changes that, and it happens just after the app is built.
+    """
+    from ray.serve._private import replica  # only with the extra ray[serve]
+
+    add_port, host = replica.add_port_to_grpc_server, f"[{node}]" if ":" in node else node
+    replica.add_port_to_grpc_server = lambda server, address: add_port(
+        server, address.replace("[::]", host)
+    )

@@ -6,8 +6,8 @@ import ray
 from fastapi import FastAPI
 from pydantic import BaseModel, ConfigDict
 from ray import serve
-from ray.serve._private import replica
 
+from bdecf.distributed.ray_internals import bind_replica_to
 from bdecf.errors import InputError
 from bdecf.serving.http.access import VARIABLE, is_loopback, read_token
 from bdecf.serving.http.app import make_app
@@ -34,20 +34,8 @@ def build(arguments: Arguments) -> serve.Application:
                 "A replica cannot tell who can reach Ray's proxy, so it needs a token. Give "
                 f"`token_file`, set {VARIABLE} on every node, or waive it with `no_token: true`."
             )
-        _keep_to_loopback()
+        if is_loopback(node := ray.util.get_node_ip_address()):
+            bind_replica_to(node)
         return make_app(LiveExport(arguments.folder.expanduser()), token)
 
     return serve.deployment(serve.ingress(app)(), name="bdecf").bind()
-
-
-def _keep_to_loopback() -> None:
-    """A replica opens a gRPC port on every interface, even in a Ray that is bound to loopback.
-
-    No setting changes that, and it happens just after the app is built.
-    """
-    node = ray.util.get_node_ip_address()
-    if is_loopback(node):
-        add_port, host = replica.add_port_to_grpc_server, f"[{node}]" if ":" in node else node
-        replica.add_port_to_grpc_server = lambda server, address: add_port(
-            server, address.replace("[::]", host)
-        )

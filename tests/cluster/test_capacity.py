@@ -18,11 +18,14 @@ from tests.support import ROOT
 HEAD = Node(cpus=8, gpus=0)
 
 
+LAUNCHERS = [file.stem for file in (ROOT / "cluster").iterdir() if file.stem != "serve"]
+
+
 def launcher(name):
     return yaml.safe_load((ROOT / "cluster" / f"{name}.yaml").read_text())
 
 
-@pytest.mark.parametrize("name", [file.stem for file in (ROOT / "cluster").iterdir()])
+@pytest.mark.parametrize("name", LAUNCHERS)
 def test_a_cluster_file_is_valid_and_replaces_rays_defaults(name, monkeypatch):
     monkeypatch.chdir(ROOT)
     config = prepare_config(launcher(name))
