@@ -108,6 +108,7 @@ def test_a_weighted_sum_over_the_sample_is_unbiased(monkeypatch):
             }
         },
         {"seen": "include"},
+        {"seen": "include", "candidates": list(range(1, ITEMS, 40))},
         {"seen": "only", "k": 100},
     ],
     ids=lambda rules: "-".join(rules),

@@ -123,8 +123,8 @@ class Indexed:
             mask = allowed[user] if allowed is not None and allowed.ndim == 2 else allowed
             shortlisted = self.shortlist.items[user, self.shortlist.scores[user] > NOTHING]
             wanted = SPARE * count + len(shortlisted)
-            best = self._best_of_pool(user, mask, count)
-            items = np.concatenate([best, self._further(user, mask, wanted), seen])
+            pooled = self._best_of_pool(user, mask, count)
+            items = np.concatenate([pooled, self._further(user, mask, wanted), seen])
             items = items if mask is None else items[mask[items]]
             left_out = shortlisted if with_seen else np.concatenate([shortlisted, seen])
             pools.append(_distinct(items, without=left_out)[0])
