@@ -16,7 +16,8 @@ PAIRS_DESCRIBED, PAIRS_STACKED = 1 << 15, 1 << 11  # at a time, on a CPU
 
 def rough_scores(stack: Stack, scored: MemberScores) -> Tensor:
     """(B, I)."""
-    merged, parts = MergedCopies(stack), []
+    merged = MergedCopies(stack)
+    parts: list[Tensor] = []
     users, items = (torch.arange(n, device=scored.unseen.device) for n in scored.unseen.shape)
     size = max(1, PAIRS_DESCRIBED // len(items)) if users.is_cpu else len(users)
     for first in range(0, len(users), size):

@@ -36,7 +36,8 @@ def explain_table(engine: Engine, audience: Audience, items: np.ndarray | None, 
     check_k(k)
     if items is not None and len(items) > MOST_ITEMS:
         raise InputError(f"At most {MOST_ITEMS} items are explained at once, not {len(items):,}.")
-    known, records = engine.known, []
+    known = engine.known
+    records: list[dict[str, Any]] = []
     for place in range(len(audience)):
         _, user = next(audience.select(slice(place, place + 1)).parts())
         chosen = _first_listed(engine, user) if items is None else _checked(known, user, items)
