@@ -123,9 +123,9 @@ def synthetic_export(n_items: int, seed: int = 0) -> Export:
         max_variance=1,
     )
     # The towers, EASE's dense part, popularity, the trend, and the two sparse sums.
-    weights = np.tile(np.float32([*[0.5 / TOWERS] * TOWERS, 1, 0.1, 0.3, 2, 0.5]), (3, 1))
+    weights = np.tile(np.array([*[0.5 / TOWERS] * TOWERS, 1, 0.1, 0.3, 2, 0.5], "f4"), (3, 1))
     encode = UserEncoder(design, tables, None, None, stored)
-    blend = Blend(weights, (), np.tile(np.float32([1, 0]), (3, 1)), np.ones(3, np.float32))
+    blend = Blend(weights, (), np.tile(np.array([1, 0], "f4"), (3, 1)), np.ones(3, np.float32))
     user = encode(rows.select(slice(1)), NEXT, np.zeros(1, int))
     signals = signals_of(design, tables, user, Ties.of(tables, user), taken[:1])
     n_features = len(features_of(design, user, signals, signals[0], ROW))
