@@ -14,6 +14,7 @@ from bdecf.objectives.temperature import LIST_WEIGHT
 EXCLUDED = -1e4
 RIDGE = 1e-4  # settles the weights of signals that say the same
 HIDDEN, BATCH_USERS, MOST_STEPS, LEARNING_RATE = (32, 32), 128, 2000, 0.01
+STEPS_A_USER = 0.25
 UNCERTAINTY_WEIGHT = 0.1
 PRECISION = 100.0  # of the prior that the distilled probabilities need no change
 
@@ -68,7 +69,7 @@ def fit_second_stage(examples: Shortlists, seed: int) -> tuple[np.ndarray, ...]:
         layers[-1].bias.data = torch.tensor([0, log_uncertainty.nanmean().nan_to_num()])
         network = nn.Sequential(*(part for layer in layers for part in (layer, nn.ReLU())))[:-1]
         optimiser = torch.optim.Adam(network.parameters(), fused=True)
-        steps = min(MOST_STEPS, len(first) // 4 + 1)
+        steps = min(MOST_STEPS, int(STEPS_A_USER * len(first)) + 1)
         for step in range(steps):
             optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / steps)
             batch = torch.randint(len(first), (BATCH_USERS,))

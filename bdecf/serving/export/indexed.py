@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from bdecf.errors import InputError
 from bdecf.serving.export.retrieval import NOTHING, Found, best_of
-from bdecf.serving.export.signals import Ties, first_stage, signals_of
+from bdecf.serving.export.signals import Ties, first_stage, nearness, signals_of
 from bdecf.serving.export.student import Design, ItemTables
 from bdecf.serving.export.users import Users
 
@@ -187,11 +187,14 @@ def _tied(
     index: Index, design: Design, users: Users, ties: Ties, weights: np.ndarray
 ) -> list[np.ndarray]:
     """For each user, the most promising of the items that their rows are tied to."""
-    first = len(design.blocks) + 1
-    by_row = users.weights * weights[users.owners, first : first + 2].T
     cells, places = np.unique(ties.cells.ravel(), return_inverse=True)
-    sums = np.bincount(places, np.einsum("srk,sr->rk", ties.strengths, by_row).ravel())
     owners, items = np.divmod(cells, len(index.typical))
+    ease, nearest = (
+        np.bincount(places, (users.weights[signal, :, None] * strengths).ravel())
+        for signal, strengths in enumerate((ties.strengths[0], ties.strengths[1] ** 4))
+    )
+    first = len(design.blocks) + 1
+    sums = weights[owners, first] * ease + weights[owners, first + 1] * nearness(nearest)
     bounds, count = owners.searchsorted(np.arange(1, len(weights))), 2 * index.effort.depth
     guesses = np.split(sums + index.typical[items], bounds)
     return [

@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from bdecf.serving.export.signals import Ties
+from bdecf.serving.export.signals import Ties, nearness
 from bdecf.serving.export.student import Design, ItemTables
 from bdecf.serving.export.users import Users
 
@@ -41,9 +41,12 @@ class Exhaustive:
         table = (users.vectors * weights[:, design.block_of]) @ tables.vectors.T
         if len(tables.trend_times):
             table += weights[:, n_blocks, None] * tables.trend[users.checkpoints]
-        by_row = users.weights * weights[users.owners, n_blocks + 1 : n_blocks + 3].T
-        sums = np.einsum("srk,sr->rk", ties.strengths, by_row)
-        np.add.at(table.ravel(), ties.cells.ravel(), sums.ravel())
+        cells, by_row = ties.cells.ravel(), users.weights[..., None]
+        of_ease, of_nearest = weights[:, n_blocks + 1, None], weights[:, n_blocks + 2, None]
+        np.add.at(table.ravel(), cells, (by_row[0] * of_ease[users.owners] * ties.strengths[0]).ravel())
+        sums = np.zeros_like(table)
+        np.add.at(sums.ravel(), cells, (by_row[1] * np.square(np.square(ties.strengths[1]))).ravel())
+        table += of_nearest * nearness(sums)
         if (own := users.own) is not None:
             table[own.users, own.items] += (own.features * weights[own.users, n_blocks + 3 :]).sum(
                 1

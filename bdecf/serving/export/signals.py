@@ -25,7 +25,7 @@ class Ties(NamedTuple):
 def signals_of(
     design: Design, tables: ItemTables, users: Users, ties: Ties, items: np.ndarray
 ) -> np.ndarray:
-    """(P + 1, B, C) for (B, C) items. The last is the strongest tie, which is no linear signal."""
+    """(P + 1, B, C) for (B, C) items. The last, the plain sum of ties, is for the second stage alone."""
     n_users, n_blocks = len(items), len(design.blocks)
     signals = np.zeros((len(design.signals) + 1, *items.shape), np.float32)
     by_block = users.vectors[..., None] * design.in_block
@@ -40,14 +40,21 @@ def signals_of(
     hits = (tied > 0).nonzero()[0]
     tied, strengths = tied[hits], ties.strengths.reshape(2, -1).take(hits, 1)
     weighted = strengths * users.weights.take(hits // max(1, ties.cells.shape[1]), 1)
-    sums = (*weighted, weighted[1] * np.square(strengths[1]) * strengths[1])
-    for place, values in zip((n_blocks + 1, n_blocks + 2, -1), sums, strict=True):
-        signals[place] = np.bincount(tied, values, items.size + 1)[own_slots]
+    ease, close, nearest = (
+        np.bincount(tied, values, items.size + 1)[own_slots]
+        for values in (*weighted, weighted[1] * np.square(strengths[1]) * strengths[1])
+    )
+    signals[n_blocks + 1], signals[n_blocks + 2], signals[-1] = ease, nearness(nearest), close
     if (own := users.own) is not None:
         features = np.zeros((items.size + 1, own.features.shape[1]), np.float32)
         features[slots[own.users * len(tables.ties) + own.items]] = own.features
         signals[n_blocks + 3 : -1] = features[own_slots].transpose(2, 0, 1)
     return signals
+
+
+def nearness(sums: np.ndarray) -> np.ndarray:
+    """From sums of ties to the fourth power, in which the strongest decides. It is 0 for no tie."""
+    return np.log(np.sqrt(np.sqrt(np.maximum(sums, 0))) / FLOOR + 1)
 
 
 def first_stage(signals: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -67,12 +74,12 @@ def features_of(
     centred -= centred[..., :shortlist].sum(2, keepdims=True) / shortlist
     towers = centred[1 : n_towers + 1]
     disagreement = np.square(towers - towers.sum(0) / max(1, n_towers)).sum(0)
-    ease, close, strongest = signals[n_blocks + 1], signals[n_blocks + 2], signals[-1]
+    ease, nearest, close = signals[n_blocks + 1], signals[n_blocks + 2], signals[-1]
     of_pairs = [
         np.sqrt(disagreement),
         np.arcsinh(ease + signals[n_towers] if design.rank else ease),
         np.log(np.maximum(close, 0) + FLOOR),
-        np.log(np.sqrt(np.sqrt(np.maximum(strongest, 0))) + FLOOR),
+        nearest,
         np.minimum(close, 0),
     ]
     of_users = np.empty((len(users.traits) + 1, *first.shape), np.float32)
