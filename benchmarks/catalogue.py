@@ -109,7 +109,7 @@ def synthetic_export(n_items: int, seed: int = 0) -> Export:
 
     design = Design(
         towers=[Block(name=f"tower-{number}", width=WIDTH + 1) for number in range(TOWERS)],
-        rank=RANK,
+        factors=[Block(name="ease", width=RANK)],
         terms=["popularity"],
         window=ROW,
         recent=ROW,

@@ -31,6 +31,8 @@ from bdecf.serving.export.users import UserEncoder
 OVERVIEW_USERS = 400  # in each way of asking. The first stage has few weights.
 TOWER_COLUMNS = 200  # by default, as many learners are kept as fit in these
 KEPT_KINDS = ("ease", "neighbours", "trend", "repeat")
+COPIED_KINDS = ("als", "cdl", "lda", "features", "lift")
+MOST_COPIES, LEAST_GAIN = 2, 0.008  # in nats
 log = logging.getLogger("bdecf")
 
 
@@ -54,9 +56,10 @@ def distil(model: Model, validation: Cases | None, learners: int | None) -> Dist
     few = [cases.select(slice(OVERVIEW_USERS)) for cases in ways.values()]
 
     log.info("Choosing learners.")
-    overview = joined([teaching.overview(ensemble, cases) for cases in few])
+    by_way = [teaching.overview(ensemble, cases) for cases in few]
+    overview = joined(by_way)
     towers = _chosen(model, eligible, overview, learners)
-    design, tables = make_tables(model, towers)
+    design, tables = make_tables(model, towers, _worth_copying(model, list(towers), by_way))
     graph = to_onnx(list(towers.values()), model.rows, tables.inputs) if towers else None
     encode = UserEncoder(design, tables, graph, ensemble.fitted.timeline)
     unchanged = np.tile(np.float32([1, 0]), (len(Situation), 1))
@@ -80,17 +83,39 @@ def distil(model: Model, validation: Cases | None, learners: int | None) -> Dist
 def _chosen(
     model: Model, eligible: dict[str, LearnerScorer], overview: Overview, count: int | None
 ) -> dict[str, LearnerScorer]:
-    names, members = list(model.config.members), model.config.members.values()
+    names = list(model.config.members)
     if count is None:
         widest = max((scorer.settings.width for scorer in eligible.values()), default=1)
         count = int(np.clip(TOWER_COLUMNS // widest, 1, 3))
     elif count > len(eligible):
         raise InputError(f"--learners is {count}, but the model has {len(eligible)} to export.")
-    kinds = [member.kind for member in members]
-    others = [kinds.index(kind) for kind in KEPT_KINDS if kind in kinds]
     sample = Overview(*(field[::3] for field in overview))
-    kept = fitting.choose_learners(sample, list(map(names.index, eligible)), others, count)
+    kept = fitting.choose_learners(
+        sample, list(map(names.index, eligible)), _of_kinds(model, KEPT_KINDS), count
+    )
     return {names[member]: eligible[names[member]] for member in kept}
+
+
+def _worth_copying(model: Model, towers: list[str], by_way: list[Overview]) -> list[str]:
+    """Of the members that can be cut to a low rank, those that add most in some way of asking."""
+    names = list(model.config.members)
+    kept = [*map(names.index, towers), *_of_kinds(model, KEPT_KINDS)]
+    gains = {
+        names[member]: max(fitting.gain(own, kept, member) for own in by_way)
+        for member in _of_kinds(model, COPIED_KINDS)
+    }
+    best = sorted(gains, key=gains.__getitem__, reverse=True)[:MOST_COPIES]
+    return [name for name in best if gains[name] > LEAST_GAIN]
+
+
+def _of_kinds(model: Model, wanted: tuple[str, ...]) -> list[int]:
+    """The first member of each of these kinds, and every neighbour member, since they share ties."""
+    kinds = [member.kind for member in model.config.members.values()]
+    return [
+        m
+        for m, kind in enumerate(kinds)
+        if kind in wanted and (kind == "neighbours" or m == kinds.index(kind))
+    ]
 
 
 def _first_stage(

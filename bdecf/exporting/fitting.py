@@ -14,7 +14,6 @@ from bdecf.objectives.temperature import LIST_WEIGHT
 EXCLUDED = -1e4
 RIDGE = 1e-4  # settles the weights of signals that say the same
 HIDDEN, BATCH_USERS, MOST_STEPS, LEARNING_RATE = (32, 32), 128, 2000, 0.01
-STEPS_A_USER = 0.25
 UNCERTAINTY_WEIGHT = 0.1
 PRECISION = 100.0  # of the prior that the distilled probabilities need no change
 
@@ -51,6 +50,15 @@ def choose_learners(
     return kept
 
 
+def gain(examples: Overview, kept: list[int], member: int) -> float:
+    """How far this member lowers the loss of those that are kept."""
+    without, with_it = (
+        softmax_weights(examples.members[..., members], examples)[1]
+        for members in (kept, [*kept, member])
+    )
+    return without - with_it
+
+
 def fit_second_stage(examples: Shortlists, seed: int) -> tuple[np.ndarray, ...]:
     """Its layers, as `Blend` holds them."""
     features, first, chances = map(
@@ -69,7 +77,7 @@ def fit_second_stage(examples: Shortlists, seed: int) -> tuple[np.ndarray, ...]:
         layers[-1].bias.data = torch.tensor([0, log_uncertainty.nanmean().nan_to_num()])
         network = nn.Sequential(*(part for layer in layers for part in (layer, nn.ReLU())))[:-1]
         optimiser = torch.optim.Adam(network.parameters(), fused=True)
-        steps = min(MOST_STEPS, int(STEPS_A_USER * len(first)) + 1)
+        steps = min(MOST_STEPS, len(first) // 4 + 1)
         for step in range(steps):
             optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / steps)
             batch = torch.randint(len(first), (BATCH_USERS,))

@@ -1,4 +1,4 @@
-"""EASE and the neighbour member, made small: each item's strongest ties, and a low-rank rest."""
+"""Members that sum over a user's row, made small: each item's strongest ties, and low ranks."""
 
 from typing import NamedTuple
 
@@ -9,11 +9,11 @@ from scipy import sparse
 from bdecf.data.interactions import Interactions
 from bdecf.members.ease import EaseScorer
 from bdecf.members.neighbours import NeighbourScorer
-from bdecf.members.protocol import Query
+from bdecf.members.protocol import Query, Scorer
 
-MOST_ITEMS = 10_000  # whose coefficients are taken from EASE, the most rated first
+MOST_ITEMS = 10_000  # whose coefficients are taken, the most rated first
 PROBE_CELLS = 1 << 22
-TYPICAL_PEAK = 5.0  # of an item's coefficients, which brings EASE's scores near the others'
+TYPICAL_PEAK = 5.0  # of an item's coefficients, which brings a member's scores near the others'
 
 
 class ItemItems(NamedTuple):
@@ -45,7 +45,7 @@ def item_items(
     sources = targets = np.zeros((n_items, 0), np.float32)
 
     if ease is not None:
-        kept = ease.kept[np.argsort(-counts[ease.kept], kind="stable")[:MOST_ITEMS]]
+        kept = _most_rated(ease, counts)
         table = _coefficients(ease, kept)
         best = table.abs().topk(min(n_ties, len(kept))).indices.numpy()
         ties[kept] = _in_turns(kept[best], ties[kept])
@@ -64,12 +64,28 @@ def item_items(
     return ItemItems(ties.clip(0).astype(np.int32), strengths, sources, targets)
 
 
-def _coefficients(ease: EaseScorer, kept: np.ndarray) -> torch.Tensor:
-    """(kept, kept): the scores of a user who has just one item. EASE may be in either form."""
-    n_items, parts = len(ease.knows), []
+def low_rank_copy(
+    scorer: Scorer, counts: np.ndarray, rank: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Sources and targets, for a member whose scores are nearly a sum over the user's row."""
+    kept = _most_rated(scorer, counts)
+    sources, targets = np.zeros((2, len(counts), min(rank, len(kept))), np.float32)
+    table = _coefficients(scorer, kept)
+    sources[kept], targets[kept] = _low_rank(table, counts[kept], sources.shape[1], seed)
+    return sources, targets
+
+
+def _most_rated(scorer: Scorer, counts: np.ndarray) -> np.ndarray:
+    known = np.flatnonzero(scorer.knows)
+    return known[np.argsort(-counts[known], kind="stable")[:MOST_ITEMS]]
+
+
+def _coefficients(scorer: Scorer, kept: np.ndarray) -> torch.Tensor:
+    """(kept, kept): the scores of a user who has just one item."""
+    n_items, parts = len(scorer.knows), []
     for items in np.array_split(kept, min(len(kept), 1 + len(kept) * n_items // PROBE_CELLS)):
         starts = np.arange(len(items))
-        scores = ease.score(Query(Interactions(starts, starts + 1, items, None, None, n_items)))
+        scores = scorer.score(Query(Interactions(starts, starts + 1, items, None, None, n_items)))
         assert scores.catalogue is not None
         parts.append(scores.catalogue[:, kept])
     table = torch.cat(parts).fill_diagonal_(0)

@@ -1,16 +1,17 @@
 """The student's design and its item tables, taken from the ensemble's members."""
 
-from typing import TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bdecf.exporting.item_items import item_items
+from bdecf.exporting.item_items import item_items, low_rank_copy
 from bdecf.members.ease import EaseScorer
 from bdecf.members.learner.scorer import LONGEST_ROW, LearnerScorer
 from bdecf.members.neighbours import NeighbourScorer
+from bdecf.members.protocol import Scorer
 from bdecf.members.repeat import RepeatScorer
 from bdecf.members.shape import DataShape
 from bdecf.members.trend import TrendScorer
@@ -19,10 +20,17 @@ from bdecf.serving.export.student import Block, Design, ItemTables
 
 T = TypeVar("T")
 
-SHORTLIST = 48
-# Ties of an item, rows that the sparse sums read, and the rank of the rest of EASE. Where rows have
-# an order, the towers carry most of a list and the latest rows say most.
-WITH_ORDER, WITHOUT_ORDER = (32, 48, 32), (64, 256, 64)
+
+class Sizes(NamedTuple):
+    ties: int  # of an item
+    recent: int  # rows that the sparse sums read
+    rank: int  # of the rest of EASE
+    shortlist: int
+
+
+# Where rows have an order, the towers carry most of a list and the latest rows say most.
+WITH_ORDER, WITHOUT_ORDER = Sizes(32, 64, 32, 48), Sizes(128, 256, 64, 64)
+OTHER_RANK = 24
 
 
 def scorers_of(model: Model, kind: type[T]) -> dict[str, T]:
@@ -32,7 +40,10 @@ def scorers_of(model: Model, kind: type[T]) -> dict[str, T]:
     return {name: scorer for name, scorer in firsts if isinstance(scorer, kind)}
 
 
-def make_tables(model: Model, towers: dict[str, LearnerScorer]) -> tuple[Design, ItemTables]:
+def make_tables(
+    model: Model, towers: dict[str, LearnerScorer], others: list[str]
+) -> tuple[Design, ItemTables]:
+    """`others` are the members to keep low-rank copies of."""
     config, fitted = model.config, model.ensemble.fitted
     n_items, counts = fitted.n_items, fitted.item_counts
 
@@ -49,8 +60,12 @@ def make_tables(model: Model, towers: dict[str, LearnerScorer]) -> tuple[Design,
         return by_item(values, knows, values[knows].mean(0))
 
     ease, neighbours, trend = first(EaseScorer), first(NeighbourScorer), first(TrendScorer)
-    n_ties, recent, rank = WITH_ORDER if DataShape.of(model.rows).ordered else WITHOUT_ORDER
-    sparse = item_items(ease, neighbours, counts, n_ties, rank, config.seed)
+    sizes = WITH_ORDER if DataShape.of(model.rows).ordered else WITHOUT_ORDER
+    sparse = item_items(ease, neighbours, counts, sizes.ties, sizes.rank, config.seed)
+    factors = {"ease": (sparse.sources, sparse.targets)} if ease else {}
+    for name, scorer in scorers_of(model, object).items():
+        if name in others:
+            factors[name] = low_rank_copy(cast(Scorer, scorer), counts, OTHER_RANK, config.seed)
     cold = fitted.on_device.cold.numpy()
     terms = [("popularity", np.log(counts.clip(1))), *([("content", cold)] if cold.any() else [])]
     if repeat := first(RepeatScorer):
@@ -71,24 +86,26 @@ def make_tables(model: Model, towers: dict[str, LearnerScorer]) -> tuple[Design,
     fading = ease or neighbours
     design = Design(
         towers=[Block(name=name, width=x.settings.width + 1) for name, x in towers.items()],
-        rank=sparse.sources.shape[1],
+        factors=[Block(name=name, width=x.shape[1]) for name, (x, _) in factors.items()],
         terms=[name for name, _ in terms],
         window=max(windows, default=1),
-        recent=recent,
+        recent=sizes.recent,
         half_life=fading.settings.half_life if fading else None,
         min_rating=config.min_rating,
         lowest_rating=config.lowest_rating,
         dislike=config.dislike,
         sequences=config.log.sequences,
-        shortlist=SHORTLIST,
+        shortlist=sizes.shortlist,
         max_uncertainty=float(spread),
         max_variance=float(variance),
     )
     unknown = model.ensemble.calibrator.unknown_columns(model.baseline, np.arange(n_items))
     return design, ItemTables(
-        np.column_stack([*vectors, sparse.targets, *(term for _, term in terms)]).astype("f4"),
+        np.column_stack(
+            [*vectors, *(x for _, x in factors.values()), *(term for _, term in terms)]
+        ).astype("f4"),
         np.hstack(inputs),
-        sparse.sources,
+        np.hstack([inputs[0], *(x for x, _ in factors.values())]),
         sparse.ties,
         sparse.strengths,
         trend.times if trend else np.empty(0, np.int64),

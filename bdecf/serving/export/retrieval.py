@@ -43,9 +43,13 @@ class Exhaustive:
             table += weights[:, n_blocks, None] * tables.trend[users.checkpoints]
         cells, by_row = ties.cells.ravel(), users.weights[..., None]
         of_ease, of_nearest = weights[:, n_blocks + 1, None], weights[:, n_blocks + 2, None]
-        np.add.at(table.ravel(), cells, (by_row[0] * of_ease[users.owners] * ties.strengths[0]).ravel())
+        np.add.at(
+            table.ravel(), cells, (by_row[0] * of_ease[users.owners] * ties.strengths[0]).ravel()
+        )
         sums = np.zeros_like(table)
-        np.add.at(sums.ravel(), cells, (by_row[1] * np.square(np.square(ties.strengths[1]))).ravel())
+        np.add.at(
+            sums.ravel(), cells, (by_row[1] * np.square(np.square(ties.strengths[1]))).ravel()
+        )
         table += of_nearest * nearness(sums)
         if (own := users.own) is not None:
             table[own.users, own.items] += (own.features * weights[own.users, n_blocks + 3 :]).sum(

@@ -77,7 +77,7 @@ def features_of(
     ease, nearest, close = signals[n_blocks + 1], signals[n_blocks + 2], signals[-1]
     of_pairs = [
         np.sqrt(disagreement),
-        np.arcsinh(ease + signals[n_towers] if design.rank else ease),
+        np.arcsinh(ease + signals[n_towers] if design.factors else ease),
         np.log(np.maximum(close, 0) + FLOOR),
         nearest,
         np.minimum(close, 0),

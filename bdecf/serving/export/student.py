@@ -20,11 +20,11 @@ class Block(BaseModel):
 
 class Design(BaseModel):
     towers: list[Block]  # each is a learner's vector and then its bias
-    rank: int  # of the dense part of EASE, whose columns follow the towers'
+    factors: list[Block]  # low-rank copies of members that sum over a row, with EASE's first
     terms: list[str]  # the last columns, in which every user has a 1
     window: int  # the latest rows that the towers read
     recent: int  # the latest rows that the sparse sums read
-    half_life: float | None  # of a row in those sums and in the dense part of EASE
+    half_life: float | None  # of a row in those sums and in the factors'
     min_rating: float | None
     lowest_rating: float | None
     dislike: float
@@ -35,8 +35,11 @@ class Design(BaseModel):
 
     @cached_property
     def blocks(self) -> list[Block]:
-        ease = [Block(name="ease", width=self.rank)] * bool(self.rank)
-        return [*self.towers, *ease, *(Block(name=term, width=1) for term in self.terms)]
+        return [*self.towers, *self.factors, *(Block(name=term, width=1) for term in self.terms)]
+
+    @cached_property
+    def rank(self) -> int:
+        return sum(block.width for block in self.factors)
 
     @cached_property
     def signals(self) -> list[str]:
@@ -61,7 +64,7 @@ class ItemTables:
 
     vectors: np.ndarray  # (I, D)
     inputs: np.ndarray  # (I, the towers' widths): an item as a part of a row
-    sources: np.ndarray  # (I, rank): likewise, for the dense part of EASE
+    sources: np.ndarray  # (I, rank): likewise, for the factors
     ties: np.ndarray  # (I, K) the items that each one speaks for most, or against
     tie_strengths: np.ndarray  # (2, I, K), for each of SPARSE_SIGNALS
     trend_times: np.ndarray  # (T,)
