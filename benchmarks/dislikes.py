@@ -27,7 +27,7 @@ def main(
     rows = rows.sort_values("timestamp", kind="stable")
     is_last = ~rows["user"].duplicated(keep="last")
     train, liked = rows[~is_last], rows[is_last & (rows["rating"] >= min_rating)]
-    variants = {
+    variants: dict[str, dict] = {
         "every rating is a like": {},
         "likes and dislikes": {"min_rating": min_rating},
         "likes alone": {"min_rating": min_rating, "dislike": 0},

@@ -109,7 +109,7 @@ def _worth_copying(model: Model, towers: list[str], by_way: list[Overview]) -> l
 
 
 def _of_kinds(model: Model, wanted: tuple[str, ...]) -> list[int]:
-    """The first member of each of these kinds, and every neighbour member, since they share ties."""
+    """The first member of each of these kinds, and all neighbour members, which share ties."""
     kinds = [member.kind for member in model.config.members.values()]
     return [
         m
@@ -131,10 +131,11 @@ def _first_stage(
     candidates = np.split(overview.items, np.cumsum([len(part) for part in parts])[:-1])
     signals = np.concatenate(
         [
-            signals_of(design, tables, users, Ties.of(tables, users), items)[:-1].transpose(1, 2, 0)
+            signals_of(design, tables, users, Ties.of(tables, users), items)[: len(design.signals)]
             for users, items in zip(batches, candidates, strict=True)
-        ]
-    )
+        ],
+        1,
+    ).transpose(1, 2, 0)
     situations = np.concatenate([users.situations for users in batches])
     latest_trend = tables.trend[-1, overview.items, None]
     dense = np.concatenate([signals[..., : len(design.blocks)], latest_trend], 2)

@@ -13,7 +13,7 @@ from bdecf.objectives.temperature import LIST_WEIGHT
 
 EXCLUDED = -1e4
 RIDGE = 1e-4  # settles the weights of signals that say the same
-HIDDEN, BATCH_USERS, MOST_STEPS, LEARNING_RATE = (32, 32), 128, 2000, 0.01
+HIDDEN, BATCH_USERS, MOST_STEPS, LEARNING_RATE = (48, 48), 128, 2000, 0.01
 UNCERTAINTY_WEIGHT = 0.1
 PRECISION = 100.0  # of the prior that the distilled probabilities need no change
 

@@ -61,7 +61,8 @@ def item_items(
     rows, slots = np.nonzero(ties >= 0)
     if len(rows):
         strengths[1, rows, slots] = close[rows, ties[rows, slots]]
-    return ItemItems(ties.clip(0).astype(np.int32), strengths, sources, targets)
+    ties = np.where(ties >= 0, ties, np.arange(n_items)[:, None])  # no item speaks for itself
+    return ItemItems(ties.astype(np.int32), strengths, sources, targets)
 
 
 def low_rank_copy(
@@ -73,6 +74,16 @@ def low_rank_copy(
     table = _coefficients(scorer, kept)
     sources[kept], targets[kept] = _low_rank(table, counts[kept], sources.shape[1], seed)
     return sources, targets
+
+
+def strengths_at(ties: np.ndarray, scorer: Scorer, counts: np.ndarray) -> np.ndarray:
+    """What another such member makes of these (items, K) ties."""
+    kept, places = _most_rated(scorer, counts), np.full(len(counts), -1)
+    places[kept] = np.arange(len(kept))
+    columns, strengths = places[ties[kept]], np.zeros(ties.shape, np.float32)
+    found = np.take_along_axis(_coefficients(scorer, kept).numpy(), columns.clip(0), 1)
+    strengths[kept] = found * (columns >= 0)
+    return strengths
 
 
 def _most_rated(scorer: Scorer, counts: np.ndarray) -> np.ndarray:

@@ -64,7 +64,11 @@ def export_run(
     design = export.student.design
     weights = np.abs(export.student.blend.weights).sum(0)
     sources = dict.fromkeys(name for name, x in zip(design.signals, weights, strict=True) if x)
-    figures = {"kept": list(sources), "members": len(model.config.members), **export.figures}
+    figures = {
+        "kept": [*sources, *design.more_ties],
+        "members": len(model.config.members),
+        **export.figures,
+    }
     save_export(replace(export, figures=figures), out)
     if vectors is not None:
         write_vectors(export, dot_weights, vectors)

@@ -22,6 +22,7 @@ class Design(BaseModel):
     towers: list[Block]  # each is a learner's vector and then its bias
     factors: list[Block]  # low-rank copies of members that sum over a row, with EASE's first
     terms: list[str]  # the last columns, in which every user has a 1
+    more_ties: list[str] = []  # members of which only the second stage reads the ties
     window: int  # the latest rows that the towers read
     recent: int  # the latest rows that the sparse sums read
     half_life: float | None  # of a row in those sums and in the factors'
@@ -66,7 +67,7 @@ class ItemTables:
     inputs: np.ndarray  # (I, the towers' widths): an item as a part of a row
     sources: np.ndarray  # (I, rank): likewise, for the factors
     ties: np.ndarray  # (I, K) the items that each one speaks for most, or against
-    tie_strengths: np.ndarray  # (2, I, K), for each of SPARSE_SIGNALS
+    tie_strengths: np.ndarray  # (any, I, K), for SPARSE_SIGNALS and then `more_ties`
     trend_times: np.ndarray  # (T,)
     trend: np.ndarray  # (T, I)
     variances: np.ndarray  # (I,) from the towers' posteriors; NaN if they do not know the item
