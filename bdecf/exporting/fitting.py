@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from bdecf.exporting.teaching import LIST_LENGTH, Overview, Shortlists
 from bdecf.objectives.temperature import LIST_WEIGHT
+from bdecf.serving.export.signals import second_stage
 
 EXCLUDED = -1e4
 RIDGE = 1e-4  # settles the weights of signals that say the same
@@ -90,9 +91,16 @@ def fit_second_stage(examples: Shortlists, seed: int) -> tuple[np.ndarray, ...]:
             optimiser.step()
 
     with torch.no_grad():
-        layers[0].weight /= scale
-        layers[0].bias -= layers[0].weight @ centre
+        layers[0].weight.div_(scale)
+        layers[0].bias.sub_(layers[0].weight @ centre)
         return tuple(torch.column_stack([layer.weight, layer.bias]).numpy() for layer in layers)
+
+
+def second_logits(layers: tuple[np.ndarray, ...], own: Shortlists) -> tuple[np.ndarray, np.ndarray]:
+    """Of the shortlists, before calibration, and the log of their uncertainty."""
+    features = own.features[:, : own.items.shape[1]].transpose(2, 0, 1)
+    correction, log_uncertainty = second_stage(layers, features)
+    return np.where(own.items >= 0, own.first + correction, EXCLUDED), log_uncertainty
 
 
 def calibrate(logits: np.ndarray, chances: np.ndarray) -> np.ndarray:

@@ -101,7 +101,8 @@ class RepeatTrainer:
         return {"loss": float(loss.detach())}
 
     def _rounds(self, rng: np.random.Generator) -> list[Round]:
-        rows, rounds = self.rows, []
+        rows = self.rows
+        rounds: list[Round] = []
         while len(rounds) < self.settings.baskets and len(
             users := users_with_history(rows, 1, None)
         ):

@@ -5,7 +5,7 @@ Shapes: B users, L positions, V views, D the embedding width, H the tower's widt
 """
 
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, cast
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -29,7 +29,8 @@ class Window(NamedTuple):
     strengths: Tensor | None = None
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Window":
-        return self._make(None if field is None else change(cast(Tensor, field)) for field in self)
+        fields = self._asdict().items()
+        return self._replace(**{name: change(x) for name, x in fields if x is not None})
 
 
 def _log_count(included: Tensor) -> Tensor:

@@ -117,7 +117,8 @@ class Export:
         if request.min_confidence:
             listed &= (chances * listed).sum(1, keepdims=True) >= request.min_confidence
         columns = {name: x[listed] for name, x in (columns | {"probability": chances}).items()}
-        return self._table(audience, *listed.nonzero(), items[listed], columns)
+        users, places = listed.nonzero()
+        return self._table(audience, users, places, items[listed], columns)
 
     def _rank(
         self, scored: Scored, ids: pa.Array, request: Request, allowed: np.ndarray | None, k: int
