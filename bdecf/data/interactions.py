@@ -7,10 +7,10 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from bdecf.data.dataset import VALUES, Dataset
 from bdecf.data.events import RATINGS_ONLY, Events
+from bdecf.data.keys import occurrences, row_keys
 from bdecf.data.seeds import derive_seed, hash_ids, mix
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Interactions:
             users, places = by_item.select(block).entries()
             lots = mix(user_keys[block][users] ^ item_keys[by_item.items[places]])
             if dataset.events.sequences:  # or a pair's rows would lie side by side
-                lots = mix(lots + _occurrences(lots))
+                lots = mix(lots + occurrences(lots))
             order[places] = places[by_item.chronological(users, places, lots)]
         return by_item.gather(order, by_item.lengths)
 
@@ -275,29 +275,3 @@ class Interactions:
             matrix.sum_duplicates()
             matrix.data = np.log2(1 + matrix.data)
         return matrix
-
-
-def row_keys(
-    users: np.ndarray,
-    items: np.ndarray,
-    times: np.ndarray | None,
-    kinds: np.ndarray | None,
-    events: Events,
-) -> np.ndarray:
-    """A number by which each row is known again in another table.
-
-    It is the pair's. Where a pair may have several rows, it is a hash of the event and of how
-    many equal ones came before it.
-    """
-    keys = users.astype(np.int64) << 32 | items
-    if not events.sequences:
-        return keys
-    hashes = mix(keys.view(np.uint64))
-    for values in (times, kinds):
-        if values is not None:
-            hashes = mix(hashes + values.astype(np.uint64))
-    return (mix(hashes + _occurrences(hashes)) >> 1).astype(np.int64)
-
-
-def _occurrences(keys: np.ndarray) -> np.ndarray:
-    return pd.Series(keys).groupby(keys, sort=False).cumcount().to_numpy(np.uint64)

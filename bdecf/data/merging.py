@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from bdecf.data.dataset import VALUES, Dataset, rows_to_keep
-from bdecf.data.interactions import Interactions, row_keys
+from bdecf.data.interactions import Interactions
+from bdecf.data.keys import row_keys
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 
