@@ -166,9 +166,9 @@ class Interactions:
     def keys(self, user_nums: np.ndarray | None = None) -> np.ndarray:
         """`row_keys`, in row order. `user_nums` renumbers the users."""
         users, places = self.entries()
-        times, kinds = (None if x is None else x[places] for x in (self.times, self.kinds))
+        values = {name: x[places] for name in VALUES if (x := getattr(self, name)) is not None}
         users = users if user_nums is None else user_nums[users]
-        return row_keys(users, self.items[places], times, kinds, self.events)
+        return row_keys(users, self.items[places], values, self.events)
 
     def among(self, keys: np.ndarray) -> np.ndarray:
         """A mask over the flat arrays, of the rows that have these keys."""
@@ -207,11 +207,18 @@ class Interactions:
         wanted = self.is_success(min_rating)
         return self if wanted is None else self.keep(wanted)
 
-    def liked(self, min_rating: float | None) -> "Interactions":
-        """Events of every kind, less those that are not rated `min_rating` or more."""
+    def is_liked(self, min_rating: float | None) -> np.ndarray | None:
+        """As `is_success`, but an event that is no target, such as a view, needs no rating."""
         if min_rating is None or self.ratings is None:
-            return self
-        return self.keep(self.ratings >= min_rating)
+            return None
+        liked = self.ratings >= min_rating
+        if self.kinds is not None:
+            liked |= np.isnan(self.ratings) & ~self.events.is_target[self.kinds]
+        return liked
+
+    def liked(self, min_rating: float | None) -> "Interactions":
+        wanted = self.is_liked(min_rating)
+        return self if wanted is None else self.keep(wanted)
 
     def unlistable(self) -> "Interactions":
         """The rows whose items their user cannot take next."""

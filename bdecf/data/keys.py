@@ -8,20 +8,19 @@ from bdecf.data.seeds import mix
 
 
 def row_keys(
-    users: np.ndarray,
-    items: np.ndarray,
-    times: np.ndarray | None,
-    kinds: np.ndarray | None,
-    events: Events,
+    users: np.ndarray, items: np.ndarray, values: dict[str, np.ndarray], events: Events
 ) -> np.ndarray:
     """The pair, or where a pair may have several rows, a hash of the event and its occurrence."""
     keys = users.astype(np.int64) << 32 | items
     if not events.sequences:
         return keys
     hashes = mix(keys.view(np.uint64))
-    for values in (times, kinds):
-        if values is not None:
-            hashes = mix(hashes + values.astype(np.uint64))
+    # Where nothing else tells a pair's events apart, only wholly equal ones are interchangeable.
+    is_vague = events.repeats and "times" not in values
+    for name in ("kinds", "ratings", "weights") if is_vague else ("times", "kinds"):
+        if name in values:
+            own = values[name]
+            hashes = mix(hashes + own.view(f"u{own.itemsize}"))
     return (mix(hashes + occurrences(hashes)) >> 1).astype(np.int64)
 
 

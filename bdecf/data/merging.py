@@ -16,8 +16,8 @@ SECOND = 1_000_000
 
 def keys_of(dataset: Dataset) -> np.ndarray:
     """As `Interactions.keys`."""
-    columns = dataset.user_nums, dataset.item_nums, dataset.times, dataset.kinds
-    return row_keys(*columns, dataset.events)
+    values = {name: x for name in VALUES if (x := getattr(dataset, name)) is not None}
+    return row_keys(dataset.user_nums, dataset.item_nums, values, dataset.events)
 
 
 def renumbered(dataset: Dataset, users: Vocabulary, items: Vocabulary) -> Dataset:
@@ -65,9 +65,10 @@ def merged(base: Dataset, fresh: Dataset) -> Dataset:
     both = replace(base, users=fresh.users, items=fresh.items, **columns)
     if base.events.repeats and base.times is None:  # nothing shows that an event is a known one
         return both.take(rows_to_keep(columns, base.events))
-    if base.kinds is None or base.events.sequences:
-        keys = np.append(keys_of(fresh), keys_of(base))
-        both = both.take(np.unique(keys, return_index=True)[1])
+    keys = np.append(keys_of(fresh), keys_of(base))
+    if both.kinds is not None and not base.events.sequences:
+        keys = np.column_stack([keys, both.kinds])
+    both = both.take(np.unique(keys, return_index=True, axis=0 if keys.ndim > 1 else None)[1])
     return both.take(rows_to_keep({name: getattr(both, name) for name in columns}, base.events))
 
 

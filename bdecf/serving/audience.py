@@ -92,6 +92,8 @@ def read_audience(
         audience = _named(known, user_ids(users, anonymous=lenient).unique(), given, lenient)
     elif history is not None:
         audience = _from_histories(known, given, lenient)
+    elif not len(known.users):
+        raise InputError("This export was made with --no-users, so give a history.")
     else:
         nums = np.arange(len(known.users))
         audience = Audience(known.users.ids, known.rows, nums < 0, stored=nums)
@@ -112,7 +114,9 @@ def _read(known: Known, history: History, options: ReadOptions, optional: bool) 
             if optional and is_empty_history(history, options):
                 return None
             raise
-    given = shaped_like(given, known.typical_row)
+    n_notes, given = len(given.notes), shaped_like(given, known.typical_row)
+    for note in given.notes[n_notes:]:
+        log.warning("The history: %s", note)
     dataset = renumbered(given, given.users, known.items)
     if (left := len(given) - len(dataset)) and (optional or len(dataset)):
         log.warning("Passed over %d of the history's rows, whose items are unknown.", left)

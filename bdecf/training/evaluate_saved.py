@@ -137,7 +137,10 @@ def _on_fresh_rows(
     models, notes = [model] if other is None else [model, other], list(dataset.notes)
     rows = Interactions.from_dataset(dataset, model.config.seed)
     fresh = NamedCases(Cases.of(Holdout(rows, rows)), dataset.users, dataset.items)
-    fresh = fresh.without(np.concatenate([fresh.keys_of(each) for each in models]))
+    if model.config.repeats and (rows.times is None or model.rows.times is None):
+        notes.append("Without times, every row counts as a new event. Give only fresh ones.")
+    else:
+        fresh = fresh.without(np.concatenate([fresh.keys_of(each) for each in models]))
     hidden, owner = (
         fresh.cases.holdout.hidden,
         "the model" if other is None else "one of the models",

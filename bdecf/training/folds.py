@@ -18,6 +18,7 @@ from bdecf.errors import InputError
 from bdecf.objectives import objective_of
 from bdecf.training.backtest import Backtest, make_backtest
 from bdecf.training.read import Inputs
+from bdecf.training.split import basket_advice
 
 COLD, WHOLE = "cold", "whole"
 MOST_EARLY_SHARE = 0.02  # of the rows, hidden for the newcomers' sake
@@ -91,6 +92,7 @@ def make_plan(inputs: Inputs) -> Plan:
             "There are too few ratings to train on. The stack needs users with two training "
             "ratings or more, on items that other users rated too."
             + (" With --from, only new rows count." if inputs.earlier else "")
+            + basket_advice(train)
         )
 
     if not all(len(objective.targets(fold.rows)) for fold in folds):

@@ -93,6 +93,11 @@ def check_refresh(model: Model, train: Interactions, has_text: bool) -> None:
                 f"The earlier run was trained {'with' if had else 'without'} {column}, and this "
                 f"data has {'them' if has else 'none'}. Give the same columns, or train afresh."
             )
+    if model.config.repeats and train.times is None:
+        raise InputError(
+            "Without times, a repeat cannot be told from a row that the earlier run learned, so a "
+            "run with repeats=true cannot be refreshed. Train afresh."
+        )
     if model.config.log_ratings and train.ratings is not None and (train.ratings < 0).any():
         raise InputError(
             "The earlier run learned the ratings' logarithms, so it cannot take ratings below 0. "

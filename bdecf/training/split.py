@@ -33,11 +33,24 @@ def parse_cutoff(text: str, date_format: str | None, dataset: Dataset) -> int:
 
 def with_test_rows(train: Dataset, test: Dataset, notes: list[str]) -> tuple[Dataset, np.ndarray]:
     users, items = train.users.extended(test.users.ids), train.items.extended(test.items.ids)
-    test = completed(renumbered(test, users, items), train)
+    given, test = test, completed(renumbered(test, users, items), train)
+    notes += [f"--test-file: {note}" for note in test.notes[len(given.notes) :]]
+    rows = len(train) + len(test)
+    if train.kinds is not None and test.kinds is not None and not train.events.repeats:
+        # Merging would keep the stronger of a pair's targets, which may be the training row.
+        ours, theirs = (x.user_nums.astype(np.int64) << 32 | x.item_nums for x in (train, test))
+        is_target = train.events.is_target
+        train = train.take(~(is_target[train.kinds] & np.isin(ours, theirs[is_target[test.kinds]])))
     both = merged(train, test)
-    if shared := len(train) + len(test) - len(both):
+    if shared := rows - len(both):
         notes.append(f"Kept {shared:,} pairs out of training, since the test file has them too.")
     return both, keys_of(test)
+
+
+def basket_advice(rows: Interactions) -> str:
+    if not rows.events.sequences or rows.times is None:
+        return ""
+    return " A user's rows at one time are one basket, and count as one. See --time-column."
 
 
 def split_test(
@@ -65,6 +78,7 @@ def split_test(
         raise InputError(
             "No rating can be tested: that takes a user with other ratings (two for the default "
             "split), and an item that is also in training. Pass --no-test, or bring more data."
+            + basket_advice(rows)
         )
     if dropped := len(asked) - len(fair.hidden):
         where = " as single rows, but not in the figures for lists" if objective.ranks else ""

@@ -186,3 +186,17 @@ def test_own_items_tell_how_often_and_how_lately_by_hand():
     viewed = np.array([2**-2 + 2**-4, 2**-0.5 + 2**-1, 2]) / 4
     expected = [1, *np.log1p([*bought, *viewed]), 1 / 2, np.log(2), np.log1p(4 / 6), 4 / 7]
     np.testing.assert_allclose(own.features[2], expected, rtol=1e-6)
+
+
+def test_a_fresh_rating_replaces_one_of_its_kind_but_not_of_a_stronger():
+    events, log = Events(kinds=WEIGHTS), LOG[1:3].drop(columns="timestamp")
+    base = read_dataset(log.assign(rating=5), events=events)
+    fresh = read_dataset(log.assign(rating=1, event=["purchase", "view"]), events=events)
+    assert merged(base, fresh).ratings.tolist() == [5, 1]  # jam, tea
+
+
+def test_a_view_needs_no_rating_to_be_read():
+    log = LOG.assign(rating=[None, 5, 1, None, None, 4, None, 5])
+    dataset = read_dataset(log, ReadOptions(unrated=""), Events(True, WEIGHTS, ("purchase",)))
+    liked = Interactions.from_dataset(dataset, 0).liked(4)
+    assert np.bincount(liked.kinds).tolist() == [3, 3]

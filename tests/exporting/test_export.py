@@ -167,8 +167,9 @@ def test_without_users_it_holds_none_and_serves_a_history(cli, timed_run, small,
     pd.testing.assert_frame_equal(
         bdecf.load(tmp_path).recommend(history=history, when="later"), expected
     )
-    with pytest.raises(bdecf.InputError, match="give their history"):
-        bdecf.load(tmp_path).recommend("u1")
+    for users in ("u1", None):
+        with pytest.raises(bdecf.InputError, match="history"):
+            bdecf.load(tmp_path).recommend(users)
 
 
 def test_the_commands_take_an_export(cli, exported, small, timed_model, tmp_path):

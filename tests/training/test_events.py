@@ -90,12 +90,13 @@ def test_learners_read_the_kind_and_no_order_within_a_basket(shop_run):
     torch.testing.assert_close(scores([3, 9, 8, 5], [0, 0, 0, 1]), plain, atol=1e-4, rtol=0)
 
 
-def test_a_history_names_an_unknown_kind_and_takes_rows_without_one_as_purchases(shop_run):
+def test_a_history_names_an_unknown_kind_and_takes_rows_without_one_as_purchases(shop_run, caplog):
     model, history = shop_run[1], pd.DataFrame({"item": ["i1", "i2"], "timestamp": [1.8e9, 1.9e9]})
     bought, viewed = (
         model.recommend(history=history.assign(Event=x)) for x in ("Purchase", "view")
     )
     pd.testing.assert_frame_equal(model.recommend(history=history), bought)
+    assert "every row counts as 'purchase'" in caplog.text
     assert not np.allclose(bought["score"], viewed["score"])
     with pytest.raises(bdecf.InputError, match="unknown kind of event: 'wish'"):
         model.recommend(history=history.assign(event="wish"))
@@ -211,3 +212,27 @@ def test_a_low_rating_counts_against_similar_items_in_every_member():
     assert (lead_of_rated_genre(1) < 0).all()
     history = pd.DataFrame({"item": range(0, 24, 4), "rating": 1, "timestamp": range(6)})
     assert (model.recommend(history=history)["item"].astype(int) % 4 != 0).all()
+
+
+def test_without_times_a_test_files_events_stay_out_of_training():
+    log = LOG[:2000].drop(columns=["timestamp", "event"])
+    sources = Sources(log.assign(rating=2), test_file=log[:300].assign(rating=5))
+    inputs = prepare(sources, tiny_config({"repeats": True}))
+    assert inputs.train.ratings.tolist() == [2] * len(log)
+
+
+def test_a_test_files_weaker_target_takes_its_pair_out_of_training():
+    test = LOG[LOG["event"] == "purchase"].drop_duplicates("user").assign(event="cart")
+    settings = {"events": {"view": 1, "cart": 2, "purchase": 3}, "targets": "cart,purchase"}
+    inputs = prepare(Sources(LOG, test_file=test), tiny_config(settings))
+    assert len(inputs.test_users.holdout.hidden) == len(test)
+    assert "Kept 150 pairs out of training" in " ".join(inputs.summary["notes"])
+
+
+def test_without_times_fresh_repeats_are_all_judged_and_a_refresh_is_refused(tmp_path):
+    log = LOG[:1500].drop(columns=["timestamp", "event"])
+    train_briefly(log, tmp_path, {"repeats": True, "members": {"ease": {"kind": "ease"}}})
+    judged = bdecf.evaluate(tmp_path, on=log[:50], workers=0)["lists"]["segments"]["returning"]
+    assert judged["by_repeat"]["repeats"]["count"] == len(log[:50].drop_duplicates())
+    with pytest.raises(bdecf.InputError, match="cannot be refreshed"):
+        bdecf.train(pd.concat([log, log[:50]]), from_=tmp_path, workers=0, verbose=False)

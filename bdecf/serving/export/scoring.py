@@ -81,7 +81,7 @@ class Scored:
         scores, uncertainty = (field[self.lines, places] for field in shortlisted)
         if not inside.all():
             first, features = (x[..., self.shortlist.shape[1] :] for x in self.describe(items))
-            scores = np.where(inside, scores, first - total)
+            scores = np.where(inside, scores, np.minimum(first - total, 0))
             others = second_stage(student.blend.layers, features)[1]
             uncertainty = np.where(inside, uncertainty, np.exp(others.clip(max=20)))
         unknown = np.isnan(student.tables.variances[items]) & bool(student.design.towers)

@@ -111,10 +111,10 @@ class UserEncoder:
         design, owners = self.design, np.arange(rows.n_users).repeat(rows.lengths)
         weights = rows.strengths()
         weights = np.ones(len(owners), np.float32) if weights is None else weights
-        if design.min_rating is not None and rows.ratings is not None:
+        if (liked := rows.is_liked(design.min_rating)) is not None:
             dislikes = Dislikes.of(rows, design.min_rating, design.lowest_rating, design.dislike)
             against = np.float32(0) if dislikes is None else -dislikes.strengths
-            weights = np.where(rows.ratings >= design.min_rating, weights, against)
+            weights = np.where(liked, weights, against)
         if design.half_life and rows.times is not None:
             fades = (shown.situations != Situation.LATER) / design.half_life
             weights = (weights / (1 + fades[owners] * rows.lags())).astype(np.float32)
