@@ -19,6 +19,7 @@ from bdecf.model.storage import load_model
 from bdecf.serving.audience import Audience
 from bdecf.serving.export.engine import Export
 from bdecf.serving.export.folder import load_export
+from bdecf.serving.request import read_request
 from bdecf.training.run_folder import RunFolder
 
 K, PASSES, SINGLE_USERS = 10, 5, 500
@@ -28,6 +29,11 @@ def seconds(call: Callable[..., object], *arguments: object, **named: object) ->
     start = time.perf_counter()
     call(*arguments, **named)
     return time.perf_counter() - start
+
+
+def as_table(export: Export, user: str) -> None:
+    """From an id to a table of ids and figures, as the command and the server make a list."""
+    list(export.lists(*read_request(export.known, user)))
 
 
 def on_test_rows(export: Export, cases: Cases) -> dict[str, float]:
@@ -66,16 +72,17 @@ def main(run: Path, export: Path, split: Path | None = None, peers: Path | None 
     ]
     with threadpool_limits(1):
         bulk = np.median([seconds(recommender.recommend) for _ in range(PASSES)])
+        bare = np.median([seconds(as_table, small, user) for user in users])
         one = np.median([seconds(recommender.recommend, user) for user in users])
         new = np.median([seconds(recommender.recommend, history=own) for own in histories])
     rate = len(model.users) / bulk
-    emit(
-        "serving", model="export", users_per_second=rate, latency_ms=1e3 * one, history_ms=1e3 * new
-    )
+    latencies = {"table": 1e3 * bare, "data frame": 1e3 * one, "history": 1e3 * new}
+    emit("serving", model="export", users_per_second=rate, latency_ms=latencies)
     if split is not None and peers is not None:
         als = next(run_peer(peers, "als", split))
         emit("serving", model="implicit ALS", **als)
-        emit("ratio", latency=1e3 * one / als["latency_ms"], bulk=rate / als["users_per_second"])
+        ratios = {name: own / als["latency_ms"] for name, own in latencies.items()}
+        emit("ratio to ALS", latency=ratios, users_per_second=rate / als["users_per_second"])
 
 
 if __name__ == "__main__":

@@ -33,6 +33,8 @@ def as_ids(values: Ids) -> pa.Array:
 
 def id_text(values: Any) -> pa.Array:
     """Like `as_ids`, but a missing value stays null."""
+    if isinstance(values, pa.StringArray):
+        return values
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         values = [values]
     if isinstance(values, np.ndarray | pd.Series | pd.Index) and values.dtype != object:

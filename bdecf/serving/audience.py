@@ -89,7 +89,8 @@ def read_audience(
         None if history is None else _read(known, history, options, lenient or users is not None)
     )
     if users is not None:
-        audience = _named(known, user_ids(users, anonymous=lenient).unique(), given, lenient)
+        ids = user_ids(users, anonymous=lenient)
+        audience = _named(known, ids if len(ids) == 1 else ids.unique(), given, lenient)
     elif history is not None:
         audience = _from_histories(known, given, lenient)
     elif not len(known.users):

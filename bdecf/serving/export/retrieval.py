@@ -41,20 +41,16 @@ class Exhaustive:
         table = (users.vectors * weights[:, design.block_of]) @ tables.vectors.T
         if len(tables.trend_times):
             table += weights[:, n_blocks, None] * tables.trend[users.checkpoints]
-        cells, by_row = ties.cells.ravel(), users.weights[..., None]
+        cells, (scaled, plain) = ties.cells.ravel(), users.weights[..., None]
         of_ease, of_nearest = weights[:, n_blocks + 1, None], weights[:, n_blocks + 2, None]
-        np.add.at(
-            table.ravel(), cells, (by_row[0] * of_ease[users.owners] * ties.strengths[0]).ravel()
-        )
-        sums = np.zeros_like(table)
-        np.add.at(
-            sums.ravel(), cells, (by_row[1] * np.square(np.square(ties.strengths[1]))).ravel()
-        )
+        terms = scaled * of_ease[users.owners] * ties.strengths[0]
+        np.add.at(table.ravel(), cells, terms.ravel())
+        sums, terms = np.zeros(table.shape, np.float32), plain * np.square(ties.strengths[1] ** 2)
+        np.add.at(sums.ravel(), cells, terms.ravel())
         table += of_nearest * nearness(sums)
         if (own := users.own) is not None:
-            table[own.users, own.items] += (own.features * weights[own.users, n_blocks + 3 :]).sum(
-                1
-            )
+            of_own = weights[own.users, n_blocks + 3 :]
+            table[own.users, own.items] += (own.features * of_own).sum(1)
         table[:, tables.unlistable] = NOTHING
 
         blocked = users.rows.unlistable()
