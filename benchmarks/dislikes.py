@@ -29,8 +29,9 @@ def main(
     train, liked = rows[~is_last], rows[is_last & (rows["rating"] >= min_rating)]
     variants: dict[str, dict] = {
         "every rating is a like": {},
-        "likes and dislikes": {"min_rating": min_rating},
         "likes alone": {"min_rating": min_rating, "dislike": 0},
+        "likes and dislikes": {"min_rating": min_rating},
+        "with exposure": {"min_rating": min_rating, "members.exposure.kind": "exposure"},
     }
     for name, settings in variants.items():
         settings = {"members": MEMBERS, "stack.timed": 0, **settings}

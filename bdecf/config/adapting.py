@@ -1,5 +1,7 @@
 """Settings that follow the data's size and density. One that anyone has set is left alone."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bdecf.config.run import Config
@@ -27,6 +29,9 @@ def adapt(
 
     if config.min_rating is not None and config.lowest_rating is None and rows.ratings is not None:
         config = config.model_copy(update={"lowest_rating": float(np.nanmin(rows.ratings))})
+
+    if (liked := rows.is_liked(config.min_rating)) is not None:
+        shape = replace(shape, dislikes=not liked.all())
 
     members = {}
     for name, member in config.members.items():

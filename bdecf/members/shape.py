@@ -28,6 +28,7 @@ class DataShape:
     ordered: bool  # whether the times put a user's ratings in an order
     calendar: bool  # whether one user's times can be compared with another's
     sequences: bool = False  # whether a user may have several rows of one item
+    dislikes: bool = False  # whether `min_rating` keeps some rows from being targets
 
     @classmethod
     def of(cls, rows: Interactions) -> "DataShape":

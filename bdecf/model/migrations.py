@@ -34,7 +34,7 @@ def as_in_format_1(settings: dict[str, Any]) -> dict[str, Any]:
     members = {
         name: {key: value for key, value in member.items() if key != "gaps"}
         for name, member in settings["members"].items()
-        if member["kind"] not in ("trend", "lift", "repeat")
+        if member["kind"] not in ("trend", "lift", "repeat", "exposure")
     }
     by_data = ("log_ratings", "lowest_rating")
     run = {key: value for key, value in settings.items() if key not in by_data}

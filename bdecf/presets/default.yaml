@@ -23,3 +23,4 @@ members:
   trend: {kind: trend}
   lift: {kind: lift}
   repeat: {kind: repeat}
+  exposure: {kind: exposure}

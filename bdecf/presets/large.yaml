@@ -34,6 +34,7 @@ members:
   trend: {kind: trend}
   lift: {kind: lift}
   repeat: {kind: repeat}
+  exposure: {kind: exposure}
 stack:
   hidden: 64
   steps: 1000
