@@ -11,7 +11,9 @@ from measuring import emit, run_peer
 from threadpoolctl import threadpool_limits
 
 import bdecf
+from bdecf.data.interactions import Interactions
 from bdecf.data.splits import Cases
+from bdecf.data.vocabulary import Vocabulary
 from bdecf.evaluation.confidence import calibration_error
 from bdecf.evaluation.list_metrics import accuracy, target_ranks
 from bdecf.evaluation.segments import RETURNING, segments
@@ -34,6 +36,12 @@ def seconds(call: Callable[..., object], *arguments: object, **named: object) ->
 def as_table(export: Export, user: str) -> None:
     """From an id to a table of ids and figures, as the command and the server make a list."""
     list(export.lists(*read_request(export.known, user)))
+
+
+def as_history(items: Vocabulary, row: Interactions) -> pd.DataFrame:
+    row = row.compact()
+    history = pd.DataFrame({"item": items.take(row.items).to_pylist()})
+    return history if row.times is None else history.assign(time=row.times.astype("datetime64[us]"))
 
 
 def on_test_rows(export: Export, cases: Cases) -> dict[str, float]:
@@ -66,10 +74,7 @@ def main(run: Path, export: Path, split: Path | None = None, peers: Path | None 
     recommender, rows = bdecf.load(export), small.known.rows
     nums = np.random.default_rng(0).integers(len(model.users), size=SINGLE_USERS)
     users = model.users.take(nums).to_pylist()
-    histories = [
-        pd.DataFrame({"item": model.items.take(own.items).to_pylist()})
-        for own in (rows.select(nums[n, None]).compact() for n in range(SINGLE_USERS // 5))
-    ]
+    histories = [as_history(model.items, rows.select(num[None])) for num in nums[::5]]
     with threadpool_limits(1):
         bulk = np.median([seconds(recommender.recommend) for _ in range(PASSES)])
         bare = np.median([seconds(as_table, small, user) for user in users])

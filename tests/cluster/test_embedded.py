@@ -36,6 +36,7 @@ def test_lists_for_everyone_spread_over_ray_and_land_in_the_users_home(
 
 
 @pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two cores")
+@pytest.mark.slow
 def test_two_data_parallel_workers_match_one_with_the_same_batch(tmp_path):
     exact = {"members": {"solo": {"precision": "fp32", "batch_users": 24, "dropout": 0.1}}}
     one = train(settings=exact)
@@ -100,6 +101,7 @@ def test_a_signal_leaves_no_process_and_no_temporary_folder(files, tmp_path, num
         assert "PC: @" not in printed
 
 
+@pytest.mark.slow
 def test_the_submitted_script_runs_from_any_folder(files, tmp_path):
     script = tmp_path / "train_ensemble.py"
     script.write_text((ROOT / "scripts" / script.name).read_text())

@@ -53,6 +53,7 @@ def busy_workers():
     return [p for p in descendants if p.is_running() and "ray::Worker.run" in "".join(p.cmdline())]
 
 
+@pytest.mark.slow
 def test_each_learner_gets_its_own_gpu_on_a_ray_that_the_user_started(cluster, undisturbed):
     with ray_session(cluster.address):
         model = train(settings=LEARNERS, workers=None)
@@ -65,12 +66,14 @@ def test_each_learner_gets_its_own_gpu_on_a_ray_that_the_user_started(cluster, u
     assert scores(model) == undisturbed
 
 
+@pytest.mark.slow
 def test_a_killed_worker_costs_only_its_fit(cluster, undisturbed, tmp_path, caplog):
     model = disturbed(cluster, tmp_path, lambda: busy_workers()[0].kill(), workers=1)
     assert caplog.text.count("Lost Member learner-3") == 1
     assert scores(model) == undisturbed
 
 
+@pytest.mark.slow
 def test_a_killed_driver_resumes_and_keeps_its_fits(cluster, undisturbed, files, tmp_path):
     flags = ("--config", files.config, "--set", f"members={LEARNERS['members']}", "--workers", 1)
     driver = start("train", files.ratings, "--out", tmp_path, "--address", cluster.address, *flags)
@@ -84,6 +87,7 @@ def test_a_killed_driver_resumes_and_keeps_its_fits(cluster, undisturbed, files,
     assert scores(model) == undisturbed
 
 
+@pytest.mark.slow
 def test_a_job_that_keeps_failing_is_named_once_the_others_finish(cluster, tmp_path):
     def fail(placement, log):
         with Path(log).open("a") as file:
@@ -102,11 +106,13 @@ def test_a_job_that_keeps_failing_is_named_once_the_others_finish(cluster, tmp_p
     assert (reports, (tmp_path / "log").read_text()) == ([7], "xxx")
 
 
+@pytest.mark.slow
 def test_a_request_that_can_never_be_met_is_refused_with_the_numbers(cluster):
     with pytest.raises(bdecf.TrainingError, match=r"needs 8 GPUs.* room for 4"):
         train(settings={"gpus_per_member": 8}, address=cluster.address, workers=None)
 
 
+@pytest.mark.slow
 def test_a_lost_node_costs_only_its_fits(cluster, undisturbed, tmp_path, caplog):
     def remove_its_node():
         raylet = busy_workers()[0].ppid()

@@ -25,6 +25,7 @@ SPACE = {
 }
 
 
+@pytest.mark.slow
 def test_a_sweep_survives_a_kill_and_writes_a_config_for_train(cli, files, tmp_path):
     out, space = tmp_path / "sweep", tmp_path / "space.yaml"
     space.write_text(yaml.safe_dump(SPACE))

@@ -279,7 +279,7 @@ def test_fresh_rows_that_are_not_after_the_data_are_asked_for_next(folders):
         ("latest", {"k": []}, "k must be a whole number"),
         ("latest", {"k": "10"}, "k must be a whole number"),
         ("latest", {"options": ReadOptions(user_column="qui")}, "--on, which was not given"),
-        ("latest", {"against": 3}, "`against` must be a run's"),
+        ("latest", {"against": 3}, "`against` must be a folder's"),
         ("rating", {"k": 5}, "objective=rating is judged on ratings"),
         ("rating", {"on": pd.DataFrame({"user": ["a"], "item": ["b"]})}, "needs ratings"),
         (

@@ -12,6 +12,7 @@ import pytest
 from filelock import FileLock
 
 import bdecf
+from bdecf.io import parts
 from bdecf.model import storage
 from tests.support import ROOT, assert_same_lists, items_with_text, some_pairs, train
 
@@ -62,7 +63,7 @@ def test_a_full_disk_leaves_the_last_model_whole(folder, model, monkeypatch):
         Path(path).write_bytes(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(storage, "save_arrays", full)
+    monkeypatch.setattr(parts, "save_arrays", full)
     with pytest.raises(bdecf.InputError, match="No space left"):
         model.pruned(0.5).save(folder)
     assert scores(bdecf.load(folder)) == scores(model)
@@ -110,16 +111,16 @@ def test_saves_at_once_leave_one_whole_model(folder, model, replaces):
         assert len(list(target.glob("[!.]*"))) == len(listed) + 1
 
 
-@pytest.mark.parametrize("step", ["_checksum", "load_file"])
+@pytest.mark.parametrize("step", ["checksum", "load_file"])
 def test_a_load_that_a_save_overtakes_gives_the_new_model(folder, model, monkeypatch, step):
-    new, real = model.pruned(0.5), getattr(storage, step)
+    new, real = model.pruned(0.5), getattr(parts, step)
 
     def overtaken(path):
         monkeypatch.undo()
         new.save(folder)
         return real(path)
 
-    monkeypatch.setattr(storage, step, overtaken)
+    monkeypatch.setattr(parts, step, overtaken)
     assert scores(bdecf.load(folder)) == scores(new) != scores(model)
 
 

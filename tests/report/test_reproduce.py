@@ -34,6 +34,7 @@ def test_the_switches_lead_from_paper_to_default_and_each_changes_something():
     assert configs[-4].members == default.learners
 
 
+@pytest.mark.slow
 def test_every_experiment_is_reported_from_its_runs(folder):
     sections = {section.title.removesuffix(", ratings"): section for section in findings(folder)}
     assert list(sections) == [
@@ -54,6 +55,7 @@ def test_every_experiment_is_reported_from_its_runs(folder):
     )
 
 
+@pytest.mark.slow
 def test_runs_that_differ_only_in_the_stack_share_their_fits(folder):
     def fits(variant):
         return json.loads((folder / "ratings" / variant / "metrics.json").read_text())["fits"]
@@ -61,6 +63,7 @@ def test_runs_that_differ_only_in_the_stack_share_their_fits(folder):
     assert fits("meta-depth-4-seed0") == fits("paper-seed0") != fits("cosine-seed0")
 
 
+@pytest.mark.slow
 def test_the_command_resumes_without_work_and_writes_a_report(folder, files, cli):
     before = {file: file.stat().st_mtime_ns for file in folder.rglob("*.parquet")}
     settings = [f"--set={key}={json.dumps(value)}" for key, value in SMALL.items()]

@@ -1,5 +1,7 @@
 """Training on repeats, kinds of event, weights and dislikes, each with a planted pattern."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -194,10 +196,21 @@ def planted_tastes():
     return pd.DataFrame(rows, columns=["user", "item", "rating", "timestamp"])
 
 
+def test_exposure_joins_only_with_min_rating_and_reads_low_ratings_as_rows():
+    members = {"members": {"ease": {"kind": "ease"}, "exposure": {"kind": "exposure"}}}
+    assert list(prepare(Sources(ratings()), tiny_config(members)).config.members) == ["ease"]
+    model = train_briefly(planted_tastes(), None, members | {"min_rating": 4, "stack.timed": 0})
+    rows, fitted = model._model.rows.select(slice(5)), model._model.ensemble.fitted
+    given, flipped = (fitted.score(x) for x in (rows, replace(rows, ratings=6 - rows.ratings)))
+    assert torch.equal(given.catalogue(1), flipped.catalogue(1))
+    assert not torch.allclose(given.catalogue(0), flipped.catalogue(0), atol=0.1)
+
+
 def test_a_low_rating_counts_against_similar_items_in_every_member():
     members = {"gaussian": TINY["members"]["gaussian"] | {"epochs": 8}, "lift": {"kind": "lift"}}
     items = pd.DataFrame({"item": range(80), "text": ["jazz", "punk", "folk", "soul"] * 20})
     settings = {"min_rating": 4, "members": members | CLASSICAL, "stack.timed": 0}
+    settings["members.exposure.kind"] = "exposure"
     model = train_briefly(planted_tastes(), None, settings, items=items)
     fitted, genres = model._model.ensemble.fitted, np.array(model._model.items.ids).astype(int) % 4
 
@@ -207,9 +220,9 @@ def test_a_low_rating_counts_against_similar_items_in_every_member():
         scores = fitted.score(rows).without_pairs()[0]
         return scores[np.flatnonzero(genres == 0)[6:]].mean(0) - scores[genres != 0].mean(0)
 
-    assert len(fitted.fits) == 6
+    assert list(fitted.fits)[6:] == ["exposure"]
     assert (lead_of_rated_genre(5) > 0).all()
-    assert (lead_of_rated_genre(1) < 0).all()
+    assert (lead_of_rated_genre(1)[:6] < 0).all()
     history = pd.DataFrame({"item": range(0, 24, 4), "rating": 1, "timestamp": range(6)})
     assert (model.recommend(history=history)["item"].astype(int) % 4 != 0).all()
 

@@ -10,7 +10,7 @@ from fastapi import FastAPI, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic_core import to_json
+from pydantic import TypeAdapter
 from starlette.exceptions import HTTPException
 
 from bdecf.serving.engine import Engine
@@ -23,6 +23,8 @@ from bdecf.serving.http.messages import Refused, from_pydantic
 from bdecf.serving.http.metrics import Metrics
 
 UNREADABLE = "It is not JSON in UTF-8, or is nested too deeply, or has a number that is too long."
+
+JSON: TypeAdapter[Any] = TypeAdapter(Any)  # writes NaN as null, where `json` would not be valid
 
 
 def make_app(live: LiveExport, token: Token | None = None) -> FastAPI:
@@ -99,7 +101,7 @@ def make_app(live: LiveExport, token: Token | None = None) -> FastAPI:
 
 
 def _json(content: Json) -> Response:
-    return Response(to_json(content, inf_nan_mode="null"), media_type="application/json")
+    return Response(JSON.dump_json(content), media_type="application/json")
 
 
 async def _refuse(request: Request, error: Any) -> Response:
