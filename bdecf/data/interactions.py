@@ -10,7 +10,7 @@ import numpy as np
 
 from bdecf.data.dataset import VALUES, Dataset
 from bdecf.data.events import RATINGS_ONLY, Events
-from bdecf.data.keys import occurrences, row_keys
+from bdecf.data.keys import occurrences, pair_keys, row_keys
 from bdecf.data.seeds import derive_seed, hash_ids, mix
 
 if TYPE_CHECKING:
@@ -50,7 +50,10 @@ class Interactions:
         arrays |= {"starts": bounds[:-1], "stops": bounds[1:], "items": dataset.item_nums}
         by_item = cls.from_arrays(arrays, len(dataset.items), dataset.events)
         user_keys = hash_ids(dataset.users, derive_seed(seed, "users"))
-        item_keys = hash_ids(dataset.items, derive_seed(seed, "items"))
+        # A short history must not wait for a large catalogue's ids.
+        present = np.unique(dataset.item_nums) if len(dataset) < len(dataset.items) else slice(None)
+        item_keys = np.empty(len(dataset.items), np.uint64)
+        item_keys[present] = hash_ids(dataset.items, derive_seed(seed, "items"), present)
         order = np.empty(len(by_item), np.int64)
         for block in by_item.blocks(SORTED_AT_ONCE):
             users, places = by_item.select(block).entries()
@@ -94,6 +97,12 @@ class Interactions:
     def select(self, users: np.ndarray | slice) -> "Interactions":
         """These users' rows, numbered from 0 in the order given."""
         return replace(self, starts=self.starts[users], stops=self.stops[users])
+
+    def select_known(self, users: np.ndarray) -> "Interactions":
+        """As `select`, where an unknown user, −1, has an empty row."""
+        bounds, known = np.zeros((2, len(users)), np.int64), users >= 0
+        bounds[:, known] = self.starts[users[known]], self.stops[users[known]]
+        return replace(self, starts=bounds[0], stops=bounds[1])
 
     def blocks(self, ratings: int = BLOCK_RATINGS) -> Iterator[slice]:
         """Runs of users that hold about this many ratings each."""
@@ -161,7 +170,7 @@ class Interactions:
     def pair_keys(self) -> np.ndarray:
         """A number for each (user, item) pair, in row order."""
         users, places = self.entries()
-        return users << 32 | self.items[places]
+        return pair_keys(users, self.items[places])
 
     def keys(self, user_nums: np.ndarray | None = None) -> np.ndarray:
         """`row_keys`, in row order. `user_nums` renumbers the users."""

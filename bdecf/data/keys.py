@@ -7,11 +7,16 @@ from bdecf.data.events import Events
 from bdecf.data.seeds import mix
 
 
+def pair_keys(users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """They sort by user, and then by item."""
+    return users.astype(np.int64, copy=False) << 32 | items
+
+
 def row_keys(
     users: np.ndarray, items: np.ndarray, values: dict[str, np.ndarray], events: Events
 ) -> np.ndarray:
     """The pair, or where a pair may have several rows, a hash of the event and its occurrence."""
-    keys = users.astype(np.int64) << 32 | items
+    keys = pair_keys(users, items)
     if not events.sequences:
         return keys
     hashes = mix(keys.view(np.uint64))

@@ -7,7 +7,7 @@ import numpy as np
 
 from bdecf.data.dataset import VALUES, Dataset, rows_to_keep
 from bdecf.data.interactions import Interactions
-from bdecf.data.keys import row_keys
+from bdecf.data.keys import pair_keys, row_keys
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 
@@ -26,7 +26,7 @@ def renumbered(dataset: Dataset, users: Vocabulary, items: Vocabulary) -> Datase
     item_nums = items.nums(dataset.items.ids)[dataset.item_nums]
     moved = replace(dataset, users=users, items=items, user_nums=user_nums, item_nums=item_nums)
     known = np.flatnonzero((user_nums >= 0) & (item_nums >= 0))
-    pairs = user_nums[known].astype(np.int64) << 32 | item_nums[known]
+    pairs = pair_keys(user_nums[known], item_nums[known])
     return moved.take(known[np.argsort(pairs, kind="stable")])
 
 

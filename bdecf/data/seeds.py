@@ -22,9 +22,11 @@ def generator(seed: int, *purpose: str | int) -> np.random.Generator:
     return np.random.default_rng(derive_seed(seed, *purpose))
 
 
-def hash_ids(ids: Vocabulary, seed: int) -> np.ndarray:
+def hash_ids(ids: Vocabulary, seed: int, nums: np.ndarray | slice = slice(None)) -> np.ndarray:
     """A uint64 for each id, from its text: other ids coming or going leave it as it is."""
-    text = ids.ids.to_numpy(zero_copy_only=False)
+    text = (ids.ids[nums] if isinstance(nums, slice) else ids.take(nums)).to_numpy(
+        zero_copy_only=False
+    )
     return pd.util.hash_array(text, hash_key=f"{seed:016x}", categorize=False)
 
 

@@ -33,7 +33,7 @@ class NamedCases:
             place = np.full(len(model.users) + 1, -1)  # the last is for unknown users
             place[held_out.user_nums] = np.arange(len(held_out))
             rows, nums = held_out.holdout.hidden, place[nums]
-        rows, hidden = _rows_of(rows, nums).compact(), self.cases.holdout.hidden
+        rows, hidden = rows.select_known(nums).compact(), self.cases.holdout.hidden
         rows = replace(rows, items=self.items.nums(model.items.ids)[rows.items])
         if hidden.times is None and rows.times is not None and rows.events.sequences:
             return np.empty(0, np.int64)  # events without times come after all that have one
@@ -50,7 +50,7 @@ class NamedCases:
             return replace(rows, items=item_nums[rows.items], times=times, n_items=len(items))
 
         if own_rows:
-            visible = _rows_of(model.rows, model.users.nums(ids)).compact()
+            visible = model.rows.select_known(model.users.nums(ids)).compact()
         else:
             visible = within_catalogue(renumbered(cases.holdout.visible), len(model.items))
         users, holdout = (
@@ -58,9 +58,3 @@ class NamedCases:
             Holdout(visible, renumbered(cases.holdout.hidden)),
         )
         return NamedCases(Cases(users.nums(ids), holdout, cases.context), users, items)
-
-
-def _rows_of(rows: Interactions, nums: np.ndarray) -> Interactions:
-    """A user numbered −1 has an empty row."""
-    chosen = rows.select(nums)
-    return replace(chosen, stops=np.where(nums >= 0, chosen.stops, chosen.starts))

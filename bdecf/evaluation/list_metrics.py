@@ -6,12 +6,13 @@ Lists are (users, length) item numbers, best first, with −1 where a list has r
 import numpy as np
 
 from bdecf.data.interactions import Interactions
+from bdecf.data.keys import pair_keys
 
 
 def target_ranks(lists: np.ndarray, targets: Interactions) -> np.ndarray:
     """For every target in row order, its place in its user's list from 1, or infinity."""
     users, places = np.nonzero(lists >= 0)
-    keys = users << 32 | lists[users, places]
+    keys = pair_keys(users, lists[users, places])
     _, listed, found = np.intersect1d(keys, targets.pair_keys(), True, return_indices=True)
     ranks = np.full(len(targets), np.inf)
     ranks[found] = places[listed] + 1

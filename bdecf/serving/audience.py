@@ -126,8 +126,10 @@ def _read(known: Known, history: History, options: ReadOptions, optional: bool) 
 
 def _from_histories(known: Known, given: Dataset | None, lenient: bool) -> Audience:
     if given is None:
-        return Audience(pa.array([NEW_USER]), _rows_of(known, np.array([-1])), np.ones(1, bool))
-    rows = _in_order(given, known)
+        return Audience(
+            pa.array([NEW_USER]), known.rows.select_known(np.array([-1])), np.ones(1, bool)
+        )
+    rows = Interactions.from_dataset(given, known.seed)
     if not (lenient or rows.lengths.all()):
         user = given.users.ids[int(rows.lengths.argmin())].as_py()
         raise InputError(
@@ -140,11 +142,12 @@ def _from_histories(known: Known, given: Dataset | None, lenient: bool) -> Audie
 
 def _named(known: Known, ids: pa.Array, visits: Dataset | None, lenient: bool) -> Audience:
     nums = known.users.nums(ids)
-    rows, new = _rows_of(known, nums), nums < 0
+    rows, new = known.rows.select_known(nums), nums < 0
     if visits is not None and len(ids):
         users = Vocabulary(ids)
         visits = completed(_visits_of(users, visits), known.typical_row)
-        rows = _in_order(merged(as_dataset(rows.compact(), users, known.items), visits), known)
+        both = merged(as_dataset(rows.compact(), users, known.items), visits)
+        rows = Interactions.from_dataset(both, known.seed)
     if not lenient and (lost := new & (rows.lengths == 0)).any():
         raise InputError(
             f"The model knows no user {ids[int(lost.argmax())].as_py()!r}. "
@@ -174,19 +177,3 @@ def _visits_of(users: Vocabulary, visits: Dataset) -> Dataset:
         log.warning("Passed over the history of %s, not asked for.", counted(len(others), "user"))
     nums = users.nums(visits.users.ids)[visits.user_nums]
     return replace(visits, users=users, user_nums=nums).take(np.flatnonzero(nums >= 0))
-
-
-def _rows_of(known: Known, nums: np.ndarray) -> Interactions:
-    """An unknown user, −1, has an empty row."""
-    bounds, found = np.zeros((2, len(nums)), np.int64), nums >= 0
-    bounds[:, found] = known.rows.starts[nums[found]], known.rows.stops[nums[found]]
-    return replace(known.rows, starts=bounds[0], stops=bounds[1])
-
-
-def _in_order(dataset: Dataset, known: Known) -> Interactions:
-    """As `Interactions.from_dataset`, which would hash the id of every item in the catalogue."""
-    present, nums = np.unique(dataset.item_nums, return_inverse=True)
-    items = Vocabulary(known.items.take(present))
-    own = replace(dataset, items=items, item_nums=nums.astype(np.int32))
-    rows = Interactions.from_dataset(own, known.seed)
-    return replace(rows, items=present[rows.items], n_items=len(known.items))

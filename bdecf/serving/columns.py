@@ -13,10 +13,10 @@ from bdecf.data.items import ItemInfo
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.io.reading.columns import listed, plain_name
+from bdecf.io.reading.item_values import TAG_SEPARATOR
 from bdecf.io.reading.raw import counted, shown
 from bdecf.io.reading.values import NUMBER, matches
 
-SEPARATOR = "|"
 MASKS_KEPT = 16  # for each column
 YES, NO = ("true", "yes", "y", "t", "1"), ("false", "no", "n", "f", "0")
 DECIMAL_COMMA = r"^[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+),\d+$"
@@ -115,7 +115,7 @@ class Column:
 
     @cached_property
     def _parsed(self) -> tuple[Groups, dict[str, int]]:
-        lists = pc.split_pattern(self.texts, SEPARATOR)
+        lists = pc.split_pattern(self.texts, TAG_SEPARATOR)
         values = _plain(lists.flatten())
         filled = pc.not_equal(values, "")
         items = pc.list_parent_indices(lists).filter(filled).to_numpy()
@@ -156,10 +156,7 @@ class ItemColumns:
                 "--items lacks %s of the model's, which are blank in its columns.",
                 counted(lacking, "item"),
             )
-        rows = pa.array(places, mask=places < 0)
-        fresh = {
-            name: Column(name, x.take(rows).fill_null("")) for name, x in table.columns.items()
-        }
+        fresh = {name: Column(name, table.aligned(x, items)) for name, x in table.columns.items()}
         replaced = set(map(plain_name, fresh))
         kept = {name: x for name, x in self._columns.items() if plain_name(name) not in replaced}
         return ItemColumns(kept | fresh)

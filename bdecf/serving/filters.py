@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from bdecf.errors import InputError
+from bdecf.io.reading.item_values import TAG_SEPARATOR
 from bdecf.io.reading.raw import shown
-from bdecf.serving.columns import SEPARATOR, Column, ItemColumns
+from bdecf.serving.columns import Column, ItemColumns
 
 Where: TypeAlias = str | Mapping[str, Any] | Iterable[str]
 
@@ -84,7 +85,7 @@ def _from_text(text: str) -> Condition:
 def _having(column: Column, values: list[str], *, required: bool) -> np.ndarray:
     """(items,): those with any of the values. A comma parts values, unless an item's has it."""
     found: dict[str, int | None] = {}
-    for value in (part for text in values for part in text.split(SEPARATOR)):
+    for value in (part for text in values for part in text.split(TAG_SEPARATOR)):
         whole = column.find(value)
         if whole is None:
             found |= {part.strip(): column.find(part) for part in value.split(",")}

@@ -5,6 +5,7 @@ import numpy as np
 from bdecf.config.run import Config
 from bdecf.data.dataset import Dataset
 from bdecf.data.interactions import Interactions
+from bdecf.data.keys import pair_keys
 from bdecf.data.merging import completed, keys_of, merged, renumbered
 from bdecf.data.seeds import generator
 from bdecf.data.splits import (
@@ -38,7 +39,7 @@ def with_test_rows(train: Dataset, test: Dataset, notes: list[str]) -> tuple[Dat
     rows = len(train) + len(test)
     if train.kinds is not None and test.kinds is not None and not train.events.repeats:
         # Merging would keep the stronger of a pair's targets, which may be the training row.
-        ours, theirs = (x.user_nums.astype(np.int64) << 32 | x.item_nums for x in (train, test))
+        ours, theirs = (pair_keys(x.user_nums, x.item_nums) for x in (train, test))
         is_target = train.events.is_target
         train = train.take(~(is_target[train.kinds] & np.isin(ours, theirs[is_target[test.kinds]])))
     both = merged(train, test)
