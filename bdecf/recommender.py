@@ -24,6 +24,7 @@ from bdecf.serving.export.engine import Export
 from bdecf.serving.export.folder import is_export, load_export
 from bdecf.serving.filters import Where
 from bdecf.serving.known import IdType
+from bdecf.serving.lists import lists_frame
 from bdecf.serving.request import read_request
 from bdecf.serving.rules import Seen
 from bdecf.serving.when import When
@@ -110,7 +111,7 @@ class Recommender:
             min_confidence=min_confidence,
             options=options,
         )
-        return self._frame(pa.concat_tables(self._engine.lists(audience, request)), ids)
+        return lists_frame(self._engine.lists(audience, request), self._engine.known, ids)
 
     def explain(
         self,
@@ -192,7 +193,8 @@ class Recommender:
         return self._source
 
     def _frame(self, table: pa.Table, ids: IdType) -> pd.DataFrame:
-        return self._engine.known.frame(table, ids)
+        columns = {name: table[name].to_numpy() for name in table.column_names}
+        return self._engine.known.frame(columns, ids)
 
 
 def open_folder(path: Path, device: str = "cpu") -> "Model | Export":

@@ -29,7 +29,8 @@ from bdecf.serving.export.engine import Export
 from bdecf.serving.export.folder import is_export, load_export, save_export
 from bdecf.serving.export.retrieval import Exhaustive
 from bdecf.serving.export.scoring import Scored, Student
-from bdecf.serving.export.signals import Ties, features_of, signals_of
+from bdecf.serving.export.signals import Signals
+from bdecf.serving.export.stages import features_of
 from bdecf.serving.export.student import Blend, Block, Design, ItemTables
 from bdecf.serving.export.users import UserEncoder, Users
 from bdecf.serving.known import Known
@@ -127,8 +128,8 @@ def synthetic_export(n_items: int, seed: int = 0) -> Export:
     encode = UserEncoder(design, tables, None, None, stored)
     blend = Blend(weights, (), np.tile(np.array([1, 0], "f4"), (3, 1)), np.ones(3, np.float32))
     user = encode(rows.select(slice(1)), NEXT, np.zeros(1, int))
-    signals = signals_of(design, tables, user, Ties.of(tables, user), taken[:1])
-    n_features = len(features_of(design, user, signals, signals[0], ROW))
+    signals = (batch := Signals(design, tables, user)).of(taken[:1])
+    n_features = len(features_of(batch, taken[:1], signals, signals[0], ROW))
     layers = tuple(
         0.7 * normal(after, before + 1) / before**0.5
         for before, after in pairwise([n_features, 32, 32, 2])

@@ -61,8 +61,14 @@ def _standing(engine: Engine, user: Audience, item: str, removed: np.ndarray) ->
     gone = np.isin(np.arange(len(known.items)), removed)
     wanted = gone | (np.arange(len(gone)) == known.items.nums(item))
     request = Request(len(removed) + 1, Rules(wanted))
-    chances = next(engine.lists(variant, request)).to_pandas().set_index("item")["probability"]
-    first = next(engine.lists(variant, replace(request, rules=Rules(~gone))))["item"][0].as_py()
+    chances = (
+        next(engine.lists(variant, request))
+        .table(engine.known)
+        .to_pandas()
+        .set_index("item")["probability"]
+    )
+    lists = next(engine.lists(variant, replace(request, rules=Rules(~gone))))
+    first = engine.known.item_ids[lists.listed.items[0]]
     return float(chances[item] / (1 - chances.drop(item).sum())), first == item
 
 

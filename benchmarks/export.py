@@ -1,5 +1,7 @@
 """An export beside its ensemble on the run's test rows, and beside implicit's ALS for speed."""
 
+import json
+import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -7,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import typer
-from measuring import emit, run_peer
+from measuring import emit, peer_command
 from threadpoolctl import threadpool_limits
 
 import bdecf
@@ -21,21 +23,15 @@ from bdecf.model.storage import load_model
 from bdecf.serving.audience import Audience
 from bdecf.serving.export.engine import Export
 from bdecf.serving.export.folder import load_export
-from bdecf.serving.request import read_request
 from bdecf.training.run_folder import RunFolder
 
-K, PASSES, SINGLE_USERS = 10, 5, 500
+K, ROUNDS, SINGLE_USERS = 10, 15, 100
 
 
 def seconds(call: Callable[..., object], *arguments: object, **named: object) -> float:
     start = time.perf_counter()
     call(*arguments, **named)
     return time.perf_counter() - start
-
-
-def as_table(export: Export, user: str) -> None:
-    """From an id to a table of ids and figures, as the command and the server make a list."""
-    list(export.lists(*read_request(export.known, user)))
 
 
 def as_history(items: Vocabulary, row: Interactions) -> pd.DataFrame:
@@ -60,7 +56,7 @@ def on_test_rows(export: Export, cases: Cases) -> dict[str, float]:
 
 
 def main(run: Path, export: Path, split: Path | None = None, peers: Path | None = None) -> None:
-    """--split is of the run's data, and --peers is the peers' Python. With both, ALS is timed."""
+    """--split is of the run's data, and --peers is the peers' Python. With both, speed is timed."""
     model, folder, small = load_model(run), RunFolder(run), load_export(export)
     tested = folder.read_test_for_lists(model)
     assert tested is not None
@@ -71,23 +67,36 @@ def main(run: Path, export: Path, split: Path | None = None, peers: Path | None 
     kept = found["NDCG@10"] / ndcg
     emit("test", model="export", ndcg=found["NDCG@10"], calibration=found["calibration"], kept=kept)
 
-    recommender, rows = bdecf.load(export), small.known.rows
-    nums = np.random.default_rng(0).integers(len(model.users), size=SINGLE_USERS)
-    users = model.users.take(nums).to_pylist()
-    histories = [as_history(model.items, rows.select(num[None])) for num in nums[::5]]
-    with threadpool_limits(1):
-        bulk = np.median([seconds(recommender.recommend) for _ in range(PASSES)])
-        bare = np.median([seconds(as_table, small, user) for user in users])
-        one = np.median([seconds(recommender.recommend, user) for user in users])
-        new = np.median([seconds(recommender.recommend, history=own) for own in histories])
-    rate = len(model.users) / bulk
-    latencies = {"table": 1e3 * bare, "data frame": 1e3 * one, "history": 1e3 * new}
-    emit("serving", model="export", users_per_second=rate, latency_ms=latencies)
     if split is not None and peers is not None:
-        als = next(run_peer(peers, "als", split))
-        emit("serving", model="implicit ALS", **als)
-        ratios = {name: own / als["latency_ms"] for name, own in latencies.items()}
-        emit("ratio to ALS", latency=ratios, users_per_second=rate / als["users_per_second"])
+        time_in_turns(small, peer_command(peers, "als", split, "--in-turns", "--threads", 1))
+
+
+def time_in_turns(export: Export, als: list[str]) -> None:
+    """A shared machine's speed drifts, so each ratio is of two times that are seconds apart."""
+    recommender, known, rng = bdecf.Recommender(export), export.known, np.random.default_rng(0)
+    rounds = []
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(als, text=True, **pipes) as peer, threadpool_limits(1):  # type: ignore[call-overload]
+        for _ in range(ROUNDS):
+            print(SINGLE_USERS, file=peer.stdin, flush=True)
+            theirs = json.loads(peer.stdout.readline())
+            nums = rng.integers(len(known.users), size=SINGLE_USERS)
+            users = known.users.take(nums).to_pylist()
+            histories = [as_history(known.items, known.rows.select(x[None])) for x in nums[::10]]
+            times = {
+                "known user": [seconds(recommender.recommend, user) for user in users],
+                "history": [seconds(recommender.recommend, history=own) for own in histories],
+            }
+            ours = {f"{name}, ms": 1e3 * np.median(own) for name, own in times.items()}
+            rate = len(known.users) / seconds(recommender.recommend)
+            rounds.append(ours | {"users a second": rate} | theirs)
+    table = pd.DataFrame(rounds)
+    als_ms, als_rate = table.pop("latency_ms"), table.pop("users_per_second")
+    emit("serving", model="export", **table.median())
+    emit("serving", model="implicit ALS", ms=als_ms.median(), users_a_second=als_rate.median())
+    ratios = table.iloc[:, :-1].div(als_ms, axis=0).assign(rate=table.iloc[:, -1] / als_rate)
+    for name, own in ratios.items():
+        emit("ratio to ALS", of=name, median=own.median(), least=own.min(), most=own.max())
 
 
 if __name__ == "__main__":

@@ -83,7 +83,10 @@ def run_bdecf(*arguments: object) -> Cost:
     return Cost(time.perf_counter() - start, memory)
 
 
+def peer_command(python: Path, name: str, split: Path, *flags: object) -> list[str]:
+    return list(map(str, [python, Path(__file__).parent / "peers" / f"{name}.py", split, *flags]))
+
+
 def run_peer(python: Path, name: str, split: Path, *flags: object) -> Iterator[dict[str, Any]]:
-    script = Path(__file__).parent / "peers" / f"{name}.py"
-    output = subprocess.check_output([python, script, split, *map(str, flags)], text=True)
+    output = subprocess.check_output(peer_command(python, name, split, *flags), text=True)
     return map(json.loads, output.splitlines())

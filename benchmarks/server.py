@@ -63,7 +63,9 @@ def in_process(engine: Engine, bodies: list[Body]) -> list[float]:
     for body in map(Recommend.model_validate, bodies):
         history = as_history(body.history, engine.known) if body.history else None
         start = time.perf_counter()
-        list(engine.lists(*read_request(engine.known, body.user, history=history)))
+        next(engine.lists(*read_request(engine.known, body.user, history=history))).table(
+            engine.known
+        )
         seconds.append(time.perf_counter() - start)
     return seconds
 

@@ -116,7 +116,7 @@ def recommend(
         options=options,
     )
     if not on_ray:
-        _deliver(engine.lists(audience, request), out)
+        _deliver((lists.table(engine.known) for lists in engine.lists(audience, request)), out)
         return
     if isinstance(model, Export):
         raise InputError("An export is served in one process, without --address or --workers.")

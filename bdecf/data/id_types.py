@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.dataset
 
 # As an integer prints itself, and short enough for 64 bits without a sign.
 WHOLE_NUMBER = r"^(0|-?[1-9]\d{0,19})$"
@@ -24,11 +23,9 @@ def text_roles(source: Any, columns: dict[str, str]) -> tuple[str, ...]:
         path = Path(source).expanduser() if isinstance(source, str | Path) else None
         if path is not None and not (path.is_dir() or path.suffix.lower() == ".parquet"):
             return ()
-        schema = (
-            pyarrow.dataset.dataset(path, exclude_invalid_files=True).schema
-            if path
-            else pa.table(source).schema
-        )
+        from pyarrow.dataset import dataset  # which would slow a server's start
+
+        schema = (dataset(path, exclude_invalid_files=True) if path else pa.table(source)).schema
         texts = {field.name.strip() for field in schema if "string" in str(field.type)}
     return tuple(role for role in ("user", "item") if columns.get(role) in texts)
 

@@ -96,13 +96,20 @@ class Interactions:
 
     def select(self, users: np.ndarray | slice) -> "Interactions":
         """These users' rows, numbered from 0 in the order given."""
-        return replace(self, starts=self.starts[users], stops=self.stops[users])
+        return self.between(self.starts[users], self.stops[users])
+
+    def between(self, starts: np.ndarray, stops: np.ndarray) -> "Interactions":
+        """Other rows of the same flat arrays. `replace` is slow beside one user's list."""
+        parts = starts, stops, self.items, self.ratings, self.times
+        return Interactions(*parts, self.n_items, self.kinds, self.weights, self.events)
 
     def select_known(self, users: np.ndarray) -> "Interactions":
         """As `select`, where an unknown user, −1, has an empty row."""
-        bounds, known = np.zeros((2, len(users)), np.int64), users >= 0
+        if (known := users >= 0).all():
+            return self.select(users)
+        bounds = np.zeros((2, len(users)), np.int64)
         bounds[:, known] = self.starts[users[known]], self.stops[users[known]]
-        return replace(self, starts=bounds[0], stops=bounds[1])
+        return self.between(*bounds)
 
     def blocks(self, ratings: int = BLOCK_RATINGS) -> Iterator[slice]:
         """Runs of users that hold about this many ratings each."""

@@ -28,7 +28,8 @@ class Moments(NamedTuple):
 
 def moments(rows: Interactions, context: Context, timeline: Timeline | None) -> Moments:
     """Without a timeline, a model takes no notice of when a list is shown."""
-    situations = np.full(rows.n_users, Situation.NEWCOMER if context.newcomers else Situation.NEXT)
+    situation = Situation.NEWCOMER if context.newcomers else Situation.NEXT
+    situations = np.full(rows.n_users, int(situation))
     if timeline is None or (context.times is None and not context.later):
         return Moments(None, situations, np.zeros(rows.n_users), np.zeros(rows.n_users))
     last = last_times(rows)

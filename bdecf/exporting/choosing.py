@@ -9,7 +9,9 @@ from bdecf.exporting.teaching import Overview
 from bdecf.members.learner.scorer import LearnerScorer
 from bdecf.model.model import Model
 
-TOWER_COLUMNS = 200  # by default, as many learners are kept as fit in these
+# By default, as many learners are kept as fit in these. Without ties, they have the time to spare.
+TOWER_COLUMNS, MOST_TOWERS = {True: 200, False: 320}, {True: 3, False: 5}
+TIED_KINDS, ENOUGH_WITHOUT_TIES = ("ease", "neighbours"), 0.975
 KEPT_KINDS = ("ease", "neighbours", "trend", "repeat")
 COPIED_KINDS = ("als", "cdl", "lda", "features", "lift")
 MOST_COPIES, LEAST_GAIN = 2, 0.008  # in nats
@@ -26,13 +28,32 @@ def eligible_learners(model: Model) -> dict[str, LearnerScorer]:
     return eligible
 
 
+def needs_ties(model: Model, eligible: dict[str, LearnerScorer], overview: Overview) -> bool:
+    """Whether sums over a user's items add much to the learners. They take a third of the time."""
+    if not eligible:
+        return True
+    dense = [
+        *map(list(model.config.members).index, eligible),
+        *_of_kinds(model, ("trend", "repeat")),
+    ]
+    without, with_ties = (
+        fitting.chance_of_hit(overview, members)
+        for members in (dense, dense + _of_kinds(model, TIED_KINDS))
+    )
+    return without < ENOUGH_WITHOUT_TIES * with_ties
+
+
 def choose_towers(
-    model: Model, eligible: dict[str, LearnerScorer], overview: Overview, count: int | None
+    model: Model,
+    eligible: dict[str, LearnerScorer],
+    overview: Overview,
+    count: int | None,
+    tied: bool,
 ) -> dict[str, LearnerScorer]:
     names = list(model.config.members)
     if count is None:
         widest = max((scorer.settings.width for scorer in eligible.values()), default=1)
-        count = int(np.clip(TOWER_COLUMNS // widest, 1, 3))
+        count = int(np.clip(TOWER_COLUMNS[tied] // widest, 1, MOST_TOWERS[tied]))
     elif count > len(eligible):
         raise InputError(f"--learners is {count}, but the model has {len(eligible)} to export.")
     sample = Overview(*(field[::3] for field in overview))

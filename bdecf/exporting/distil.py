@@ -10,8 +10,9 @@ from bdecf.data.moments import Situation
 from bdecf.data.splits import Cases
 from bdecf.errors import InputError
 from bdecf.exporting import fitting, teaching
-from bdecf.exporting.choosing import choose_copies, choose_towers, eligible_learners
+from bdecf.exporting.choosing import choose_copies, choose_towers, eligible_learners, needs_ties
 from bdecf.exporting.figures import agreement, on_validation
+from bdecf.exporting.projection import with_merged
 from bdecf.exporting.tables import make_tables, place_cold_items
 from bdecf.exporting.teaching import Overview, Shortlists, joined
 from bdecf.exporting.towers import to_onnx
@@ -20,9 +21,9 @@ from bdecf.model.model import Model
 from bdecf.objectives.temperature import Temperature
 from bdecf.serving.export.engine import Export
 from bdecf.serving.export.scoring import Student
-from bdecf.serving.export.signals import Ties, signals_of
+from bdecf.serving.export.signals import Signals
 from bdecf.serving.export.student import Blend
-from bdecf.serving.export.users import UserEncoder
+from bdecf.serving.export.users import UserEncoder, Users
 
 OVERVIEW_USERS = 400  # in each way of asking. The first stage has few weights.
 UNCALIBRATED = np.array([[1, 0]] * len(Situation), np.float32)
@@ -32,6 +33,7 @@ log = logging.getLogger("bdecf")
 class Distilled(NamedTuple):
     export: Export
     dot_weights: np.ndarray  # as `write_vectors` takes them
+    ways: list[Cases]  # of asking, which it learned from
 
 
 def distil(model: Model, validation: Cases | None, learners: int | None) -> Distilled:
@@ -46,11 +48,19 @@ def distil(model: Model, validation: Cases | None, learners: int | None) -> Dist
     log.info("Choosing learners.")
     by_way = [teaching.overview(ensemble, cases) for cases in few]
     overview = joined(by_way)
-    towers = choose_towers(model, eligible, overview, learners)
-    design, tables = make_tables(model, towers, choose_copies(model, list(towers), by_way))
+    tied = learners == 0 or needs_ties(model, eligible, overview)
+    towers = choose_towers(model, eligible, overview, learners, tied)
+    design, tables = make_tables(model, towers, choose_copies(model, list(towers), by_way), tied)
     graph = to_onnx(list(towers.values()), model.rows, tables.inputs) if towers else None
     encode = UserEncoder(design, tables, graph, ensemble.fitted.timeline)
-    weights, dot_weights = _first_stage(model, encode, few, overview)
+    batches = [
+        encode(part.holdout.visible, part.context)
+        for cases in few
+        for part in map(cases.select, ensemble.fitted.batches(len(cases)))
+    ]
+    weights, dot_weights = _first_stage(model, encode, batches, overview)
+    queries = [x.vectors * weights[x.situations][:, design.block_of] for x in batches]
+    tables = with_merged(tables, np.concatenate(queries), ensemble.fitted.item_counts)
     student = Student(
         design, tables, Blend(weights, (), UNCALIBRATED, calibrator.in_catalogue.numpy())
     )
@@ -64,23 +74,21 @@ def distil(model: Model, validation: Cases | None, learners: int | None) -> Dist
     figures = {way: agreement(layers, own) for way, own in parts.items()}
     judged = None if truth is None else on_validation(export, truth, parts["next"], dot_weights)
     export = replace(export, figures={"validation": judged, "agreement": figures})
-    return Distilled(export, dot_weights)
+    return Distilled(export, dot_weights, list(ways.values()))
 
 
 def _first_stage(
-    model: Model, encode: UserEncoder, few: list[Cases], overview: Overview
+    model: Model, encode: UserEncoder, batches: list[Users], overview: Overview
 ) -> tuple[np.ndarray, np.ndarray]:
     """Its weights, and those of a plain dot product. This also places the cold items."""
     design, tables, fitted = encode.design, encode.tables, model.ensemble.fitted
-    parts = [cases.select(batch) for cases in few for batch in fitted.batches(len(cases))]
-    batches = [encode(part.holdout.visible, part.context) for part in parts]
     if len(cold := np.flatnonzero(fitted.on_device.cold)):
         vectors = np.concatenate([users.vectors for users in batches])
         place_cold_items(design, tables, cold, vectors, overview.cold_leads)
-    candidates = np.split(overview.items, np.cumsum([len(part) for part in parts])[:-1])
+    candidates = np.split(overview.items, np.cumsum([len(x.vectors) for x in batches])[:-1])
     signals = np.concatenate(
         [
-            signals_of(design, tables, users, Ties.of(tables, users), items)[: len(design.signals)]
+            Signals(design, tables, users).of(items)[: len(design.signals)]
             for users, items in zip(batches, candidates, strict=True)
         ],
         1,

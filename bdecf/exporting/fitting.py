@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from bdecf.exporting.teaching import LIST_LENGTH, Overview, Shortlists
 from bdecf.objectives.temperature import LIST_WEIGHT
-from bdecf.serving.export.signals import second_stage
+from bdecf.serving.export.stages import second_stage
 
 EXCLUDED = -1e4
 RIDGE = 1e-4  # settles the weights of signals that say the same
@@ -58,6 +58,14 @@ def gain(examples: Overview, kept: list[int], member: int) -> float:
         for members in (kept, [*kept, member])
     )
     return without - with_it
+
+
+def chance_of_hit(examples: Overview, members: list[int]) -> float:
+    """By the ensemble's chances, for the top 10 of the best blend of these members."""
+    scores = examples.members[..., members]
+    blend = np.where(examples.weights > 0, scores @ softmax_weights(scores, examples)[0], EXCLUDED)
+    chances = examples.chances / examples.weights.clip(min=1)
+    return float(np.take_along_axis(chances, (-blend).argsort(1)[:, :LIST_LENGTH], 1).sum(1).mean())
 
 
 def fit_second_stage(examples: Shortlists, seed: int) -> tuple[np.ndarray, ...]:

@@ -15,6 +15,8 @@ from scipy.special import softmax
 from bdecf.data.seeds import generator
 from bdecf.data.splits import Cases
 from bdecf.errors import InputError
+from bdecf.exporting.projection import projections
+from bdecf.exporting.teaching import LIST_LENGTH
 from bdecf.serving.export.engine import Export
 from bdecf.serving.export.indexed import Effort, Index, import_faiss, queries_of
 from bdecf.serving.export.scoring import Scored, Student
@@ -31,7 +33,7 @@ USERS_A_WAY = 512  # of asking, such as for a later visit
 SAMPLE, UNIFORM_SHARE = 1024, 0.2
 MOST_CODES = 96  # of an item, each for two columns
 TRAINING_ITEMS_A_CELL, ITEMS_AT_A_TIME = 48, 1 << 15
-LEAST_DEPTH, MOST_DEPTH, LIST_LENGTH = 256, 4096, 10
+LEAST_DEPTH, MOST_DEPTH = 256, 4096
 log = logging.getLogger("bdecf")
 
 
@@ -58,7 +60,7 @@ def with_index(export: Export, batches: Sequence[Users], seed: int) -> Export:
     n_judging = min(JUDGING_USERS // BATCH_USERS, (len(batches) + 1) // 2)
     judging, shaping = batches[:n_judging], batches[n_judging:] or batches
 
-    queries = [queries_of(student.design, x, student.blend.weights[x.situations]) for x in shaping]
+    queries = [queries_of(student.first_stage(x)) for x in shaping]
     importance = _importance(student.tables, shaping, queries)
     cells, projection = _cells(student.tables, np.concatenate(queries), importance, rng)
     typical = np.log(importance.clip(1e-30)).astype(np.float32)
@@ -117,7 +119,7 @@ def _importance(
     """
     roots = np.zeros(len(tables.listable))
     for users, own in zip(batches[: WEIGHING_USERS // BATCH_USERS], queries, strict=False):
-        scores = own[:, :-1] @ tables.vectors.T + own[:, -1:] * tables.trend[users.checkpoints]
+        scores = own[:, :-1] @ tables.keys.T + own[:, -1:] * tables.trend[users.checkpoints]
         roots += np.sqrt(softmax(np.where(tables.listable, scores, -np.inf), 1)).sum(0)
     uniform = tables.listable / tables.listable.sum()
     return (1 - UNIFORM_SHARE) * roots**2 / (roots**2).sum() + UNIFORM_SHARE * uniform
@@ -141,7 +143,7 @@ def _cells(
     faiss, items = import_faiss(), np.flatnonzero(tables.listable)
 
     def keys(nums: np.ndarray) -> np.ndarray:
-        return np.column_stack([tables.vectors[nums], tables.trend[-1, nums]])
+        return np.column_stack([tables.keys[nums], tables.trend[-1, nums]])
 
     n_cells = int(2 * len(items) ** 0.5)
     size = min(len(items), TRAINING_ITEMS_A_CELL * n_cells)
@@ -166,21 +168,8 @@ def _cells(
     return faiss.deserialize_index(faiss.serialize_index(cells)), of_queries
 
 
-def _projections(keys: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For items and for queries, which keep dot products but for the directions that say least.
-
-    They whiten the queries. The distance of two items is then how far their scores differ for a
-    typical user, which is the error that the cells and the codes should keep small.
-    """
-    moments = queries.T.astype(float) @ queries / len(queries)
-    # The diagonal allows for users unlike these, which matters most when these are few.
-    share = len(moments) / (len(queries) + 10 * len(moments))
-    moments += np.diag(share * moments.diagonal() + 1e-9)
-    root = np.linalg.cholesky(moments)
-    axes = np.linalg.eigh(root.T @ (keys.T @ keys) @ root)[1][:, ::-1]
-    n_codes = min(MOST_CODES, (len(axes) + 1) // 2)
-    axes = np.pad(axes, ((0, 0), (0, 1)))
-    # Each code gets a strong direction and a weak one.
-    pairs = np.column_stack([np.arange(n_codes), 2 * n_codes - 1 - np.arange(n_codes)])
-    axes = axes[:, pairs.ravel()]
-    return (root @ axes).astype("f4"), np.linalg.solve(root.T, axes).astype("f4", order="C")
+def _projections(keys: np.ndarray, queries: np.ndarray) -> list[np.ndarray]:
+    """Their columns are in pairs, so that each code gets a strong direction and a weak one."""
+    n_codes = min(MOST_CODES, (keys.shape[1] + 1) // 2)
+    pairs = np.column_stack([np.arange(n_codes), 2 * n_codes - 1 - np.arange(n_codes)]).ravel()
+    return [np.pad(x, ((0, 0), (0, 1))).take(pairs, 1) for x in projections(keys, queries)]

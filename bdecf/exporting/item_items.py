@@ -55,8 +55,7 @@ def item_items(
         columns = places[ties[kept[rows], slots]]
         strengths[0, kept[rows], slots] = table.numpy()[rows, columns]
         table.numpy()[rows, columns] = 0
-        sources, targets = np.zeros((2, n_items, min(rank, len(kept))), np.float32)
-        sources[kept], targets[kept] = _low_rank(table, counts[kept], sources.shape[1], seed)
+        sources, targets = _low_rank(table, kept, counts, rank, seed)
 
     rows, slots = np.nonzero(ties >= 0)
     if len(rows):
@@ -70,20 +69,23 @@ def low_rank_copy(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Sources and targets, for a member whose scores are nearly a sum over the user's row."""
     kept = _most_rated(scorer, counts)
-    sources, targets = np.zeros((2, len(counts), min(rank, len(kept))), np.float32)
-    table = _coefficients(scorer, kept)
-    sources[kept], targets[kept] = _low_rank(table, counts[kept], sources.shape[1], seed)
-    return sources, targets
+    return _low_rank(_coefficients(scorer, kept), kept, counts, rank, seed)
 
 
-def strengths_at(ties: np.ndarray, scorer: Scorer, counts: np.ndarray) -> np.ndarray:
-    """What another such member makes of these (items, K) ties."""
-    kept, places = _most_rated(scorer, counts), np.full(len(counts), -1)
-    places[kept] = np.arange(len(kept))
-    columns, strengths = places[ties[kept]], np.zeros(ties.shape, np.float32)
-    found = np.take_along_axis(_coefficients(scorer, kept).numpy(), columns.clip(0), 1)
-    strengths[kept] = found * (columns >= 0)
-    return strengths
+def support_from(
+    scorers: list[Scorer], counts: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The supporters and their support, as in `ItemTables`. The first two members choose them."""
+    kept = _most_rated(scorers[0], counts)
+    tables = [_coefficients(scorer, kept).T for scorer in scorers]
+    # An item that more users have is heard more often.
+    worth = torch.stack(tables[:2]).square_().sum(0).mul_(torch.tensor(counts[kept] + 1.0).sqrt())
+    best = worth.topk(min(count, len(kept))).indices
+    supporters = np.zeros((len(counts), best.shape[1]), np.int32)
+    support = np.zeros((len(counts), len(tables), best.shape[1]), np.float32)
+    supporters[kept] = kept[best.numpy()]
+    support[kept] = torch.stack([table.gather(1, best) for table in tables], 1)
+    return supporters, support
 
 
 def _most_rated(scorer: Scorer, counts: np.ndarray) -> np.ndarray:
@@ -104,14 +106,16 @@ def _coefficients(scorer: Scorer, kept: np.ndarray) -> torch.Tensor:
 
 
 def _low_rank(
-    table: torch.Tensor, counts: np.ndarray, rank: int, seed: int
+    table: torch.Tensor, kept: np.ndarray, counts: np.ndarray, rank: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """An item is in as many users' rows as it has ratings, so its errors count that often."""
-    weights = torch.tensor(counts.clip(1), dtype=torch.float32).sqrt()[:, None]
+    weights = torch.tensor(counts[kept].clip(1), dtype=torch.float32).sqrt()[:, None]
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        targets = torch.svd_lowrank(table * weights, min(rank + 16, len(table)), 3)[2][:, :rank]
-    return (table @ targets).numpy(), targets.numpy()
+        axes = torch.svd_lowrank(table * weights, min(rank + 16, len(table)), 3)[2][:, :rank]
+    sources, targets = np.zeros((2, len(counts), axes.shape[1]), np.float32)
+    sources[kept], targets[kept] = table @ axes, axes
+    return sources, targets
 
 
 def _strongest(matrix: sparse.csr_array, count: int) -> np.ndarray:

@@ -14,7 +14,6 @@ from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.exporting.distil import distil
 from bdecf.exporting.index import LARGE_CATALOGUE, check_indexable, typical_users, with_index
-from bdecf.exporting.teaching import stand_in_validation, ways_of_asking
 from bdecf.exporting.vectors import write_vectors
 from bdecf.io.files import visible_names
 from bdecf.members.tensors import torch_threads
@@ -54,18 +53,17 @@ def export_run(
     if indexed := len(model.items) >= LARGE_CATALOGUE if index is None else index:
         check_indexable(len(model.items))
     with torch_threads(model.config.threads):
-        export, dot_weights = distil(model, validation, learners)
+        export, dot_weights, ways = distil(model, validation, learners)
     if indexed:
         log.info("Building the index.")
-        ways = ways_of_asking(model, validation or stand_in_validation(model))
-        export = with_index(export, typical_users(export.encode, ways.values()), model.config.seed)
+        export = with_index(export, typical_users(export.encode, ways), model.config.seed)
     export = _with_vectors(export) if users else _without_users(export)
 
     design = export.student.design
     weights = np.abs(export.student.blend.weights).sum(0)
     sources = dict.fromkeys(name for name, x in zip(design.signals, weights, strict=True) if x)
     figures = {
-        "kept": [*sources, *design.more_ties],
+        "kept": [*sources, *(x for x in design.supports if x not in sources)],
         "members": len(model.config.members),
         **export.figures,
     }

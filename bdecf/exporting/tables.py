@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bdecf.exporting.item_items import item_items, low_rank_copy, strengths_at
+from bdecf.exporting.item_items import item_items, low_rank_copy, support_from
 from bdecf.members.ease import EaseScorer
 from bdecf.members.learner.scorer import LONGEST_ROW, LearnerScorer
 from bdecf.members.neighbours import NeighbourScorer
@@ -26,13 +26,14 @@ class Sizes(NamedTuple):
     recent: int  # rows that the sparse sums read
     rank: int  # of the rest of EASE
     shortlist: int
-    more_ties: int  # members
+    supporters: int  # of an item
 
 
 # Where rows have an order, the towers carry most of a list and the latest rows say most.
-WITH_ORDER, WITHOUT_ORDER = Sizes(32, 64, 32, 48, 0), Sizes(192, 256, 64, 64, 2)
+WITH_ORDER, WITHOUT_ORDER = Sizes(32, 64, 32, 48, 0), Sizes(32, 256, 64, 64, 128)
+WITHOUT_TIES = Sizes(0, 0, 96, 48, 0)
 OTHER_RANK = 24
-TIED_KINDS = ("ease", "tfidf", "features")
+SUPPORTING_KINDS, MOST_SUPPORTS = ("ease", "tfidf", "features"), 3
 
 
 def scorers_of(model: Model, kind: type[T]) -> dict[str, T]:
@@ -43,7 +44,7 @@ def scorers_of(model: Model, kind: type[T]) -> dict[str, T]:
 
 
 def make_tables(
-    model: Model, towers: dict[str, LearnerScorer], others: list[str]
+    model: Model, towers: dict[str, LearnerScorer], others: list[str], tied: bool
 ) -> tuple[Design, ItemTables]:
     """`others` are the members to keep low-rank copies of."""
     config, fitted = model.config, model.ensemble.fitted
@@ -63,12 +64,13 @@ def make_tables(
 
     ease, neighbours, trend = first(EaseScorer), first(NeighbourScorer), first(TrendScorer)
     sizes = WITH_ORDER if DataShape.of(model.rows).ordered else WITHOUT_ORDER
+    sizes = sizes if tied else WITHOUT_TIES
     sparse = item_items(ease, neighbours, counts, sizes.ties, sizes.rank, config.seed)
     factors = {"ease": (sparse.sources, sparse.targets)} if ease else {}
     scorers = cast("dict[str, Scorer]", scorers_of(model, object))
     factors |= {x: low_rank_copy(scorers[x], counts, OTHER_RANK, config.seed) for x in others}
-    tied = [x for x, member in config.members.items() if member.kind in TIED_KINDS]
-    tied = [x for x in tied if scorers[x] is not ease and sparse.ties.size][: sizes.more_ties]
+    supports = [x for x, member in config.members.items() if member.kind in SUPPORTING_KINDS]
+    supports = supports[: MOST_SUPPORTS if sizes.supporters else 0]
     cold = fitted.on_device.cold.numpy()
     terms = [("popularity", np.log(counts.clip(1))), *([("content", cold)] if cold.any() else [])]
     if repeat := first(RepeatScorer):
@@ -91,7 +93,7 @@ def make_tables(
         towers=[Block(name=name, width=x.settings.width + 1) for name, x in towers.items()],
         factors=[Block(name=name, width=x.shape[1]) for name, (x, _) in factors.items()],
         terms=[name for name, _ in terms],
-        more_ties=tied,
+        supports=supports,
         window=max(windows, default=1),
         recent=sizes.recent,
         half_life=fading.settings.half_life if fading else None,
@@ -111,14 +113,17 @@ def make_tables(
         np.hstack(inputs),
         np.hstack([inputs[0], *(x for x, _ in factors.values())]),
         sparse.ties,
-        np.stack(
-            [*sparse.strengths, *(strengths_at(sparse.ties, scorers[x], counts) for x in tied)]
-        ),
+        sparse.strengths,
         trend.times if trend else np.empty(0, np.int64),
         or_mean(trend.forecasts.T, trend.knows).T.copy() if trend else np.zeros((1, n_items), "f4"),
         np.sum(variances, 0)[:, 0],
         (counts > 0) | cold,
         unknown["score"].astype("f4"),
+        *(
+            support_from([scorers[x] for x in supports], counts, sizes.supporters)
+            if supports
+            else ()
+        ),
     )
 
 

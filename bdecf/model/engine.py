@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 
 from bdecf.model.lists import lists_for
 from bdecf.model.model import Model
@@ -15,6 +14,7 @@ from bdecf.serving.audience import Audience
 from bdecf.serving.columns import ItemColumns
 from bdecf.serving.engine import Columns
 from bdecf.serving.known import Known
+from bdecf.serving.lists import Lists
 from bdecf.serving.rules import Request
 
 
@@ -49,7 +49,7 @@ class ModelEngine:
     def explainer(self) -> EnsembleExplainer:
         return EnsembleExplainer(self.model.ensemble)
 
-    def lists(self, audience: Audience, request: Request) -> Iterator[pa.Table]:
+    def lists(self, audience: Audience, request: Request) -> Iterator[Lists]:
         return lists_for(self.model, audience, request)
 
     def pairs(self, audience: Audience, users: np.ndarray, items: np.ndarray) -> Columns:

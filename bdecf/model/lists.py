@@ -7,7 +7,6 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from bdecf.data.interactions import Interactions
 from bdecf.data.seeds import derive_seed, hash_ids
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.ensemble.candidates import Candidates
@@ -18,31 +17,25 @@ from bdecf.model.model import Model
 from bdecf.nn.noise import Noise
 from bdecf.serving.audience import Audience
 from bdecf.serving.caps import capped
+from bdecf.serving.lists import Listed, Lists
 from bdecf.serving.rules import Request
 
 Ranked = tuple[Candidates, Prediction]
 
 
-def lists_for(model: Model, audience: Audience, request: Request) -> Iterator[pa.Table]:
-    """A batch of users at a time, in their order. There is always one table."""
+def lists_for(model: Model, audience: Audience, request: Request) -> Iterator[Lists]:
+    """A batch of users at a time, in their order. There is always one batch."""
     if not len(audience):
-        first = model.users.ids[:1], model.rows.select(slice(1))
-        yield audience.joined([next(make_lists(model, *first, Request(1)))[:0]])
+        anyone = Audience(model.users.ids[:1], model.rows.select(slice(1)), np.zeros(1, bool))
+        yield Lists(audience, _batch_lists(model, anyone, Request(1)).take(slice(0)))
     for batch in model.ensemble.fitted.batches(len(audience)):
         users, own = audience.select(batch), request.select(batch)
-        parts = [_batch_lists(model, part, own.select(places)) for places, part in users.parts()]
-        yield users.joined(parts)
-
-
-def make_lists(
-    model: Model, user_ids: pa.Array, rows: Interactions, request: Request
-) -> Iterator[pa.Table]:
-    """For known users with these rows."""
-    return lists_for(model, Audience(user_ids, rows, np.zeros(len(user_ids), bool)), request)
+        parts = [(at, _batch_lists(model, part, own.select(at))) for at, part in users.parts()]
+        yield Lists.of_parts(users, parts)
 
 
 @torch.no_grad()
-def _batch_lists(model: Model, audience: Audience, request: Request) -> pa.Table:
+def _batch_lists(model: Model, audience: Audience, request: Request) -> Listed:
     user_ids = audience.ids
     ensemble, fitted = model.ensemble, model.ensemble.fitted
     scored = fitted.score(audience.rows, audience.context)
@@ -76,15 +69,8 @@ def _batch_lists(model: Model, audience: Audience, request: Request) -> pa.Table
     }
     scales = prediction.scale[listed]
     columns |= ensemble.calibrator.pair_columns(scores[listed], scales)
-    item_nums = items[listed].cpu().numpy()
-    table = {
-        "user": user_ids.take(users.cpu().numpy()),
-        "rank": ranks.cpu().numpy() + 1,
-        "item": model.items.take(item_nums),
-    }
-    return model.titled(
-        pa.table(table | {k: v.cpu().numpy() for k, v in columns.items()}), item_nums
-    )
+    figures = {name: values.cpu().numpy() for name, values in columns.items()}
+    return Listed(users.cpu().numpy(), ranks.cpu().numpy(), items[listed].cpu().numpy(), figures)
 
 
 def _needs_a_row(model: Model) -> bool:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from bdecf.config.run import Config
 from bdecf.errors import InputError
 from bdecf.evaluation.summary import by_model
-from bdecf.model.lists import make_lists
+from bdecf.model.engine import ModelEngine
 from bdecf.model.model import Model
 from bdecf.model.storage import load_model
 from bdecf.objectives.metrics import gains
@@ -20,6 +20,8 @@ from bdecf.report import plots
 from bdecf.report.lists import later_section, list_sections
 from bdecf.report.page import Section
 from bdecf.report.verdict import named_rows, untested, verdict
+from bdecf.serving.audience import Audience
+from bdecf.serving.lists import lists_frame
 from bdecf.serving.rules import Request
 from bdecf.training.run_folder import RunFolder
 
@@ -169,7 +171,8 @@ def _sample_lists(model: Model) -> Section:
     by_length = np.argsort(model.rows.lengths, kind="stable")
     nums = pd.unique(by_length[(np.linspace(0.1, 0.9, SAMPLE_USERS) * len(by_length)).astype(int)])
     rows, ids = model.rows.select(nums), model.users.take(nums)
-    lists = pa.concat_tables(make_lists(model, ids, rows, Request(SAMPLE_ITEMS))).to_pandas()
+    engine, audience = ModelEngine(model), Audience(ids, rows, np.zeros(len(ids), bool))
+    lists = lists_frame(engine.lists(audience, Request(SAMPLE_ITEMS)), engine.known, "text")
     names = model.items.ids if model.titles is None else model.titles
     latest = [rows.items[a:b][-3:] for a, b in zip(rows.starts, rows.stops, strict=True)]
     histories = {

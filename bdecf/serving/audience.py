@@ -7,7 +7,6 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from bdecf.data.dataset import NEW_USER, Dataset, read_history
 from bdecf.data.interactions import Interactions
@@ -66,16 +65,6 @@ class Audience:
             places = np.flatnonzero(kinds == kind)
             part = self.select(places)
             yield places, replace(part, context=replace(part.context, newcomers=bool(kind)))
-
-    def joined(self, lists: list[pa.Table]) -> pa.Table:
-        """The lists of `parts` in the users' order, with the column `trending` if it is due."""
-        if len(lists) == 1 and self.trending is None:
-            return lists[0]
-        table = pa.concat_tables(lists)
-        places = pc.index_in(table["user"], self.ids).to_numpy()
-        if self.trending is not None:
-            table = table.append_column("trending", pa.array(self.trending[places]))
-        return table.take(places.argsort(kind="stable"))
 
 
 def read_audience(

@@ -9,6 +9,7 @@ import pyarrow as pa
 from bdecf.io.reading import ReadOptions
 from bdecf.serving.audience import Audience
 from bdecf.serving.known import Known
+from bdecf.serving.lists import Lists
 from bdecf.serving.rules import Request, check_k
 from bdecf.serving.when import When, context_for
 
@@ -40,8 +41,8 @@ class Engine(Protocol):
     @property
     def explainer(self) -> Explainer: ...
 
-    def lists(self, audience: Audience, request: Request) -> Iterator[pa.Table]:
-        """A batch of users at a time, in their order. There is always one table."""
+    def lists(self, audience: Audience, request: Request) -> Iterator[Lists]:
+        """A batch of users at a time, in their order. There is always one batch."""
 
     def pairs(self, audience: Audience, users: np.ndarray, items: np.ndarray) -> Columns:
         """The output columns of these pairs. `users` are places in the audience, ascending."""

@@ -119,7 +119,7 @@ def _levels_without(
 
 
 def _first_listed(engine: Engine, user: Audience) -> np.ndarray:
-    return engine.known.items.nums(next(engine.lists(user, Request(1)))["item"])
+    return next(engine.lists(user, Request(1))).listed.items
 
 
 def _checked(known: Known, user: Audience, items: np.ndarray) -> np.ndarray:

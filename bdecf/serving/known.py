@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.api.internals import create_dataframe_from_blocks
+from pandas.arrays import ArrowStringArray
 
 from bdecf.data.dataset import Dataset
 from bdecf.data.events import Events
@@ -20,7 +21,7 @@ from bdecf.errors import InputError
 from bdecf.serving.columns import ItemColumns
 
 IdType = Literal["text", "original"]
-TEXT, TEXT_TYPES = pd.StringDtype("pyarrow", np.nan), (pa.string(), pa.large_string())
+TEXT = pd.StringDtype("pyarrow", np.nan)
 ID_ROLES = {"user": "user", "item": "item", "similar": "item"}  # by the output's column
 
 
@@ -67,31 +68,37 @@ class Known:
             return table
         return table.append_column("title", self.titles.take(item_nums))
 
-    def frame(self, table: pa.Table, ids: IdType) -> pd.DataFrame:
+    @cached_property
+    def item_ids(self) -> np.ndarray:
+        """As objects, of which a few are far quicker to take than from Arrow."""
+        return self.items.ids.to_numpy(zero_copy_only=False)
+
+    @cached_property
+    def item_titles(self) -> np.ndarray:
+        assert self.titles is not None
+        return self.titles.to_numpy(zero_copy_only=False)
+
+    def frame(self, columns: dict[str, np.ndarray], ids: IdType) -> pd.DataFrame:
         """With ids as text, or as the integers that they were in training."""
         if ids not in ("text", "original"):
             raise InputError(f'ids takes "text" or "original", not {ids!r}.')
-        for place, name in enumerate(table.column_names):
-            if ids == "original" and name in ID_ROLES and self.has_integer_ids[ID_ROLES[name]]:
-                table = table.set_column(place, name, as_integers(table[name]))
-        return _to_frame(table)
+        for name in columns.keys() & ID_ROLES if ids == "original" else ():
+            if self.has_integer_ids[ID_ROLES[name]]:
+                numbers = as_integers(pa.array(columns[name], pa.string()))
+                columns = columns | {name: numbers.to_numpy(zero_copy_only=False)}
+        # pandas' constructor would take longer than an export needs for the list itself.
+        names, places = _layout(tuple(columns))
+        blocks = list(zip(map(_to_block, columns.values()), places, strict=True))
+        index = pd.RangeIndex(len(next(iter(columns.values()))))
+        return create_dataframe_from_blocks(blocks, index, names.view())
 
 
-def _to_frame(table: pa.Table) -> pd.DataFrame:
-    """As `to_pandas`, which would take longer than an export needs for the list itself."""
-    blocks = [
-        (
-            TEXT.__from_arrow__(column)
-            if column.type in TEXT_TYPES
-            else column.to_numpy()[None].copy(),
-            np.array([place]),
-        )
-        for place, column in enumerate(table.columns)
-    ]
-    names = _names(tuple(table.column_names)).view()
-    return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(table)), names)
+def _to_block(values: np.ndarray) -> np.ndarray | ArrowStringArray:
+    if values.dtype.hasobject:
+        return ArrowStringArray(pa.array(values, pa.large_string()), dtype=TEXT)
+    return values[None].copy()
 
 
 @cache
-def _names(names: tuple[str, ...]) -> pd.Index:
-    return pd.Index(names)
+def _layout(names: tuple[str, ...]) -> tuple[pd.Index, list[np.ndarray]]:
+    return pd.Index(names), list(np.arange(len(names))[:, None])

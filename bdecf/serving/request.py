@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import get_args
 
 from bdecf.data.items import read_items
+from bdecf.data.timeline import NEXT
 from bdecf.errors import InputError
 from bdecf.io.ids import Ids
 from bdecf.io.reading import ReadOptions, Source
@@ -42,7 +43,6 @@ def read_request(
     No users and no history mean every known user. Under `unknown="trending"` they mean one
     anonymous user, unless `everyone` is set.
     """
-    request = Request(k, caution=caution, thompson=thompson, min_confidence=min_confidence)
     if min_confidence and not known.ranks:
         raise InputError("min_confidence needs probabilities, which objective=rating lacks.")
     lenient, options = one_of(unknown, "unknown", get_args(Unknown)) == "trending", checked(options)
@@ -56,7 +56,8 @@ def read_request(
     if exclude is not None:
         rules = rules.without(item_lists(exclude, "exclude", known, audience.ids, options))
     context = context_for(known, when, audience.ids, audience.rows, options)
-    return replace(audience, context=context), replace(request, rules=rules)
+    audience = audience if context is NEXT else replace(audience, context=context)
+    return audience, Request(k, rules, caution, thompson, min_confidence)
 
 
 def _rules(

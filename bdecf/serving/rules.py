@@ -1,5 +1,6 @@
 """What a list may hold, and how it is ordered."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import reduce
 from numbers import Integral, Real
@@ -77,7 +78,7 @@ class Request:
 
     def __post_init__(self) -> None:
         check_k(self.k)
-        if not (isinstance(self.caution, Real) and np.isfinite(self.caution)):
+        if not (isinstance(self.caution, Real) and math.isfinite(self.caution)):
             raise InputError(f"caution must be a finite number, not {self.caution!r}.")
         if not (isinstance(self.min_confidence, Real) and 0 <= float(self.min_confidence) <= 1):
             raise InputError(f"min_confidence must be from 0 to 1, not {self.min_confidence!r}.")

@@ -12,7 +12,7 @@ from bdecf.data.splits import Cases
 from bdecf.distributed.jobs import Job, Placement, Workers, gather
 from bdecf.ensemble.examples import make_examples
 from bdecf.ensemble.members import FittedMembers
-from bdecf.model.lists import lists_for
+from bdecf.model.engine import ModelEngine
 from bdecf.model.model import Model
 from bdecf.objectives.examples import Examples
 from bdecf.serving.audience import Audience
@@ -92,4 +92,7 @@ def _lists(
     placement: Placement, model: Model, users: Audience, request: Request, shard: slice
 ) -> Iterator[pa.Table]:
     model.ensemble.to(placement.device)
-    yield pa.concat_tables(lists_for(model, users, request.select(shard)))
+    engine = ModelEngine(model)
+    yield pa.concat_tables(
+        x.table(engine.known) for x in engine.lists(users, request.select(shard))
+    )

@@ -1,5 +1,6 @@
 """Fit implicit's ALS on a split, and print how fast it recommends as a JSON line."""
 
+import sys
 import time
 from collections.abc import Callable
 
@@ -28,6 +29,9 @@ def main() -> None:
     parser.add_argument("--alpha", type=float, default=5)
     parser.add_argument("--iterations", type=int, default=12)
     parser.add_argument("--batch", type=int, default=1024, help="users a call")
+    parser.add_argument(
+        "--in-turns", action="store_true", help="time a round for each count of users on stdin"
+    )
     args = parse(parser)
     cuda = args.device == "cuda"
     if cuda and not implicit.gpu.HAS_CUDA:
@@ -53,9 +57,20 @@ def main() -> None:
         for batch in np.split(np.arange(len(users)), range(args.batch, len(users), args.batch)):
             model.recommend(batch, seen[batch], N=K)
 
-    every_user = np.median([timed(recommend_all) for _ in range(PASSES)])
-    sample = np.random.default_rng(args.seed).integers(len(users), size=SINGLE_USERS)
-    one_user = np.median([timed(lambda u: model.recommend(u, seen[u], N=K), u) for u in sample])
+    def speed(passes: int, singles: int) -> dict[str, object]:
+        every_user = np.median([timed(recommend_all) for _ in range(passes)])
+        sample = rng.integers(len(users), size=singles)
+        one = np.median([timed(lambda u: model.recommend(u, seen[u], N=K), u) for u in sample])
+        return {
+            "users_per_second": round(len(users) / every_user),
+            "latency_ms": round(1000 * float(one), 3),
+        }
+
+    rng = np.random.default_rng(args.seed)
+    if args.in_turns:
+        for singles in sys.stdin:
+            emit(speed(1, int(singles)))
+        return
 
     fitted = model.to_cpu() if cuda else model
     tested, candidates = read_candidates(args.split)
@@ -65,8 +80,7 @@ def main() -> None:
     ]
     emit(
         {
-            "users_per_second": round(len(users) / every_user),
-            "latency_ms": round(1000 * float(one_user), 3),
+            **speed(PASSES, SINGLE_USERS),
             "users": len(users),
             "fit_seconds": round(fit_seconds, 2),
             **ranking_metrics(np.array(scores)),

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.special import softmax
 
 import bdecf
 from bdecf.data.dataset import read_dataset
@@ -16,16 +17,21 @@ from bdecf.data.interactions import Interactions
 from bdecf.data.moments import moments
 from bdecf.data.synthetic import synthetic_shop
 from bdecf.data.timeline import Context
-from bdecf.exporting.item_items import item_items
+from bdecf.exporting.choosing import eligible_learners, needs_ties
+from bdecf.exporting.item_items import item_items, support_from
+from bdecf.exporting.projection import MERGED_COLUMNS, with_merged
+from bdecf.exporting.tables import scorers_of
+from bdecf.exporting.teaching import Overview
 from bdecf.exporting.towers import to_onnx
-from bdecf.members.ease import EaseSettings
+from bdecf.members.ease import EaseScorer, EaseSettings
 from bdecf.members.kinds import make_scorer, make_trainer
 from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.neighbours import NeighbourSettings
 from bdecf.members.protocol import Query, Task
 from bdecf.serving.audience import Audience
 from bdecf.serving.export.folder import load_export
-from bdecf.serving.export.signals import first_stage
+from bdecf.serving.export.migrations import from_format_1
+from bdecf.serving.export.signals import Signals
 from bdecf.serving.export.users import onnx_session, tower_inputs
 from tests.support import BRIEF, ROOT, items_with_text, ratings, rows_of, train_briefly, visits
 
@@ -203,7 +209,7 @@ def test_the_first_stage_scores_the_catalogue_as_it_scores_pairs(request, folder
         Audience(known.users.ids[:9], known.rows.select(slice(9)), np.zeros(9, bool))
     )
     for found in (scored.retrieval.shortlist, scored.retrieval.beyond(2, None, with_seen=True)):
-        by_pair = first_stage(scored.signals(found.items), scored.weights)
+        by_pair = scored.first.of(found.items, scored.signals(found.items))
         np.testing.assert_allclose(found.scores, by_pair, atol=1e-3)
 
 
@@ -246,6 +252,56 @@ def test_the_ties_and_the_low_rank_part_add_up_to_ease():
     )
 
 
+def test_the_support_of_an_item_is_what_ease_makes_of_the_users_row(with_text, model):
+    export = load_export(with_text[0])
+    rows, tables = export.known.rows.select(slice(9)).compact(), export.student.tables
+    (ease,) = scorers_of(model._model, EaseScorer).values()
+    supporters, support = support_from([ease], export.known.rows.item_counts, rows.n_items)
+    tables = replace(tables, supporters=supporters, support=support)
+    design = export.student.design.model_copy(update={"supports": ["ease"], "recent": 1000})
+    users = replace(export.encode, design=design)(rows, Context())
+    items = np.tile(np.flatnonzero(ease.knows), (9, 1))
+    found = Signals(design, tables, users).support(items)[0]
+    for ours, exact in zip(found, ease.score(Query(rows)).catalogue[:, items[0]], strict=True):
+        assert np.corrcoef(ours, exact)[0, 1] > 0.999
+
+
+def test_format_1s_further_ties_become_the_same_sums_of_support(with_text):
+    export, rng = load_export(with_text[0]), np.random.default_rng(0)
+    tables, design = export.student.tables, export.student.design.model_copy(update={"recent": 9})
+    n_items = len(tables.ties)
+    ties, strengths = rng.integers(n_items, size=(n_items, 5)), rng.random((3, n_items, 5), "f4")
+    old = replace(tables, ties=ties, tie_strengths=strengths)
+    design, tables = from_format_1(design, old, ["light"])
+    users = replace(export.encode, design=design)(export.known.rows.select(slice(1)), Context())
+    expected = np.zeros(n_items)
+    for item, weight in zip(users.recent.items, users.recent.weights[0], strict=True):
+        np.add.at(expected, ties[item], weight * strengths[2, item])
+    found = Signals(design, tables, users).support(np.arange(n_items)[None])
+    np.testing.assert_allclose(found[0, 0], expected, atol=1e-5)
+
+
+def test_merged_vectors_are_shorter_and_keep_the_dot_products(with_text):
+    rng, tables = np.random.default_rng(0), load_export(with_text[0]).student.tables
+    n_items, mixing = len(tables.vectors), rng.normal(size=(40, 300))
+    vectors = (rng.normal(size=(n_items, 40)) @ mixing + 5).astype("f4")
+    queries, others = rng.normal(size=(2, 500, 300)).astype("f4")
+    tables = with_merged(replace(tables, vectors=vectors), queries, np.ones(n_items))
+    assert tables.keys.shape == (n_items, MERGED_COLUMNS)
+    errors = others @ tables.merging @ tables.keys.T - others @ vectors.T
+    assert errors.std(1).max() < 1e-3 * (others @ vectors.T).std()
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_ties_are_kept_only_if_the_learners_need_them(model, tied):
+    rng, names = np.random.default_rng(0), list(model._model.config.members)
+    truth, members = 2 * rng.normal(size=(200, 64)), rng.normal(size=(200, 64, len(names)))
+    members[..., names.index("ease" if tied else "gaussian")] = truth
+    arrays = np.ones(truth.shape), softmax(truth, 1), members
+    overview = Overview(None, *(x.astype("f4") for x in arrays), None)
+    assert needs_ties(model._model, eligible_learners(model._model), overview) == tied
+
+
 def test_vectors_rank_by_their_dot_product_as_is_reported(timed_run, tmp_path):
     figures = bdecf.export(timed_run, tmp_path / "x", vectors=tmp_path / "v", verbose=False)
     users, items = (pd.read_parquet(tmp_path / "v" / f"{x}.parquet") for x in ("users", "items"))
@@ -275,7 +331,7 @@ def test_it_holds_no_pickle_and_names_its_format(exported):
         ".safetensors",
         ".onnx",
     }
-    assert json.loads((exported / "export.json").read_text())["format_version"] == 1
+    assert json.loads((exported / "export.json").read_text())["format_version"] == 2
 
 
 def test_what_cannot_be_exported_is_refused_and_nothing_is_lost(timed_run, exported, tmp_path):

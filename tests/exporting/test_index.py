@@ -15,12 +15,14 @@ from bdecf.data.own_items import OWN_FEATURES
 from bdecf.data.timeline import NEXT
 from bdecf.exporting import index as indexing
 from bdecf.exporting import run as exporting
+from bdecf.exporting.teaching import ways_of_asking
 from bdecf.recommender import Recommender
 from bdecf.serving.export import indexed
 from bdecf.serving.export.cosines import Cosines
 from bdecf.serving.export.folder import load_export, save_export
 from bdecf.serving.export.retrieval import Exhaustive
 from bdecf.serving.export.scoring import Scored
+from bdecf.serving.export.signals import Signals
 from tests.support import ROOT
 
 ITEMS, SAMPLE = 4000, 256
@@ -50,7 +52,11 @@ def export(catalogue):
 @pytest.fixture
 def reused(exported, monkeypatch):
     """Spares `bdecf export` the distilling."""
-    monkeypatch.setattr(exporting, "distil", lambda *_: (load_export(exported), None))
+
+    def distil(model, validation, learners):
+        return load_export(exported), None, list(ways_of_asking(model, validation).values())
+
+    monkeypatch.setattr(exporting, "distil", distil)
 
 
 def exhaustive(export):
@@ -62,10 +68,8 @@ def both(export, *arguments, **rules):
 
 
 def test_other_users_get_nearly_the_exact_lists_from_a_part_of_the_items(export, monkeypatch):
-    widths, signals_of = [], indexed.signals_of
-    monkeypatch.setattr(
-        indexed, "signals_of", lambda *x: widths.append(x[-1].shape[1]) or signals_of(*x)
-    )
+    widths, signals_of = [], Signals.of
+    monkeypatch.setattr(Signals, "of", lambda *x: widths.append(x[-1].shape[1]) or signals_of(*x))
     ours, exact = both(export, USERS)
     shared = ours.merge(exact, on=["user", "item"])
     assert len(shared) >= 0.95 * len(exact)

@@ -20,6 +20,7 @@ from bdecf.serving.export.scoring import Scored, Student
 from bdecf.serving.export.shares import ExportExplainer
 from bdecf.serving.export.users import UserEncoder
 from bdecf.serving.known import Known
+from bdecf.serving.lists import Listed, Lists
 from bdecf.serving.rules import Request
 
 BATCH_CELLS, MOST_USERS = 1 << 19, 128  # users × items at a time
@@ -51,14 +52,15 @@ class Export:
     def score(self, audience: Audience) -> Scored:
         return Scored(self.student, self.encode(audience.rows, audience.context, audience.stored))
 
-    def lists(self, audience: Audience, request: Request) -> Iterator[pa.Table]:
+    def lists(self, audience: Audience, request: Request) -> Iterator[Lists]:
         if not len(audience):
             nothing = np.empty(0, int)
             columns = self.unknown_pairs(nothing) | {"probability": np.empty(0, np.float32)}
-            yield audience.joined([self._table(audience, nothing, nothing, nothing, columns)])
+            yield Lists(audience, Listed(nothing, nothing, nothing, columns))
         for batch in self.batches(len(audience)):
             users, own = audience.select(batch), request.select(batch)
-            yield users.joined([self._lists(part, own.select(at)) for at, part in users.parts()])
+            parts = [(at, self._lists(part, own.select(at))) for at, part in users.parts()]
+            yield Lists.of_parts(users, parts)
 
     def pairs(self, audience: Audience, users: np.ndarray, items: np.ndarray) -> Columns:
         columns = self.unknown_pairs(items)
@@ -105,7 +107,7 @@ class Export:
     def _cosines(self) -> Cosines:
         return Cosines(self.student.design, self.student.tables)
 
-    def _lists(self, audience: Audience, request: Request) -> pa.Table:
+    def _lists(self, audience: Audience, request: Request) -> Listed:
         scored, rules = self.score(audience), request.rules
         rank = partial(self._rank, scored, audience.ids, request)
         items = capped(rank, rules.allowed(scored.users.rows), request.k, rules.caps)
@@ -118,7 +120,7 @@ class Export:
             listed &= (chances * listed).sum(1, keepdims=True) >= request.min_confidence
         columns = {name: x[listed] for name, x in (columns | {"probability": chances}).items()}
         users, places = listed.nonzero()
-        return self._table(audience, users, places, items[listed], columns)
+        return Listed(users, places, items[listed], columns)
 
     def _rank(
         self, scored: Scored, ids: pa.Array, request: Request, allowed: np.ndarray | None, k: int
@@ -150,19 +152,6 @@ class Export:
         variances[np.isnan(variances)] = self.student.design.max_variance
         weights = _weight_uncertainty(variances)
         return {"score": scores, "uncertainty": uncertainty, "weight_uncertainty": weights}
-
-    def _table(
-        self,
-        audience: Audience,
-        users: np.ndarray,
-        places: np.ndarray,
-        items: np.ndarray,
-        columns: Columns,
-    ) -> pa.Table:
-        nums, titles = pa.array(items), self.known.titles
-        table = {"user": audience.ids.take(users), "rank": places + 1}
-        table |= {"item": self.known.items.ids.take(nums), **columns}
-        return pa.table(table if titles is None else table | {"title": titles.take(nums)})
 
 
 def _weight_uncertainty(variances: np.ndarray) -> np.ndarray:

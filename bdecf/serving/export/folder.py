@@ -18,12 +18,13 @@ from bdecf.io.parts import Content, Layout, Parts
 from bdecf.serving.columns import ItemColumns
 from bdecf.serving.export.engine import Export
 from bdecf.serving.export.indexed import Effort, Index
+from bdecf.serving.export.migrations import from_format_1
 from bdecf.serving.export.scoring import Student
 from bdecf.serving.export.student import Blend, Design, ItemTables
 from bdecf.serving.export.users import UserEncoder
 from bdecf.serving.known import Known
 
-LAYOUT = Layout("export", "export.json", 1, "users|items|columns|rows|tables|blend|towers|index")
+LAYOUT = Layout("export", "export.json", 2, "users|items|columns|rows|tables|blend|towers|index")
 
 
 class Facts(BaseModel):
@@ -100,6 +101,8 @@ def _build(parts: Parts) -> Export:
         **dict(manifest.known),
     )
     design, tables = manifest.design, ItemTables(**parts.arrays("tables.safetensors"))
+    if parts.manifest["format_version"] == 1:
+        design, tables = from_format_1(design, tables, parts.manifest["design"]["more_ties"])
     student = Student(design, tables, Blend.from_arrays(parts.arrays("blend.safetensors")))
     if manifest.index is not None:
         content, arrays = parts.file("index.faiss").read_bytes(), parts.arrays("index.safetensors")

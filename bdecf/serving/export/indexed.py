@@ -13,9 +13,8 @@ from pydantic import BaseModel
 
 from bdecf.errors import InputError
 from bdecf.serving.export.retrieval import NOTHING, Found, best_of
-from bdecf.serving.export.signals import Ties, first_stage, nearness, signals_of
-from bdecf.serving.export.student import Design, ItemTables
-from bdecf.serving.export.users import Users
+from bdecf.serving.export.signals import nearness
+from bdecf.serving.export.stages import FirstStage
 
 FEW_ITEMS = 4096  # if the rules allow no more, all of them are scored
 PAIRS_AT_A_TIME = 1 << 15
@@ -32,16 +31,14 @@ class Index:
     """A `Retriever`."""
 
     cells: Any  # FAISS's inverted file of the listable items
-    projection: np.ndarray  # (D + 1, the index's columns), for `queries_of`
+    projection: np.ndarray  # (R + 1, the index's columns), for `queries_of`
     typical: np.ndarray  # (I,): each item's score for a typical user, to choose among ties by
     sample: np.ndarray  # (S,) items
     log_weights: np.ndarray  # (S,): −log of the chance that each had of being drawn
     effort: Effort
 
-    def __call__(
-        self, design: Design, tables: ItemTables, users: Users, ties: Ties, weights: np.ndarray
-    ) -> "Indexed":
-        return Indexed(self, design, tables, users, ties, weights)
+    def __call__(self, first: FirstStage) -> "Indexed":
+        return Indexed(self, first)
 
     def search(
         self, query: np.ndarray, count: int, probes: int, allowed: np.ndarray | None = None
@@ -79,24 +76,17 @@ class Index:
 class Indexed:
     """A `Retrieval`. Each user is searched for alone, so no list depends on its batch."""
 
-    def __init__(
-        self,
-        index: Index,
-        design: Design,
-        tables: ItemTables,
-        users: Users,
-        ties: Ties,
-        weights: np.ndarray,
-    ) -> None:
-        self._index, self._scoring, self._weights = index, (design, tables, users, ties), weights
-        self._listable, self._queries = tables.listable, queries_of(design, users, weights)
+    def __init__(self, index: Index, first: FirstStage) -> None:
+        design, tables, users = first.signals.design, first.signals.tables, first.signals.users
+        self._index, self._first = index, first
+        self._listable, self._queries = tables.listable, queries_of(first)
         blocked, effort = users.rows.unlistable(), index.effort
         self._seen = [
             blocked.items[a:b] for a, b in zip(blocked.starts, blocked.stops, strict=True)
         ]
 
         pools, log_weights = [], []
-        tied = _tied(index, design, users, ties, weights)
+        tied = _tied(index, first)
         for user, (query, seen) in enumerate(zip(self._queries, self._seen, strict=True)):
             found = [index.search(query, effort.depth + len(seen), effort.probes), tied[user]]
             if users.own is not None:
@@ -156,20 +146,15 @@ class Indexed:
         lengths = np.array([len(pool) for pool in pools])
         items = _padded(pools, max(least, lengths.max()))
         n_parts = min(items.size // PAIRS_AT_A_TIME + 1, items.shape[1])
-        scores = np.hstack(
-            [
-                first_stage(signals_of(*self._scoring, part), self._weights)
-                for part in np.array_split(items, n_parts, 1)
-            ]
-        )
+        first, parts = self._first, np.array_split(items, n_parts, 1)
+        scores = np.hstack([first.of(part, first.signals.of(part)) for part in parts])
         is_real = (np.arange(items.shape[1]) < lengths[:, None]) & self._listable[items]
         return Found(items, np.where(is_real, scores, NOTHING))
 
 
-def queries_of(design: Design, users: Users, weights: np.ndarray) -> np.ndarray:
-    """(B, D + 1). Times an item's vector and its trend, this is the dense part of a score."""
-    of_trend = weights[:, len(design.blocks), None]
-    return np.hstack([users.vectors * weights[:, design.block_of], of_trend])
+def queries_of(first: FirstStage) -> np.ndarray:
+    """(B, R + 1). Times an item's key and its trend, this is the dense part of a score."""
+    return np.hstack([first.queries, first.others[:, :1]])
 
 
 def import_faiss() -> ModuleType:
@@ -183,19 +168,15 @@ def import_faiss() -> ModuleType:
     return faiss
 
 
-def _tied(
-    index: Index, design: Design, users: Users, ties: Ties, weights: np.ndarray
-) -> list[np.ndarray]:
+def _tied(index: Index, first: FirstStage) -> list[np.ndarray]:
     """For each user, the most promising of the items that their rows are tied to."""
-    cells, places = np.unique(ties.cells.ravel(), return_inverse=True)
+    if (ties := first.signals.ties) is None:
+        return [np.empty(0, int)] * len(first.others)
+    cells, places = np.unique(ties.cells, return_inverse=True)
     owners, items = np.divmod(cells, len(index.typical))
-    ease, nearest = (
-        np.bincount(places, (users.weights[signal, :, None] * strengths).ravel())
-        for signal, strengths in enumerate((ties.strengths[0], ties.strengths[1] ** 4))
-    )
-    first = len(design.blocks) + 1
-    sums = weights[owners, first] * ease + weights[owners, first + 1] * nearness(nearest)
-    bounds, count = owners.searchsorted(np.arange(1, len(weights))), 2 * index.effort.depth
+    ease, nearest = (np.bincount(places, x.ravel()).astype("f4") for x in ties.terms[:2])
+    sums = first.others[owners, 1] * ease + first.others[owners, 2] * nearness(nearest)
+    bounds, count = owners.searchsorted(np.arange(1, len(first.others))), 2 * index.effort.depth
     guesses = np.split(sums + index.typical[items], bounds)
     return [
         own if len(own) <= count else own[np.argpartition(guess, -count)[-count:]]

@@ -4,9 +4,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from bdecf.serving.export.signals import Ties, nearness
-from bdecf.serving.export.student import Design, ItemTables
-from bdecf.serving.export.users import Users
+from bdecf.serving.export.stages import FirstStage
 
 NOTHING = np.float32(-1e30)  # the score of an item that may not be listed
 
@@ -34,23 +32,9 @@ class Retrieval(Protocol):
 class Exhaustive:
     """Scores every item."""
 
-    def __init__(
-        self, design: Design, tables: ItemTables, users: Users, ties: Ties, weights: np.ndarray
-    ) -> None:
-        n_blocks = len(design.blocks)
-        table = (users.vectors * weights[:, design.block_of]) @ tables.vectors.T
-        if len(tables.trend_times):
-            table += weights[:, n_blocks, None] * tables.trend[users.checkpoints]
-        cells, (scaled, plain) = ties.cells.ravel(), users.weights[..., None]
-        of_ease, of_nearest = weights[:, n_blocks + 1, None], weights[:, n_blocks + 2, None]
-        terms = scaled * of_ease[users.owners] * ties.strengths[0]
-        np.add.at(table.ravel(), cells, terms.ravel())
-        sums, terms = np.zeros(table.shape, np.float32), plain * np.square(ties.strengths[1] ** 2)
-        np.add.at(sums.ravel(), cells, terms.ravel())
-        table += of_nearest * nearness(sums)
-        if (own := users.own) is not None:
-            of_own = weights[own.users, n_blocks + 3 :]
-            table[own.users, own.items] += (own.features * of_own).sum(1)
+    def __init__(self, first: FirstStage) -> None:
+        design, tables, users = first.signals.design, first.signals.tables, first.signals.users
+        table = first.catalogue()
         table[:, tables.unlistable] = NOTHING
 
         blocked = users.rows.unlistable()

@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bdecf.serving.export.retrieval import NOTHING, Exhaustive, Found, Retrieval, in_order
-from bdecf.serving.export.signals import Ties, features_of, first_stage, second_stage, signals_of
+from bdecf.serving.export.signals import Signals
+from bdecf.serving.export.stages import FirstStage, features_of, second_stage
 from bdecf.serving.export.student import Blend, Design, ItemTables
 from bdecf.serving.export.users import Users
 
-Retriever = Callable[[Design, ItemTables, Users, Ties, np.ndarray], Retrieval]
+Retriever = Callable[[FirstStage], Retrieval]
 
 
 class Pairs(NamedTuple):
@@ -33,29 +34,27 @@ class Student:
     blend: Blend
     retriever: Retriever = Exhaustive
 
+    def first_stage(self, users: Users) -> FirstStage:
+        return FirstStage(Signals(self.design, self.tables, users), self.blend.weights)
+
 
 class Scored:
     def __init__(self, student: Student, users: Users) -> None:
-        design, tables = student.design, student.tables
-        self.student, self.users, self.ties = student, users, Ties.of(tables, users)
-        self.weights = student.blend.weights[users.situations]
-        self.retrieval = student.retriever(design, tables, users, self.ties, self.weights)
-        self.shortlist, self.lines = (
-            self.retrieval.shortlist.items,
-            np.arange(len(self.weights))[:, None],
-        )
-        self.is_real = self.retrieval.shortlist.scores > NOTHING
+        self.student, self.users, self.first = student, users, student.first_stage(users)
+        self.retrieval = student.retriever(self.first)
+        self.shortlist, scores = self.retrieval.shortlist
+        self.lines, self.is_real = np.arange(len(scores))[:, None], scores > NOTHING
 
     def signals(self, items: np.ndarray) -> np.ndarray:
-        return signals_of(self.student.design, self.student.tables, self.users, self.ties, items)
+        return self.first.signals.of(items)
 
     def describe(self, more: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The first stage's scores and the second's features, of the shortlist and `more` items."""
-        signals = self.signals(
-            self.shortlist if more is None else np.hstack([self.shortlist, more])
-        )
-        first, size = first_stage(signals, self.weights), self.shortlist.shape[1]
-        return first, features_of(self.student.design, self.users, signals, first, size)
+        items = self.shortlist if more is None else np.hstack([self.shortlist, more])
+        signals, size = self.signals(items), self.shortlist.shape[1]
+        is_scored = more is None and self.is_real.all()
+        first = self.retrieval.shortlist.scores if is_scored else self.first.of(items, signals)
+        return first, features_of(self.first.signals, items, signals, first, size)
 
     def log_rest(self, first: np.ndarray) -> np.ndarray:
         """(B, 1). If the shortlist holds every item, a level far below it stands for the rest."""

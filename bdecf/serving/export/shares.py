@@ -31,7 +31,7 @@ class ExportExplainer:
 
         scored, both = self.export.score(user), np.concatenate([items, reference])[None]
         names = np.array(self.export.student.design.signals)
-        terms = scored.signals(both)[: len(names), 0] * scored.weights[0, :, None]
+        terms = scored.signals(both)[: len(names), 0] * scored.first.weights[0, :, None]
         shares = [
             Share("trend" if name == "trend" else "member", name, lead(own.sum(0)))
             for name in dict.fromkeys(names.tolist())

@@ -1,4 +1,4 @@
-"""What the student knows of given pairs, and its second stage. Signals lie along the first axis."""
+"""What the student knows of given pairs. Signals lie along the first axis."""
 
 from typing import NamedTuple
 
@@ -11,104 +11,73 @@ FLOOR = np.float32(0.02)  # keeps the logarithm of an item with no ties near the
 
 
 class Ties(NamedTuple):
-    """The ties of every recent row of a batch."""
+    """Of every recent row of a batch."""
 
-    cells: np.ndarray  # (rows, K): places in a (B, I) table
-    strengths: np.ndarray  # (2, rows, K)
-
-    @classmethod
-    def of(cls, tables: ItemTables, users: Users) -> "Ties":
-        cells = tables.ties[users.items] + (users.owners * len(tables.ties))[:, None]
-        return cls(cells, tables.tie_strengths[:2].take(users.items, 1))
+    owners: np.ndarray  # (rows,)
+    cells: np.ndarray  # (rows × K,)
+    terms: np.ndarray  # (3, rows, K), as `ItemTables.tie_terms`
 
 
-def signals_of(
-    design: Design, tables: ItemTables, users: Users, ties: Ties, items: np.ndarray
-) -> np.ndarray:
-    """(P + more, B, C) for (B, C) items.
+class Signals:
+    """For one batch of users."""
 
-    The more are for the second stage alone: the plain sum of the neighbours' ties, and `more_ties`.
-    """
-    n_users, n_blocks, n_signals = len(items), len(design.blocks), len(design.signals)
-    signals = np.zeros((n_signals + 1 + len(design.more_ties), *items.shape), np.float32)
-    by_block = users.vectors[..., None] * design.in_block
-    signals[:n_blocks] = (tables.vectors.take(items, 0) @ by_block).transpose(2, 0, 1)
-    signals[n_blocks] = tables.trend[users.checkpoints[:, None], items]
+    def __init__(self, design: Design, tables: ItemTables, users: Users) -> None:
+        self.design, self.tables, self.users = design, tables, users
+        n_items = len(tables.ties)
+        # Sparse sums go by places in a (B, I) table.
+        self.offsets = np.arange(0, len(users.vectors) * n_items, n_items)[:, None]
+        self.ties = None
+        if (recent := users.recent) is not None:
+            cells = tables.ties.take(recent.items, 0) + self.offsets[recent.owners]
+            terms = tables.tie_terms.take(recent.items, 1)
+            terms *= recent.weights[..., None]
+            self.ties = Ties(recent.owners, cells.ravel(), terms)
 
-    # Each cell of a (B, I) table names its candidate, from 1. An item given twice has one slot.
-    slots = np.zeros(n_users * len(tables.ties), np.int32)
-    cells = items + (np.arange(n_users) * len(tables.ties))[:, None]
-    slots[cells] = np.arange(1, items.size + 1, dtype=np.int32).reshape(items.shape)
-    own_slots, tied = slots[cells], slots.take(ties.cells).ravel()
-    hits = (tied > 0).nonzero()[0]
-    rows, places = np.divmod(hits, max(1, ties.cells.shape[1]))
-    tied, strengths = tied[hits], tables.tie_strengths[:, users.items[rows], places]
-    scaled, plain = users.weights[:, rows]
-    terms = [
-        scaled * strengths[0],
-        plain * np.square(np.square(strengths[1])),
-        plain * strengths[1],
-    ]
-    ease, nearest, *more = (
-        np.bincount(tied, values, items.size + 1)[own_slots]
-        for values in (*terms, *scaled * strengths[2:])
-    )
-    signals[n_blocks + 1], signals[n_blocks + 2], signals[n_signals:] = (
-        ease,
-        nearness(nearest),
-        more,
-    )
-    if (own := users.own) is not None:
-        features = np.zeros((items.size + 1, own.features.shape[1]), np.float32)
-        features[slots[own.users * len(tables.ties) + own.items]] = own.features
-        signals[n_blocks + 3 : n_signals] = features[own_slots].transpose(2, 0, 1)
-    return signals
+    def of(self, items: np.ndarray) -> np.ndarray:
+        """(P + 1, B, C) for (B, C) items. The last is the plain sum of the neighbours' ties."""
+        design, tables, users = self.design, self.tables, self.users
+        n_blocks, n_signals = len(design.blocks), len(design.signals)
+        signals = np.zeros((n_signals + 1, *items.shape), np.float32)
+        by_block = users.vectors[..., None] * design.in_block
+        signals[:n_blocks] = (tables.vectors.take(items, 0) @ by_block).transpose(2, 0, 1)
+        signals[n_blocks] = tables.trend[users.checkpoints[:, None], items]
+        if self.ties is None and users.own is None:
+            return signals
+
+        # Each cell names its candidate, from 1. An item that is given twice has one slot.
+        slots, cells = np.zeros(len(items) * len(tables.ties), np.int32), items + self.offsets
+        slots[cells] = np.arange(1, items.size + 1, dtype=np.int32).reshape(items.shape)
+        own_slots = slots[cells]
+        if self.ties is not None:
+            tied = slots.take(self.ties.cells)
+            hits = (tied > 0).nonzero()[0]
+            tied, terms = tied[hits], self.ties.terms.reshape(3, -1).take(hits, 1)
+            for signal, own in zip((n_blocks + 1, n_blocks + 2, n_signals), terms, strict=True):
+                signals[signal] = np.bincount(tied, own, items.size + 1)[own_slots]
+            nearness(signals[n_blocks + 2])
+        if users.own is not None:
+            features = np.zeros((items.size + 1, users.own.features.shape[1]), np.float32)
+            features[slots[self.offsets[users.own.users, 0] + users.own.items]] = users.own.features
+            signals[n_blocks + 3 : n_signals] = features[own_slots].transpose(2, 0, 1)
+        return signals
+
+    def support(self, items: np.ndarray) -> np.ndarray:
+        """(S, B, C): for each of `design.supports`, a sum over the supporters that the user has."""
+        tables, recent = self.tables, self.users.recent
+        assert recent and tables.supporters is not None and tables.support is not None
+        rows = np.zeros((len(items), len(tables.ties)), np.float32)
+        np.add.at(rows.ravel(), self.offsets[recent.owners, 0] + recent.items, recent.weights[0])
+        sums = np.empty((*items.shape, len(self.design.supports), 1), np.float32)
+        # One user's arrays stay in a CPU's cache, which a batch's would not.
+        for row, own, out in zip(rows, items, sums, strict=True):
+            taken = row.take(tables.supporters.take(own, 0))[..., None]
+            np.matmul(tables.support.take(own, 0), taken, out=out)
+        return sums[..., 0].transpose(2, 0, 1)
 
 
 def nearness(sums: np.ndarray) -> np.ndarray:
-    """From sums of ties to the fourth power, in which the strongest decides. It is 0 for no tie."""
-    return np.log(np.sqrt(np.sqrt(np.maximum(sums, 0))) / FLOOR + 1)
-
-
-def first_stage(signals: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(B, C), from each user's (B, P) weights."""
-    return np.einsum("pbc,bp->bc", signals[: weights.shape[1]], weights)
-
-
-def features_of(
-    design: Design, users: Users, signals: np.ndarray, first: np.ndarray, shortlist: int
-) -> np.ndarray:
-    """(F, B, C) for the second stage. The first candidates are the user's `shortlist`.
-
-    A dot product's level differs between users, so each is taken from its mean over the shortlist.
-    """
-    n_towers, n_blocks, n_signals = len(design.towers), len(design.blocks), len(design.signals)
-    centred = np.concatenate([first[None], signals[: n_blocks + 1]])
-    centred -= centred[..., :shortlist].sum(2, keepdims=True) / shortlist
-    towers = centred[1 : n_towers + 1]
-    disagreement = np.square(towers - towers.sum(0) / max(1, n_towers)).sum(0)
-    ease, nearest, close = signals[n_blocks + 1], signals[n_blocks + 2], signals[n_signals]
-    of_pairs = [
-        np.sqrt(disagreement),
-        np.arcsinh(ease + signals[n_towers] if design.factors else ease),
-        np.log(np.maximum(close, 0) + FLOOR),
-        nearest,
-        np.minimum(close, 0),
-        *np.arcsinh(signals[n_signals + 1 :]),
-    ]
-    of_users = np.empty((len(users.traits) + 1, *first.shape), np.float32)
-    of_users[:-1] = users.traits[..., None]
-    of_users[-1] = np.sqrt(np.square(centred[0, :, :shortlist]).sum(1, keepdims=True) / shortlist)
-    terms, own = signals[n_blocks - len(design.terms) : n_blocks], signals[n_blocks + 3 : n_signals]
-    return np.concatenate([centred, of_pairs, terms, own, of_users])
-
-
-def second_stage(layers: tuple[np.ndarray, ...], features: np.ndarray) -> np.ndarray:
-    """(2, B, C): a correction to the first stage's score, and the log of the uncertainty."""
-    hidden = features.reshape(len(features), -1)
-    for layer in layers:
-        hidden = layer[:, :-1] @ hidden
-        hidden += layer[:, -1:]
-        if layer is not layers[-1]:
-            np.maximum(hidden, 0, out=hidden)
-    return hidden.reshape(2, *features.shape[1:])
+    """In place, from sums of ties to the fourth power, in which the strongest decides."""
+    np.sqrt(np.sqrt(np.maximum(sums, 0, out=sums), out=sums), out=sums)
+    sums *= 1 / FLOOR
+    sums += 1  # no tie gives 0
+    return np.log(sums, out=sums)

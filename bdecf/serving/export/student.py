@@ -22,9 +22,9 @@ class Design(BaseModel):
     towers: list[Block]  # each is a learner's vector and then its bias
     factors: list[Block]  # low-rank copies of members that sum over a row, with EASE's first
     terms: list[str]  # the last columns, in which every user has a 1
-    more_ties: list[str] = []  # members of which only the second stage reads the ties
+    supports: list[str] = []  # members that the second stage reads through `ItemTables.support`
     window: int  # the latest rows that the towers read
-    recent: int  # the latest rows that the sparse sums read
+    recent: int  # the latest rows that the sparse sums read; 0 if there are none
     half_life: float | None  # of a row in those sums and in the factors'
     min_rating: float | None
     lowest_rating: float | None
@@ -67,21 +67,36 @@ class ItemTables:
     inputs: np.ndarray  # (I, the towers' widths): an item as a part of a row
     sources: np.ndarray  # (I, rank): likewise, for the factors
     ties: np.ndarray  # (I, K) the items that each one speaks for most, or against
-    tie_strengths: np.ndarray  # (any, I, K), for SPARSE_SIGNALS and then `more_ties`
+    tie_strengths: np.ndarray  # (2, I, K), for SPARSE_SIGNALS
     trend_times: np.ndarray  # (T,)
     trend: np.ndarray  # (T, I)
     variances: np.ndarray  # (I,) from the towers' posteriors; NaN if they do not know the item
     listable: np.ndarray  # (I,) bool
     baseline: np.ndarray  # (I,) the score for an unknown user
+    supporters: np.ndarray | None = None  # (I, L) the items that speak most for or against each one
+    support: np.ndarray | None = None  # (I, S, L), for `Design.supports`
+    # (I, R) and (D, R): u·vectors[i] is nearly (u @ merging)·merged[i], plus a constant for u.
+    merged: np.ndarray | None = None
+    merging: np.ndarray | None = None
+
+    @property
+    def keys(self) -> np.ndarray:
+        """The vectors that the first stage reads."""
+        return self.vectors if self.merged is None else self.merged
+
+    @cached_property
+    def tie_terms(self) -> np.ndarray:
+        """(3, I, K): what a tie adds to EASE, to `nearness`, and to the neighbours' plain sum."""
+        ease, close = self.tie_strengths
+        return np.stack([ease, close**4, close])
 
     @cached_property
     def unlistable(self) -> np.ndarray:
         return np.flatnonzero(~self.listable)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {
-            field.name: np.ascontiguousarray(getattr(self, field.name)) for field in fields(self)
-        }
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: np.ascontiguousarray(x) for name, x in own.items() if x is not None}
 
 
 @dataclass(frozen=True, eq=False)

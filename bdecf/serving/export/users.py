@@ -1,7 +1,7 @@
 """From users' rows to all that the student needs to know of them."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,7 +18,16 @@ if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
 TOWER_CELLS = 1 << 12  # users × rows in one call, few enough to stay in a CPU's cache
+NEWCOMER, LATER = int(Situation.NEWCOMER), int(Situation.LATER)  # NumPy is slow to read an enum
 STORED_CONTEXTS = (Context(), Context(later=True))
+
+
+class Recent(NamedTuple):
+    """A batch's latest rows, which the sparse sums read."""
+
+    owners: np.ndarray
+    items: np.ndarray
+    weights: np.ndarray  # (3, rows), for each of `ItemTables.tie_terms`
 
 
 class Users(NamedTuple):
@@ -30,10 +39,7 @@ class Users(NamedTuple):
     situations: np.ndarray  # (B,)
     traits: np.ndarray  # (5, B)
     checkpoints: np.ndarray  # (B,) rows of the trend
-    # The latest rows, which the sparse sums read.
-    owners: np.ndarray
-    items: np.ndarray
-    weights: np.ndarray  # (2, rows), for each sparse signal
+    recent: Recent | None  # None in an export without ties
     own: OwnItems | None
 
 
@@ -58,18 +64,20 @@ class UserEncoder:
         else:
             vectors = self.vectors(rows.compact(), shown)
 
-        recent = _latest(rows, design.recent)
-        owners, weights, scaled = self._weights(recent, shown)
+        recent = None
+        if design.recent:
+            latest = _latest(rows, design.recent)
+            owners, weights, scaled = self._weights(latest, shown)
+            recent = Recent(owners, latest.items, np.array([scaled, weights, weights]))
         times = last_times(rows)
         if shown.times is not None:
             times = np.where(np.isnan(shown.times), times, shown.times)
         checkpoints = self.tables.trend_times[1:].searchsorted(times, "right")
         situations = shown.situations
-        is_new, is_later = situations == Situation.NEWCOMER, situations == Situation.LATER
+        is_new, is_later = situations == NEWCOMER, situations == LATER
         traits = np.array([is_new, is_later, np.log1p(rows.lengths), shown.told, shown.log_gaps])
         return Users(
-            *(rows, vectors[:, :-1], vectors[:, -1], situations, traits, checkpoints),
-            *(owners, recent.items, np.array([scaled, weights])),
+            *(rows, vectors[:, :-1], vectors[:, -1], situations, traits, checkpoints, recent),
             own_items(rows) if design.sequences else None,
         )
 
@@ -116,7 +124,7 @@ class UserEncoder:
             against = np.float32(0) if dislikes is None else -dislikes.strengths
             weights = np.where(liked, weights, against)
         if design.half_life and rows.times is not None:
-            fades = (shown.situations != Situation.LATER) / design.half_life
+            fades = (shown.situations != LATER) / design.half_life
             weights = (weights / (1 + fades[owners] * rows.lags())).astype(np.float32)
         norms = np.sqrt(np.bincount(owners, weights**2, rows.n_users)).astype(np.float32)
         return owners, weights, weights / (norms[owners] + np.float32(1e-6))
@@ -161,7 +169,7 @@ def tower_inputs(
 
 
 def _latest(rows: Interactions, count: int) -> Interactions:
-    return replace(rows, starts=np.maximum(rows.starts, rows.stops - count)).compact()
+    return rows.between(np.maximum(rows.starts, rows.stops - count), rows.stops).compact()
 
 
 def _alike(lengths: np.ndarray) -> list[np.ndarray]:

@@ -37,8 +37,8 @@ def answer(route: Callable[[Engine, B], Json], engine: Engine, body: B) -> Json:
 
 def recommend(engine: Engine, body: Recommend) -> Json:
     rules = {name: getattr(body, name) for name in RULES}
-    (table,) = engine.lists(*_read(engine.known, body, **rules))
-    return {"items": _rows(table, without="user")}
+    (lists,) = engine.lists(*_read(engine.known, body, **rules))
+    return {"items": _rows(lists.table(engine.known), without="user")}
 
 
 def predict(engine: Engine, body: Predict) -> Json:

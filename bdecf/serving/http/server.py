@@ -1,7 +1,11 @@
 """Running the app in this process, on uvicorn."""
 
+import gc
 import logging
 import socket
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from bdecf.errors import InputError
@@ -23,15 +27,15 @@ def serve_export(
             f"Other machines may reach {host!r}, so the server needs a token. Set {VARIABLE}, or "
             "give --token-file. To let anyone who can reach it read users' lists, pass --no-token."
         )
-    try:
+    with _importing(), ThreadPoolExecutor(1) as pool:
+        from bdecf.serving.http.live import LiveExport
+
+        loading = pool.submit(LiveExport, folder)  # checking its files leaves the GIL free
         import uvicorn
 
         from bdecf.serving.http.app import make_app
-        from bdecf.serving.http.live import LiveExport
-    except ModuleNotFoundError as error:
-        raise InputError(f"The server needs {error.name}: install bdecf's extra `serve`.") from None
 
-    live = LiveExport(folder)
+    live = loading.result()
     config = uvicorn.Config(
         make_app(live, token),
         lifespan="on",
@@ -52,6 +56,19 @@ def serve_export(
             uvicorn.Server(config).run([listener])
         except KeyboardInterrupt:  # which uvicorn raises again once it has shut down
             log.info("Stopped.")
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Modules live for ever, and the collector would spend a fifth of the start on them."""
+    gc.disable()
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(f"The server needs {error.name}: install bdecf's extra `serve`.") from None
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _listen(host: str, port: int) -> socket.socket:
