@@ -1,10 +1,10 @@
 """An export beside its ensemble on the run's test rows, and beside implicit's ALS for speed."""
 
-import json
 import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ from bdecf.serving.export.engine import Export
 from bdecf.serving.export.folder import load_export
 from bdecf.training.run_folder import RunFolder
 
-K, ROUNDS, SINGLE_USERS = 10, 15, 100
+K, ROUNDS, SINGLE_USERS = 10, 15, 500
 
 
 def seconds(call: Callable[..., object], *arguments: object, **named: object) -> float:
@@ -74,29 +74,37 @@ def main(run: Path, export: Path, split: Path | None = None, peers: Path | None 
 def time_in_turns(export: Export, als: list[str]) -> None:
     """A shared machine's speed drifts, so each ratio is of two times that are seconds apart."""
     recommender, known, rng = bdecf.Recommender(export), export.known, np.random.default_rng(0)
-    rounds = []
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(als, text=True, **pipes) as peer, threadpool_limits(1):  # type: ignore[call-overload]
-        for _ in range(ROUNDS):
-            print(SINGLE_USERS, file=peer.stdin, flush=True)
-            theirs = json.loads(peer.stdout.readline())
-            nums = rng.integers(len(known.users), size=SINGLE_USERS)
-            users = known.users.take(nums).to_pylist()
-            histories = [as_history(known.items, known.rows.select(x[None])) for x in nums[::10]]
-            times = {
-                "known user": [seconds(recommender.recommend, user) for user in users],
-                "history": [seconds(recommender.recommend, history=own) for own in histories],
-            }
-            ours = {f"{name}, ms": 1e3 * np.median(own) for name, own in times.items()}
-            rate = len(known.users) / seconds(recommender.recommend)
-            rounds.append(ours | {"users a second": rate} | theirs)
-    table = pd.DataFrame(rounds)
-    als_ms, als_rate = table.pop("latency_ms"), table.pop("users_per_second")
-    emit("serving", model="export", **table.median())
-    emit("serving", model="implicit ALS", ms=als_ms.median(), users_a_second=als_rate.median())
-    ratios = table.iloc[:, :-1].div(als_ms, axis=0).assign(rate=table.iloc[:, -1] / als_rate)
-    for name, own in ratios.items():
-        emit("ratio to ALS", of=name, median=own.median(), least=own.min(), most=own.max())
+
+    def bulk() -> float:
+        return len(known.users) / seconds(recommender.recommend)
+
+    def known_user() -> float:
+        users = known.users.take(rng.integers(len(known.users), size=SINGLE_USERS)).to_pylist()
+        return 1e3 * float(np.median([seconds(recommender.recommend, user) for user in users]))
+
+    def history() -> float:
+        nums = rng.integers(len(known.users), size=(SINGLE_USERS // 10, 1))
+        histories = [as_history(known.items, known.rows.select(num)) for num in nums]
+        return 1e3 * float(
+            np.median([seconds(recommender.recommend, history=x) for x in histories])
+        )
+
+    with subprocess.Popen(als, stdin=PIPE, stdout=PIPE, text=True) as peer, threadpool_limits(1):
+
+        def theirs(task: str) -> float:
+            assert peer.stdout is not None
+            print(task, file=peer.stdin, flush=True)
+            return float(peer.stdout.readline())
+
+        for what, task, ours, count in (
+            ("one known user, ms", "one", known_user, ROUNDS),
+            ("one history, ms", "one", history, ROUNDS // 3),
+            ("users a second in bulk", "bulk", bulk, ROUNDS // 3),
+        ):
+            rounds = np.array([(theirs(task), ours()) for _ in range(count)])
+            ratios = np.quantile(rounds[:, 1] / rounds[:, 0], [0.25, 0.5, 0.75]).round(2).tolist()
+            als_median, median = np.median(rounds, 0)
+            emit(what, export=median, als=als_median, quartiles_of_ratio=ratios)
 
 
 if __name__ == "__main__":

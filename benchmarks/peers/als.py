@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("--iterations", type=int, default=12)
     parser.add_argument("--batch", type=int, default=1024, help="users a call")
     parser.add_argument(
-        "--in-turns", action="store_true", help="time a round for each count of users on stdin"
+        "--in-turns", action="store_true", help="for each line of stdin, time `bulk` or `one`"
     )
     args = parse(parser)
     cuda = args.device == "cuda"
@@ -57,19 +57,18 @@ def main() -> None:
         for batch in np.split(np.arange(len(users)), range(args.batch, len(users), args.batch)):
             model.recommend(batch, seen[batch], N=K)
 
-    def speed(passes: int, singles: int) -> dict[str, object]:
-        every_user = np.median([timed(recommend_all) for _ in range(passes)])
-        sample = rng.integers(len(users), size=singles)
-        one = np.median([timed(lambda u: model.recommend(u, seen[u], N=K), u) for u in sample])
-        return {
-            "users_per_second": round(len(users) / every_user),
-            "latency_ms": round(1000 * float(one), 3),
-        }
+    def users_per_second() -> int:
+        return round(len(users) / timed(recommend_all))
+
+    def latency_ms() -> float:
+        sample = rng.integers(len(users), size=SINGLE_USERS)
+        times = [timed(lambda u: model.recommend(u, seen[u], N=K), u) for u in sample]
+        return round(1000 * float(np.median(times)), 3)
 
     rng = np.random.default_rng(args.seed)
     if args.in_turns:
-        for singles in sys.stdin:
-            emit(speed(1, int(singles)))
+        for line in sys.stdin:
+            print({"bulk": users_per_second, "one": latency_ms}[line.strip()](), flush=True)
         return
 
     fitted = model.to_cpu() if cuda else model
@@ -80,7 +79,8 @@ def main() -> None:
     ]
     emit(
         {
-            **speed(PASSES, SINGLE_USERS),
+            "users_per_second": int(np.median([users_per_second() for _ in range(PASSES)])),
+            "latency_ms": latency_ms(),
             "users": len(users),
             "fit_seconds": round(fit_seconds, 2),
             **ranking_metrics(np.array(scores)),
