@@ -19,7 +19,7 @@ def expanded(value: Path) -> Path:
 
 Data = Annotated[str, Argument(help="A ratings file, a folder of Parquet files, or a public set.")]
 Run = Annotated[Path, Argument(help="A run's folder, or a model's.", callback=expanded)]
-Preset = Annotated[str | None, Option(help="quick, default, large or paper.")]
+Preset = Annotated[str | None, Option(help="quick, default, deep, large or paper.")]
 ConfigFile = Annotated[Path | None, Option("--config", help="A YAML file of settings.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting. May be repeated.")

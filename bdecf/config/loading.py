@@ -17,7 +17,7 @@ from bdecf.members.kinds import find_kind
 
 Layer = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
-PRESETS = ("quick", "default", "large", "paper")
+PRESETS = ("quick", "default", "deep", "large", "paper")
 
 
 def load_config(

@@ -62,13 +62,26 @@ class Ensemble:
             return settings.shortlist
         return None
 
+    @property
+    def max_uncertainty(self) -> tuple[Tensor, Tensor]:
+        """The uncertainty and the variance of an item that no learner knows."""
+        spread, variance = self.stack.max_uncertainty
+        if (prior := self.fitted.on_device.prior_variance) is None:
+            return spread, variance
+        variance = variance.maximum(prior)
+        return self._in_all(spread, variance), variance
+
     def predict(self, scored: MemberScores, users: Tensor, items: Tensor) -> Prediction:
         described = features(scored, users, items)
         score, scale = self.stacked(scored, users, described)
         members = described[:, : len(self.fitted.fits)]
         # Learners agree on an item that they never saw only because each gives it the average.
         known = self.fitted.on_device.known_to_learners[items]
-        uncertainty = torch.where(known, scored.spread(members), self.stack.max_uncertainty[0])
+        uncertainty = scored.spread(members)
+        if self.fitted.on_device.prior_variance is not None:
+            variance = scored.variance(self.fitted.learners, users, items)
+            uncertainty = self._in_all(uncertainty, variance)
+        uncertainty = torch.where(known, uncertainty, self.max_uncertainty[0])
         return Prediction(self.calibrator.output(score), uncertainty, scale, members)
 
     def predict_lists(self, scored: MemberScores, candidates: Candidates) -> Prediction:
@@ -81,7 +94,7 @@ class Ensemble:
         variance = torch.where(
             fitted.on_device.known_to_learners[items],
             scored.variance(fitted.learners, users, items),
-            self.stack.max_uncertainty[1] + by_text,
+            self.max_uncertainty[1] + by_text,
         )
         return weight_uncertainty(variance)
 
@@ -144,6 +157,10 @@ class Ensemble:
             returns = scored.traits[users, 0] == Situation.LATER
             score = torch.where(returns, score, self.stack(described)[0])
         return score, torch.ones_like(score)  # only ratings have a scale, and they have no `later`
+
+    def _in_all(self, spread: Tensor, variance: Tensor) -> Tensor:
+        """The deviation of a mixture: from the spread between learners and the variance within."""
+        return (spread.square() + self.stack.unit**2 * variance).sqrt()
 
     def _beyond(self, scored: MemberScores, top: Candidates) -> Candidates:
         """A sample of the other items, for the softmax's normaliser.

@@ -6,7 +6,7 @@ Shapes: B users, I items, M members, P pairs.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from bdecf.data.own_items import OWN_FEATURES, own_items
 from bdecf.data.timeline import NEXT, Context, Timeline
 from bdecf.ensemble.normalising import normalised
 from bdecf.members.kinds import find_kind, make_scorer, reads_content
+from bdecf.members.learner.scorer import LearnerScorer
 from bdecf.members.protocol import Query, Scorer, Scores, Weights
 from bdecf.members.tensors import CPU, to_state
 from bdecf.nn.noise import Noise
@@ -46,6 +47,8 @@ class OnDevice(NamedTuple):
     counts: Tensor  # (I,) training ratings
     known_to_learners: Tensor  # (I,) bool
     cold: Tensor  # (I,) bool: known by their text alone
+    # The learners' variance with no evidence at all. None if their variance does not follow it.
+    prior_variance: Tensor | None
 
 
 class FittedMembers:
@@ -121,7 +124,10 @@ class FittedMembers:
 
         scorers = [[build(name, weights) for weights in fits] for name, fits in self.fits.items()]
         cold = known_to(self.content_members, rated) & ~rated
-        return OnDevice(scorers, counts, known_to(self.learners, rated), cold)
+        learners = (cast("LearnerScorer", fit.scorer) for m in self.learners for fit in scorers[m])
+        priors = [x.evidence.prior_variance for x in learners if x.evidence is not None]
+        prior = _mean(priors) if priors else None
+        return OnDevice(scorers, counts, known_to(self.learners, rated), cold, prior)
 
 
 def _score(fit: FittedScorer, query: Query, unseen: Tensor) -> Scores:

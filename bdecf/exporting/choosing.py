@@ -11,8 +11,8 @@ from bdecf.model.model import Model
 
 # By default, as many learners are kept as fit in these. Without ties, they have the time to spare.
 TOWER_COLUMNS, MOST_TOWERS = {True: 200, False: 320}, {True: 3, False: 5}
-TIED_KINDS, ENOUGH_WITHOUT_TIES = ("ease", "neighbours"), 0.975
-KEPT_KINDS = ("ease", "neighbours", "trend", "repeat")
+TIED_KINDS, ENOUGH_WITHOUT_TIES = ("ease", "neighbours", "transitions"), 0.975
+KEPT_KINDS = ("ease", "neighbours", "transitions", "trend", "repeat")
 COPIED_KINDS = ("als", "cdl", "lda", "features", "lift")
 MOST_COPIES, LEAST_GAIN = 2, 0.008  # in nats
 

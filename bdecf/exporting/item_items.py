@@ -10,6 +10,7 @@ from bdecf.data.interactions import Interactions
 from bdecf.members.ease import EaseScorer
 from bdecf.members.neighbours import NeighbourScorer
 from bdecf.members.protocol import Query, Scorer
+from bdecf.members.tensors import strongest
 
 MOST_ITEMS = 10_000  # whose coefficients are taken, the most rated first
 PROBE_CELLS = 1 << 22
@@ -120,10 +121,8 @@ def _low_rank(
 
 def _strongest(matrix: sparse.csr_array, count: int) -> np.ndarray:
     """(rows, count) columns, the strongest first, and then −1."""
-    rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-    order, ranks = np.lexsort((-matrix.data, rows)), np.arange(len(rows)) - matrix.indptr[rows]
-    table = np.full((matrix.shape[0], count), -1)
-    table[rows[ranks < count], ranks[ranks < count]] = matrix.indices[order[ranks < count]]
+    best, table = strongest(matrix, count), np.full((matrix.shape[0], count), -1)
+    table[np.arange(count) < np.diff(best.indptr)[:, None]] = best.indices
     return table
 
 

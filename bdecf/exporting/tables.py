@@ -86,7 +86,7 @@ def make_tables(
         variance = tower.item_variances[:, None] * (tower.settings.prior != "none") / len(towers)
         variances.append(by_item(variance, tower.knows, torch.nan))
 
-    spread, variance = model.ensemble.stack.max_uncertainty
+    spread, variance = model.ensemble.max_uncertainty
     windows = (x.settings.history if x.settings.ordered else LONGEST_ROW for x in towers.values())
     fading = ease or neighbours
     design = Design(

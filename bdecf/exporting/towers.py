@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from bdecf.data.interactions import Interactions
 from bdecf.errors import InputError
@@ -42,6 +43,7 @@ class Towers(nn.Module):
         if scorer.settings.ordered:
             by_row = [column[:, -scorer.settings.history :] for column in by_row]
         embedded, present, ratings, gaps, kinds, strengths = by_row
+        gaps = F.pad(gaps[:, 1:], (1, 0))  # a learner cannot see what came before its window
 
         def buckets(gaps: Tensor) -> Tensor:
             return (_above(gaps, scorer.gap_scale.edges) + 1) * (gaps > 0).long()
@@ -57,8 +59,7 @@ class Towers(nn.Module):
         items = ItemVectors(embedded.flatten(0, 1), *scorer.items[1:])
         told = ((buckets(waits) + 1) * ~waits.isnan())[:, None]
         users = scorer.network.users(window, present[:, None].float(), items, gaps=told)
-        variance = scorer.network.user_last.activation_variance(users.hidden[:, 0])
-        return users.vectors[:, 0], variance
+        return users.vectors[:, 0], scorer.user_variances(users.hidden[:, 0], window, items.inputs)
 
 
 def to_onnx(scorers: list[LearnerScorer], rows: Interactions, inputs: np.ndarray) -> bytes:

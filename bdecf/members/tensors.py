@@ -71,3 +71,12 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def strongest(matrix: sparse.csr_array, count: int) -> sparse.csr_array:
+    """Each row's `count` greatest entries, the greatest first."""
+    lengths = np.diff(matrix.indptr)
+    rows = np.repeat(np.arange(matrix.shape[0]), lengths)
+    kept = np.lexsort((-matrix.data, rows))[np.arange(len(rows)) - matrix.indptr[rows] < count]
+    bounds = np.concatenate([[0], lengths.clip(max=count).cumsum()])
+    return sparse.csr_array((matrix.data[kept], matrix.indices[kept], bounds), matrix.shape)

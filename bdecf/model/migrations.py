@@ -39,3 +39,19 @@ def as_in_format_1(settings: dict[str, Any]) -> dict[str, Any]:
     by_data = ("log_ratings", "lowest_rating")
     run = {key: value for key, value in settings.items() if key not in by_data}
     return run | {"stack": stack, "members": members}
+
+
+def with_later_learner_settings(stored: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
+    """A folder's settings, with those that learners have gained since at the values they had then.
+
+    `evidence` changes no score, so it is taken as it is now asked for.
+    """
+    if not isinstance(stored.get("members"), dict):
+        return stored
+    then = {"deep": False, "blocks": 0, "input_dropout": 0.0, "temperature": None}
+    then |= {"shared_negatives": False}
+    members = dict(stored["members"])
+    for name, member in asked.get("members", {}).items():
+        if isinstance(members.get(name), dict) and "evidence" in member:
+            members[name] = then | {"evidence": member["evidence"]} | members[name]
+    return stored | {"members": members}

@@ -37,7 +37,7 @@ def score_pairs(
 
 def unknown_pairs(model: Model, item_nums: np.ndarray) -> Columns:
     """The baseline, and the most uncertainty."""
-    spread, variance = model.ensemble.stack.max_uncertainty
+    spread, variance = model.ensemble.max_uncertainty
     columns = model.ensemble.calibrator.unknown_columns(model.baseline, item_nums) | {
         "uncertainty": np.full(len(item_nums), float(spread)),
         "weight_uncertainty": np.full(len(item_nums), float(weight_uncertainty(variance))),

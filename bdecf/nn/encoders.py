@@ -11,6 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from bdecf.nn.attention import AttentionBlocks
+from bdecf.nn.noise import Noise
+
 GAP_BUCKETS = 24
 
 
@@ -46,6 +49,14 @@ def _small_embedding(rows: int, width: int) -> nn.Embedding:
     return nn.Embedding.from_pretrained(0.02 * torch.randn(rows, width), freeze=False)
 
 
+class EncoderSize(NamedTuple):
+    width: int
+    hidden: int
+    half_lives: list[float]
+    blocks: int = 0
+    dropout: float = 0.0
+
+
 class Encoded(NamedTuple):
     hidden: Tensor  # (B, V, H)
     pooled: Tensor | None = None  # (B, V, D), from an encoder that `pools`
@@ -59,7 +70,7 @@ class Encoder(nn.Module):
     # Whether it also gives a vector in the embeddings' own space, for the tower to correct.
     pools: ClassVar[bool] = False
 
-    def __init__(self, width: int, hidden: int, half_lives: list[float]) -> None:
+    def __init__(self, size: EncoderSize) -> None:
         super().__init__()
 
     @staticmethod
@@ -70,8 +81,13 @@ class Encoder(nn.Module):
     def amplify(self) -> None:
         """Scale the starting weights for a tower that has no normalisation of its own."""
 
-    def forward(self, embedded: Tensor, window: Window, included: Tensor) -> Encoded:
-        """`embedded` is (B, L, D), and `included` (B, V, L) marks what each view may read."""
+    def forward(
+        self, embedded: Tensor, window: Window, included: Tensor, noise: Noise | None = None
+    ) -> Encoded:
+        """`embedded` is (B, L, D), and `included` (B, V, L) marks what each view may read.
+
+        `noise` is for dropout.
+        """
         raise NotImplementedError
 
 
@@ -99,9 +115,9 @@ class RowEncoder(Encoder):
 
     ordered, pools = False, True
 
-    def __init__(self, width: int, hidden: int, half_lives: list[float]) -> None:
-        super().__init__(width, hidden, half_lives)
-        self.project = nn.Linear(width + 1, hidden)
+    def __init__(self, size: EncoderSize) -> None:
+        super().__init__(size)
+        self.project = nn.Linear(size.width + 1, size.hidden)
 
     @staticmethod
     def channels(half_lives: list[float]) -> int:
@@ -111,7 +127,9 @@ class RowEncoder(Encoder):
         directions = self.project.weight.data[:, :-1]
         directions *= directions.shape[1] ** 0.5
 
-    def forward(self, embedded: Tensor, window: Window, included: Tensor) -> Encoded:
+    def forward(
+        self, embedded: Tensor, window: Window, included: Tensor, noise: Noise | None = None
+    ) -> Encoded:
         pooled = F.normalize(included @ embedded, dim=-1, eps=1e-3)
         return Encoded(self.project(torch.cat([pooled, _log_count(included)], -1)), pooled)
 
@@ -122,14 +140,16 @@ class RecencyEncoder(Encoder):
     View v ends at position L − V + v. Each sum's weights are scaled to unit norm.
     """
 
-    def __init__(self, width: int, hidden: int, half_lives: list[float]) -> None:
-        super().__init__(width, hidden, half_lives)
+    def __init__(self, size: EncoderSize) -> None:
+        super().__init__(size)
         self.rates: Tensor
-        self.register_buffer("rates", 1 / torch.tensor(half_lives), persistent=False)
-        self.project = nn.Linear((len(half_lives) + 1) * width + 2, hidden)
-        self.pause = _small_embedding(GAP_BUCKETS, hidden)
+        self.register_buffer("rates", 1 / torch.tensor(size.half_lives), persistent=False)
+        self.project = nn.Linear((len(size.half_lives) + 1) * size.width + 2, size.hidden)
+        self.pause = _small_embedding(GAP_BUCKETS, size.hidden)
 
-    def forward(self, embedded: Tensor, window: Window, included: Tensor) -> Encoded:
+    def forward(
+        self, embedded: Tensor, window: Window, included: Tensor, noise: Noise | None = None
+    ) -> Encoded:
         users, views, length = included.shape
         position = torch.arange(length, device=included.device)
         halvings = (position[-views:, None] - position)[:, None] * self.rates[:, None]
@@ -152,15 +172,38 @@ class RecencyEncoder(Encoder):
         return Encoded(projected + self.pause(window.gaps[:, -views:]).to(dtype))
 
 
+class AttentionEncoder(Encoder):
+    """Blocks of gated attention. Each row comes with the gap since the one before it."""
+
+    def __init__(self, size: EncoderSize) -> None:
+        super().__init__(size)
+        self.gaps = _small_embedding(GAP_BUCKETS, size.width)
+        self.attention = AttentionBlocks(size.width, size.blocks, size.dropout)
+        self.project = nn.Linear(size.width, size.hidden)
+
+    @staticmethod
+    def channels(half_lives: list[float]) -> int:
+        return 1
+
+    def forward(
+        self, embedded: Tensor, window: Window, included: Tensor, noise: Noise | None = None
+    ) -> Encoded:
+        states = (embedded + self.gaps(window.gaps)) * window.present[..., None]
+        states = self.attention(states, window.present, noise)
+        return Encoded(self.project(states[:, -included.shape[1] :]))
+
+
 class RecurrentEncoder(Encoder):
     """A GRU over the row, which the paper leaves as future work."""
 
-    def __init__(self, width: int, hidden: int, half_lives: list[float]) -> None:
-        super().__init__(width, hidden, half_lives)
-        self.gru = nn.GRU(width, hidden, batch_first=True)
-        self.pause = _small_embedding(GAP_BUCKETS, hidden)
+    def __init__(self, size: EncoderSize) -> None:
+        super().__init__(size)
+        self.gru = nn.GRU(size.width, size.hidden, batch_first=True)
+        self.pause = _small_embedding(GAP_BUCKETS, size.hidden)
 
-    def forward(self, embedded: Tensor, window: Window, included: Tensor) -> Encoded:
+    def forward(
+        self, embedded: Tensor, window: Window, included: Tensor, noise: Noise | None = None
+    ) -> Encoded:
         views, length = included.shape[1:]
         # Padding is rolled to the end, where it cannot reach a real position's state.
         padding = length - window.present.long().sum(1, keepdim=True)
@@ -174,6 +217,7 @@ class RecurrentEncoder(Encoder):
 
 
 ENCODERS: dict[str, type[Encoder]] = {
+    "attention": AttentionEncoder,
     "recency": RecencyEncoder,
     "recurrent": RecurrentEncoder,
     "row": RowEncoder,

@@ -9,6 +9,7 @@ learner:
   item_ids: false
   warm_start: false
   skip: false
+  evidence: false  # weight_uncertainty is equation 15 as published
   loss: pointwise
   negative_power: 0
   resample: bootstrap

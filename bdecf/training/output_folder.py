@@ -14,7 +14,7 @@ from bdecf.config.loading import read_yaml
 from bdecf.config.run import RunSettings
 from bdecf.errors import InputError
 from bdecf.io.files import read_json, visible_names, write_text, writing_to
-from bdecf.model.migrations import as_in_format_1
+from bdecf.model.migrations import as_in_format_1, with_later_learner_settings
 from bdecf.model.run_files import (
     FIGURES,
     IDENTITY,
@@ -86,7 +86,8 @@ def _change(path: Path, kind: str, fingerprint: str, settings: dict[str, Any]) -
         settings = as_in_format_1(settings)
     # A setting that has been added since had its default then.
     added = {key: x for key, x in RunSettings().model_dump(mode="json").items() if key in settings}
-    return next(differences(added | read_yaml(path / "config.yaml"), settings), None)
+    stored = added | read_yaml(path / "config.yaml")
+    return next(differences(with_later_learner_settings(stored, settings), settings), None)
 
 
 def _discard_outdated(run: Path, old: dict[str, Any], new: dict[str, Any]) -> None:

@@ -220,8 +220,13 @@ def test_the_onnx_towers_give_each_encoders_vectors(events):
     rows = Interactions.from_dataset(read_dataset(log, options, events), 0)
     sizes = {"width": 8, "hidden": 8, "history": 12, "negatives": 8, "learning_rate": 0.1}
     scorers = [
-        fitted(LearnerSettings(encoder=name, gaps=name != "row", **sizes), rows)
-        for name in ("recency", "recurrent", "row")
+        fitted(LearnerSettings(encoder=name, gaps=name != "row", **sizes, **more), rows)
+        for name, more in {
+            "recency": {},
+            "recurrent": {},
+            "row": {},
+            "attention": {"blocks": 2, "temperature": 0.2},
+        }.items()
     ]
     inputs = torch.cat([scorer.items.inputs for scorer in scorers], 1).numpy()
     session = onnx_session(to_onnx(scorers, rows, inputs))
@@ -232,7 +237,7 @@ def test_the_onnx_towers_give_each_encoders_vectors(events):
         times = own.times[own.stops - 1] + np.where(own.lengths > 0, waits, np.nan)
         feed = tower_inputs(own, np.where(own.lengths > 0, waits, np.nan), inputs)
         vectors, _ = session.run(None, {x.name: feed[x.name] for x in session.get_inputs()})
-        for scorer, found in zip(scorers, np.split(vectors, 3, 1), strict=True):
+        for scorer, found in zip(scorers, np.split(vectors, 4, 1), strict=True):
             table = torch.cat([scorer.item_vectors, scorer.items.biases[:, None]], 1).numpy()
             expected = scorer.score(Query(own, times)).catalogue
             np.testing.assert_allclose(found @ table.T, expected, atol=2e-3)

@@ -13,6 +13,7 @@ from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.lift import LiftSettings
 from bdecf.members.neighbours import NeighbourSettings
 from bdecf.members.repeat import RepeatSettings
+from bdecf.members.transitions import TransitionSettings
 from bdecf.members.trend import TrendSettings
 from bdecf.testing import MemberContract
 
@@ -27,6 +28,10 @@ def learner(**settings):
 MEMBERS = {
     "recency": learner(prior="mixture", horizon=2),
     "recurrent": learner(encoder="recurrent", prior="laplace", gaps=True),
+    "attention": learner(encoder="attention", blocks=2, gaps=True, temperature=0.2, dropout=0.1),
+    "shared": learner(shared_negatives=True, input_dropout=0.1),
+    "attention": learner(encoder="attention", blocks=2, gaps=True, temperature=0.2, dropout=0.1),
+    "shared": learner(shared_negatives=True, input_dropout=0.1),
     "row": learner(encoder="row", column="spectral", views=4),
     "pairwise": learner(loss="pairwise"),
     "headless": learner(head="none", prior="none"),
@@ -36,6 +41,8 @@ MEMBERS = {
     "als": AlsSettings(factors=8, l2=5),
     "neighbours": NeighbourSettings(),
     "nearest": NeighbourSettings(power=4, half_life=1),
+    "transitions": TransitionSettings(),
+    "transitions": TransitionSettings(),
     "cdl": CdlSettings(factors=8, hidden=[16], epochs=3),
     "lda": LdaSettings(factors=8, epochs=3),
     "tfidf": TfidfSettings(),

@@ -96,10 +96,11 @@ class Batches:
     def _batch(self, users: Tensor, length: int, total: int, noise: Noise) -> Batch:
         cut = self.rows.latest if self.settings.ordered else self.rows.anywhere
         window = cut(users, length, noise)
-        n_negatives = 0 if self.task.objective == "rating" else self.settings.negatives
-        points = noise.uniform(len(users), n_negatives).double() * self.edges[-1]
-        negatives = torch.searchsorted(self.edges, points, right=True)
-        items, places = distinct(torch.cat([window.items, negatives], 1), len(self.places))
+        negatives = self._negatives(len(users), noise)
+        both = torch.cat([window.items.flatten(), negatives.flatten()])
+        items, places = distinct(both, len(self.places))
+        own, drawn = places.split([window.items.numel(), negatives.numel()])
+        drawn = drawn.view(negatives.shape).expand(len(users), -1)
 
         events = self.task.rows.events
         owners, own_items = self.rows.entries(users, total)
@@ -109,14 +110,22 @@ class Batches:
         self.places.index_fill_(0, items, -1)
         rated = rated[:, :-1]  # the last column took the items that are not in the batch
 
-        corrections = self.corrections[negatives]
+        corrections = self.corrections[negatives].expand(len(users), -1)
         if not events.sequences:  # where a user's own items may come next, they compete too
-            corrections = corrections.masked_fill(rated.gather(1, places[:, length:]) > 0, EXCLUDED)
+            corrections = corrections.masked_fill(rated.gather(1, drawn) > 0, EXCLUDED)
         return Batch(
             items,
-            window._replace(items=places[:, :length]),
-            places[:, length:],
+            window._replace(items=own.view(len(users), length)),
+            drawn,
             corrections,
             self.user_weights[users],
             LeftOut(users, rated),
         )
+
+    def _negatives(self, n_users: int, noise: Noise) -> Tensor:
+        """(B, N), or (1, N) if all users share them."""
+        count = 0 if self.task.objective == "rating" else self.settings.negatives
+        points = noise.uniform(1 if self.settings.shared_negatives else n_users, count).double()
+        if self.settings.shared_negatives:  # one in each stratum, so that few are drawn twice
+            points = (torch.arange(count, device=points.device) + points) / count
+        return torch.searchsorted(self.edges, points * self.edges[-1], right=True)

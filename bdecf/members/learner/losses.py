@@ -4,6 +4,7 @@ Shapes: B users, V views, S target positions, N negatives, R distinct items in t
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,6 +17,20 @@ from bdecf.nn.noise import Noise, draw_evenly
 EXCLUDED = -1e4  # a logit that counts for nothing, yet keeps every gradient finite
 # The head sees few targets, so at full weight its noise would drown the towers' gradient.
 HEAD_WEIGHT = 0.1
+
+
+class _LogSumExp(torch.autograd.Function):
+    """Over the last axis. torch's own takes the exponentials again for its gradient."""
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor) -> Tensor:
+        chances = logits.softmax(-1)
+        context.save_for_backward(chances)
+        return logits.amax(-1) - chances.amax(-1).log()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return context.saved_tensors[0] * gradient[..., None]
 
 
 @dataclass(frozen=True)
@@ -91,8 +106,11 @@ def _softmax_with_residual(
     The head's negatives are drawn from the dot product's own softmax. The correction for that
     draw cancels the dot product, which leaves a softmax over the head's residuals alone.
     """
-    negative = outputs.dot(outputs.negatives) + outputs.corrections[:, None]
-    margins = negative.logsumexp(2, keepdim=True) - outputs.dot(outputs.targets)
+    negatives = outputs.negatives[:1] if settings.shared_negatives else outputs.negatives
+    vectors = F.embedding(negatives, outputs.item_vectors).squeeze(0)  # if shared, one product
+    offsets = outputs.item_biases[negatives] + outputs.corrections
+    negative = (outputs.users.vectors @ vectors.mT).float().add_(offsets[:, None])
+    margins = _LogSumExp.apply(negative)[..., None] - outputs.dot(outputs.targets)
     losses = (F.softplus(margins) * outputs.weights).sum((1, 2))
     if network.head is None:
         return losses

@@ -12,7 +12,7 @@ from bdecf.members.learner.state import ItemVectors
 from bdecf.members.learner.windows import UNRATED, RatingScale
 from bdecf.members.settings import ObjectiveName
 from bdecf.nn.bayesian import BayesianLinear
-from bdecf.nn.encoders import ENCODERS, GapGate, Window
+from bdecf.nn.encoders import ENCODERS, EncoderSize, GapGate, Window
 from bdecf.nn.heads import CosineHead, MatchingHead
 from bdecf.nn.noise import Noise
 from bdecf.nn.towers import TOWERS
@@ -44,7 +44,8 @@ class Network(nn.Module):
         learned = settings.rating_input == "learned"
         self.gates = nn.Parameter(gates if learned else gates * scale.strengths[:, None], learned)
         self.kind_gates = nn.Parameter(torch.ones(n_kinds, width)) if n_kinds else None
-        self.encoder = ENCODERS[settings.encoder](width, hidden, settings.half_lives)
+        size = EncoderSize(width, hidden, settings.half_lives, settings.blocks, settings.dropout)
+        self.encoder = ENCODERS[settings.encoder](size)
         self.gap_gate = GapGate(hidden) if settings.gaps else None
         self.layers = TOWERS[settings.tower](hidden, settings.depth)
         self.norm = nn.Identity() if plain else nn.LayerNorm(hidden)
@@ -106,7 +107,9 @@ class Network(nn.Module):
             signed = torch.arange(embedded.shape[2], device=embedded.device) % 4 != 3
             embedded = embedded * torch.where(signed, surprises[..., None], 1.0)
 
-        hidden, pooled = self.encoder(embedded, window, included)
+        if noise is not None and self.settings.input_dropout:
+            embedded = embedded * noise.keep_mask(self.settings.input_dropout, *embedded.shape)
+        hidden, pooled = self.encoder(embedded, window, included, noise)
         if self.gap_gate is not None and gaps is not None:
             hidden = self.gap_gate(hidden, gaps)
         hidden = self.norm(self.layers(hidden))
@@ -117,6 +120,8 @@ class Network(nn.Module):
         vectors = self.user_last(hidden, weights)
         if self.shortcut is not None:
             vectors = vectors + pooled * self.shortcut
+        if self.settings.temperature:
+            vectors = F.normalize(vectors, dim=-1) / self.settings.temperature
         return UserVectors(vectors, hidden, offsets)
 
     def _as_events(self, embedded: Tensor, window: Window) -> Tensor:
@@ -131,7 +136,8 @@ class Network(nn.Module):
         return embedded
 
     def items(self, items: ItemVectors, weights: Tensor | None = None) -> Tensor:
-        return self.item_last(items.hidden, weights) + items.offsets
+        vectors = self.item_last(items.hidden, weights) + items.offsets
+        return F.normalize(vectors, dim=-1) if self.settings.temperature else vectors
 
     def standardised(self, ratings: Tensor) -> Tensor:
         return ((ratings - self.mean) / self.spread).nan_to_num()

@@ -1,5 +1,7 @@
 """Scoring with a trained learner: in fp32, from posterior means and stored item vectors."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,17 +9,24 @@ from torch.nn import functional as F
 
 from bdecf.data.interactions import Interactions
 from bdecf.data.timeline import last_times
-from bdecf.members.learner.network import Network, UserVectors
+from bdecf.members.learner.network import Network
 from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.learner.state import LearnerState
 from bdecf.members.learner.windows import DeviceRows, RatingScale
 from bdecf.members.protocol import Query, Scale, Scores, State
 from bdecf.members.settings import ObjectiveName
+from bdecf.nn.encoders import Window
 
 LONGEST_ROW = 4096  # ratings that the row encoder reads; a longer row is sampled evenly
 ROW_SIZES = (64, 192, 576)
 PROBES = 16
 HEAD_PAIRS = 4096  # at a time, so that the head's intermediates stay in a CPU's cache
+
+
+class Users(NamedTuple):
+    vectors: Tensor  # (B, width)
+    offsets: Tensor  # (B,), as in `UserVectors`
+    variances: Tensor  # (B,)
 
 
 class LearnerScorer:
@@ -34,6 +43,10 @@ class LearnerScorer:
         self.network.requires_grad_(False)
         self.item_vectors = self.network.items(self.items)
         self.item_variances = self.network.item_last.activation_variance(self.items.hidden)
+        self.evidence, self.own_variances = saved.evidence, None
+        if saved.evidence is not None and saved.counts is not None:
+            self.own_variances = saved.evidence.variance(saved.counts)
+            self.item_variances += self.own_variances
 
     def score(self, query: Query) -> Scores:
         rows, noise = query.rows, query.noise
@@ -43,7 +56,7 @@ class LearnerScorer:
         if noise is not None and sampled:
             user_weights = network.user_last.sample(noise)
             item_vectors = network.items(self.items, network.item_last.sample(noise))
-        users = self._users(query, user_weights)
+        users = self.users(query, user_weights)
         unit = network.spread if self.objective == "rating" else 1.0
 
         typical = item_vectors.new_zeros(rows.n_users)
@@ -57,6 +70,8 @@ class LearnerScorer:
             pairs = torch.broadcast_tensors(users.vectors[:, None], probes)
             typical = network.head(*pairs).mean(1)
             catalogue = typical[:, None].repeat(1, len(item_vectors))
+        if noise is not None and self.own_variances is not None:
+            catalogue += self.own_variances.sqrt() * noise.normal(self.own_variances)
         if self.objective == "rating":
             catalogue = network.mean + unit * (catalogue + users.offsets[:, None])
 
@@ -71,16 +86,22 @@ class LearnerScorer:
             ]
             return unit * (torch.cat(scores, 1)[0] - typical[user_nums])
 
-        user_variances = network.user_last.activation_variance(users.hidden)
-
         def variance(user_nums: Tensor, item_nums: Tensor) -> Tensor:
-            return user_variances[user_nums] + self.item_variances[item_nums]
+            return users.variances[user_nums] + self.item_variances[item_nums]
 
         return Scores(
             catalogue, None if network.head is None else residual, variance if bayesian else None
         )
 
-    def _users(self, query: Query, weights: Tensor | None) -> UserVectors:
+    def user_variances(self, hidden: Tensor, window: Window, inputs: Tensor) -> Tensor:
+        """(B,), from the last layer's (B, hidden) input, and the vectors that `window` indexes."""
+        variances = self.network.user_last.activation_variance(hidden)
+        if self.evidence is None:
+            return variances
+        rows = self.evidence.in_rows(F.embedding(window.items, inputs), window.present)
+        return variances + self.evidence.variance(rows)
+
+    def users(self, query: Query, weights: Tensor | None = None) -> Users:
         """Rows are padded to the longest among them, so those of unlike length are read apart."""
         rows = query.rows
         if self.settings.ordered:
@@ -89,11 +110,11 @@ class LearnerScorer:
         groups = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
         parts = [self._read_rows(rows.select(group), weights) for group in groups]
         order = torch.from_numpy(np.concatenate(groups).argsort())
-        return UserVectors(*(torch.cat(field)[order] for field in zip(*parts, strict=True)))
+        return Users(*(torch.cat(field)[order] for field in zip(*parts, strict=True)))
 
     def _read_rows(
         self, rows: Interactions, weights: Tensor | None, times: np.ndarray | None = None
-    ) -> UserVectors:
+    ) -> Users:
         """One view of each row: all of it."""
         users, places = rows.entries()
         unordered = not self.settings.ordered
@@ -116,7 +137,8 @@ class LearnerScorer:
             gaps = torch.tensor(times - last_times(rows), dtype=torch.float32, device=device)
             buckets = ((on_device.gap_scale.buckets(gaps) + 1) * ~gaps.isnan())[:, None]
         found = self.network.users(window, included, self.items, weights, gaps=buckets)
-        return UserVectors(*(field[:, 0] for field in found))
+        vectors, hidden, offsets = (field[:, 0] for field in found)
+        return Users(vectors, offsets, self.user_variances(hidden, window, self.items.inputs))
 
 
 def _with_spare_entry(rows: Interactions) -> Interactions:

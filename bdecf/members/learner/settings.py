@@ -28,12 +28,15 @@ class LearnerSettings(MemberSettings):
 
     kind: Literal["bayesian"] = "bayesian"
 
+    deep: bool = False
+
     # User tower
     encoder: str = "recency"
     half_lives: list[PositiveFloat] = Field(
         default=[1.0, 4.0, 16.0, 1000.0], min_length=1, max_length=MOST_PARTS
     )
     history: Annotated[int, Field(ge=1, le=4096)] = 128
+    blocks: Depth = 0
     gaps: bool = False
     rating_input: Literal["learned", "scaled"] = "learned"
     tower: Literal["residual", "plain"] = "residual"
@@ -41,6 +44,7 @@ class LearnerSettings(MemberSettings):
     width: Annotated[int, Field(gt=0, le=MOST_SIZE, multiple_of=4)] = 64
     hidden: Size = 128
     dropout: Share = 0.0
+    input_dropout: Share = 0.0
 
     # Item tower
     column: Literal["spectral", "full", "none"] = "none"
@@ -53,12 +57,14 @@ class LearnerSettings(MemberSettings):
     prior: Literal["gaussian", "laplace", "mixture", "none"] = "gaussian"
     prior_scale: PositiveFloat = 0.3
     kl_weight: NonNegativeFloat = 0.1
+    evidence: bool = True
 
     # Matching
     head: Literal["product", "concatenate", "cosine", "none"] = "product"
     attention: Literal["tokens", "batch", "none"] = "tokens"
     attention_dropout: Share = 0.1
     skip: bool = True
+    temperature: PositiveFloat | None = None
 
     # Loss
     loss: Literal["softmax", "pairwise", "pointwise"] = "softmax"
@@ -66,6 +72,7 @@ class LearnerSettings(MemberSettings):
     hidden_share: Share = 0.5
     horizon: NonNegativeFloat = 0.0
     negatives: Size = 128
+    shared_negatives: bool = False
     negative_power: Exponent = 0.5
     head_targets: Size = 8
     head_negatives: Size = 4
@@ -95,6 +102,10 @@ class LearnerSettings(MemberSettings):
     def _can_score(self) -> Self:
         if self.head == "none" and not self.skip:
             raise ValueError("head=none with skip=false leaves nothing to score with")
+        if self.temperature and not self.skip:
+            raise ValueError("temperature scales the dot product, which skip=false leaves out")
+        if self.blocks and self.encoder != "attention" and "encoder" in self.model_fields_set:
+            raise ValueError(f"blocks is for encoder=attention, not {self.encoder}")
         if self.gaps and not self.ordered:
             raise ValueError(f"gaps needs an encoder that reads order, which {self.encoder} is not")
         return self

@@ -16,15 +16,18 @@ from bdecf.members.learner.batches import Batch, Batches
 from bdecf.members.learner.items import CarriedItemTower, ItemTower, whole_catalogue
 from bdecf.members.learner.losses import TowerOutputs, ranking_loss, rating_loss
 from bdecf.members.learner.network import Network
+from bdecf.members.learner.scorer import LearnerScorer
 from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.learner.state import LearnerState
 from bdecf.members.learner.windows import DeviceRows, GapScale, RatingScale
-from bdecf.members.protocol import ALONE, State, Task, WorkerGroup
+from bdecf.members.protocol import ALONE, Query, State, Task, WorkerGroup
 from bdecf.nn.encoders import Window
+from bdecf.nn.evidence import Evidence
 from bdecf.nn.noise import Noise
 from bdecf.nn.priors import PRIORS
 from bdecf.nn.tables import BETAS
 
+TYPICAL_USERS = 256
 WARM_UP = 0.15  # share of the steps over which the learning rate rises
 CARRIED_RATE = 0.5  # share of the learning rate, for a fit that carries on from an earlier one
 
@@ -177,7 +180,17 @@ class LearnerTrainer:
     def state(self) -> State:
         counts, items = self.item_tower.counts, whole_catalogue(self.item_tower)
         network = self.network.state_dict()
-        return LearnerState(network, items, self.scale, self.gap_scale, counts > 0, counts).pack()
+        state = LearnerState(network, items, self.scale, self.gap_scale, counts > 0, counts)
+        if self.settings.evidence and self.settings.prior != "none":
+            state = state._replace(evidence=self._evidence(state))
+        return state.pack()
+
+    def _evidence(self, state: LearnerState) -> Evidence:
+        on_device = {name: x.to(self.task.device) for name, x in state.pack().items()}
+        scorer = LearnerScorer(self.settings, on_device, self.task.objective)
+        typical = self.batches.users[:: 1 + len(self.batches.users) // TYPICAL_USERS]
+        users = scorer.users(Query(self.task.rows.select(typical).compact())).vectors
+        return Evidence.fit(users, scorer.item_vectors, state.items.inputs, self.item_tower.counts)
 
     def checkpoint(self) -> State:
         """All that `resume` needs. Randomness follows from the seed and the epoch's number."""
