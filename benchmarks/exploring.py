@@ -50,7 +50,7 @@ def simulate(policy: str, seed: int, rounds: int, out: Path) -> list[float]:
             out / str(round_),
             workers=0,
             verbose=False,
-            **{"from_": out / str(round_ - 1)} if round_ else {"settings": SETTINGS},  # type: ignore[arg-type]
+            **{"from_": out / str(round_ - 1)} if round_ else {"settings": SETTINGS},
         )
         lists = model.recommend(k=SHOWN, ids="original", **policies(round_)[policy])
         users, items = lists["user"].to_numpy(), lists["item"].to_numpy()

@@ -1,4 +1,4 @@
-"""An export beside its ensemble on the run's test rows, and beside implicit's ALS for speed."""
+"""An export beside its ensemble on a split's answers, and beside implicit's ALS for speed."""
 
 import subprocess
 import time
@@ -9,21 +9,22 @@ from subprocess import PIPE
 import numpy as np
 import pandas as pd
 import typer
-from measuring import emit, peer_command
+from measuring import emit, held_out, peer_command, read_answers
 from threadpoolctl import threadpool_limits
 
 import bdecf
 from bdecf.data.interactions import Interactions
 from bdecf.data.splits import Cases
 from bdecf.data.vocabulary import Vocabulary
+from bdecf.distributed.jobs import InProcess
 from bdecf.evaluation.confidence import calibration_error
 from bdecf.evaluation.list_metrics import accuracy, target_ranks
-from bdecf.evaluation.segments import RETURNING, segments
+from bdecf.evaluation.summary import summarise
 from bdecf.model.storage import load_model
 from bdecf.serving.audience import Audience
 from bdecf.serving.export.engine import Export
 from bdecf.serving.export.folder import load_export
-from bdecf.training.run_folder import RunFolder
+from bdecf.training.evaluate import evaluate_cases
 
 K, ROUNDS, SINGLE_USERS = 10, 15, 500
 
@@ -55,20 +56,21 @@ def on_test_rows(export: Export, cases: Cases) -> dict[str, float]:
     }
 
 
-def main(run: Path, export: Path, split: Path | None = None, peers: Path | None = None) -> None:
-    """--split is of the run's data, and --peers is the peers' Python. With both, speed is timed."""
-    model, folder, small = load_model(run), RunFolder(run), load_export(export)
-    tested = folder.read_test_for_lists(model)
-    assert tested is not None
-    stated = folder.read_metrics()["test"]["lists"]["segments"][RETURNING]
-    ndcg = stated["models"]["ensemble"]["NDCG@10"]
-    emit("test", model="ensemble", ndcg=ndcg, calibration=stated["calibration"][str(K)]["error"])
-    found = on_test_rows(small, segments(tested.cases, model.ensemble.fitted)[RETURNING])
+def main(split: Path, run: Path, export: Path, peers: Path | None = None) -> None:
+    """RUN is of the split's train.csv. With --peers, the peers' Python, it times instead."""
+    small = load_export(export)
+    if peers is not None:
+        time_in_turns(small, peer_command(peers, "als", split, "--in-turns", "--threads", 1))
+        return
+    model = load_model(run)
+    cases = held_out(model, read_answers(split))
+    whole = summarise(evaluate_cases(model, cases, InProcess()))
+    ndcg = whole["catalogue"]["ensemble"]["NDCG@10"]
+    error = whole["confidence"]["probability"]["calibration_error"]
+    emit("test", model="ensemble", ndcg=ndcg, calibration=error)
+    found = on_test_rows(small, cases)
     kept = found["NDCG@10"] / ndcg
     emit("test", model="export", ndcg=found["NDCG@10"], calibration=found["calibration"], kept=kept)
-
-    if split is not None and peers is not None:
-        time_in_turns(small, peer_command(peers, "als", split, "--in-turns", "--threads", 1))
 
 
 def time_in_turns(export: Export, als: list[str]) -> None:

@@ -18,6 +18,8 @@ import pandas as pd
 import psutil
 import pyarrow as pa
 
+from bdecf.data.interactions import Interactions
+from bdecf.data.splits import Cases, Holdout
 from bdecf.model.model import Model
 from bdecf.objectives.metrics import ranking_metrics
 from bdecf.recommender import Recommender
@@ -41,6 +43,14 @@ def emit(what: str, **figures: Any) -> None:
 
 def read_answers(split: Path) -> pd.DataFrame:
     return pd.read_csv(split / "answers.csv", dtype={"user": str, "item": str})
+
+
+def held_out(model: Model, answers: pd.DataFrame) -> Cases:
+    targets = answers[answers["label"] == 1]
+    users, places = model.users.nums(targets["user"]), np.arange(len(targets))
+    items = model.items.nums(targets["item"])
+    hidden = Interactions(places, places + 1, items, None, None, len(model.items))
+    return Cases(users, Holdout(model.rows.select(users), hidden))
 
 
 def sampled_metrics(model: Model, answers: pd.DataFrame) -> dict[str, float]:

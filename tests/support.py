@@ -21,7 +21,7 @@ ITEMS = 160
 TINY = {
     "learner": {"width": 16, "hidden": 32, "history": 24, "negatives": 32, "epochs": 3},
     "members": {
-        "gaussian": {"prior": "gaussian", "learning_rate": 0.02},
+        "gaussian": {"prior": "gaussian", "learning_rate": 0.02, "head": "product"},
         "laplace": {"prior": "laplace", "depth": 0, "learning_rate": 0.02},
         "ease": {"kind": "ease"},
         "als": {"kind": "als", "factors": 8, "l2": 5, "epochs": 2},

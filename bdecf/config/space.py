@@ -70,6 +70,18 @@ def load_space(path: Path, trials: int | None = None, minutes: float | None = No
     return validated(Space, read_yaml(path) | {k: v for k, v in budget.items() if v is not None})
 
 
+def with_searched_heads(config: Config, axes: dict[str, Axes]) -> Config:
+    """A learner may have no head by default, and a search of the head's settings needs one."""
+    from bdecf.members.learner.defaults import OF_THE_HEAD  # it imports torch
+
+    searched = {
+        name: learner.with_defaults(head="product")
+        for name, learner in config.learners.items()
+        if axes.get(name, {}).keys() & OF_THE_HEAD
+    }
+    return config.model_copy(update={"members": config.members | searched})
+
+
 def extremes(config: Config, axes: dict[str, Axes]) -> list[Config]:
     """The config at each end and choice of each axis, but for members that it has lost."""
     return [

@@ -1,6 +1,5 @@
-"""The stack: what it is told about a pair, the meta-MLPs that score it, and their training."""
+"""The stack: what it is told about a pair, and the meta-MLPs that score it."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +8,9 @@ from torch import Tensor, nn
 
 from bdecf.config.run import Config
 from bdecf.data.own_items import OWN_FEATURES
-from bdecf.data.seeds import derive_seed, mix
+from bdecf.data.seeds import mix
 from bdecf.ensemble.members import FittedMembers, MemberScores
-from bdecf.errors import TrainingError
-from bdecf.members.tensors import CPU, shared_tensor, torch_threads
 from bdecf.nn.meta import MetaMLP
-from bdecf.objectives import objective_of
-from bdecf.objectives.examples import Batch, Examples
-
-BATCH_PAIRS = 16_384
-# A stack that carries on has few examples, so it takes fewer and smaller steps, on a tighter prior.
-CARRIED_SHARE, CARRIED_PENALTY = 0.25, 10.0
 
 
 class Source(NamedTuple):
@@ -109,72 +100,3 @@ class Stack(nn.Module):
         shift, log_scale = torch.stack([mlp(standard) for mlp in copies]).mean(0).unbind(-1)
         start = features[..., : self.n_members].mean(-1) if self.skip else self.baseline
         return start + self.unit * shift, self.unit * log_scale.clamp(-5, 5).exp()
-
-
-class FittedStack(NamedTuple):
-    stack: Stack
-    # (N, C): each candidate's score and its scale, from the copy that never saw its user.
-    scores: Tensor
-    scales: Tensor
-
-
-def fit_stack(config: Config, examples: Examples, start: Stack | None = None) -> FittedStack:
-    """With `start`, carry on from that stack, which stays as it is."""
-    with torch.random.fork_rng(devices=[]), torch_threads(config.threads):
-        torch.default_generator.manual_seed(derive_seed(config.seed, "stack"))
-        stack = Stack(config, examples.features.shape[2])
-        batch = _prepare(stack, config, examples)
-        if start is not None:
-            stack.load_state_dict(start.state_dict())
-        parts = torch.tensor(blind_copies(examples.users, len(stack.copies)))
-        scores, scales = torch.empty_like(batch.weights), torch.empty_like(batch.weights)
-        for copy in range(len(stack.copies)):
-            _train(stack, copy, config, batch, (parts != copy).nonzero()[:, 0], start)
-            with torch.no_grad():
-                for held in (parts == copy).nonzero()[:, 0].split(1024):
-                    scores[held], scales[held] = stack(batch.features[held], copy)
-    if not scores.isfinite().all():
-        raise TrainingError("The meta-MLP diverged. Lower stack.learning_rate.")
-    return FittedStack(stack.requires_grad_(False), scores, scales)
-
-
-def _prepare(stack: Stack, config: Config, examples: Examples) -> Batch:
-    features, weights = (shared_tensor(x, CPU) for x in (examples.features, examples.weights))
-    deviation, mean = torch.std_mean(features, (0, 1), correction=0)
-    stack.centre.copy_(mean)
-    stack.scale.copy_(torch.where(deviation > 1e-4, deviation, 1.0))
-    learners = [m for m, name in enumerate(config.members) if name in config.learners]
-    spread = features[:, 0, learners].std(1, correction=0).max() if learners else 0.0
-    stack.max_uncertainty.copy_(torch.tensor([spread, examples.variances.max()]))
-
-    objective = objective_of(config)
-    labels = objective.labels(torch.tensor(examples.ratings))
-    baseline, unit = objective.label_scale(labels)
-    stack.baseline.fill_(baseline)
-    stack.unit.fill_(unit)
-    return Batch(features, weights, labels, shared_tensor(examples.targets, CPU))
-
-
-def _train(
-    stack: Stack, copy: int, config: Config, examples: Batch, cases: Tensor, start: Stack | None
-) -> None:
-    if not len(cases):
-        return
-    settings, objective, mlp = config.stack, objective_of(config), stack.copies[copy]
-    # A softmax is blind to a shift, so Adam would move the bias by rounding error alone.
-    mlp.get_parameter("output.bias").requires_grad_(objective.learns_shift)
-    steps, rate, penalty, centre = settings.steps, settings.learning_rate, settings.penalty, None
-    if start is not None:
-        steps, rate = math.ceil(steps * CARRIED_SHARE), rate * CARRIED_SHARE
-        penalty, centre = penalty * CARRIED_PENALTY, start.copies[copy]
-    optimiser = torch.optim.Adam(mlp.parameters(), rate, fused=True)
-    size = min(len(cases), max(1, BATCH_PAIRS // examples.weights.shape[1]), 2048)
-    for step in range(steps):
-        optimiser.param_groups[0]["lr"] = rate * (1 - step / steps)
-        batch = examples.select(cases[torch.randperm(len(cases))[:size]])
-        # A Gaussian prior: the fewer the examples, the closer the stack stays to the plain mean.
-        prior = penalty * mlp.squared_norm(centre) / len(cases)  # type: ignore[operator]
-        optimiser.zero_grad()
-        scores, scales = stack(batch.features, copy)
-        (objective.loss(scores, scales, batch, stack.unit) + prior).backward()
-        optimiser.step()

@@ -9,6 +9,24 @@ from bdecf.members.protocol import Weights
 from bdecf.members.tensors import to_weights
 from bdecf.objectives.temperature import Temperature
 
+LEARNERS_THEN = {
+    "deep": False,
+    "blocks": 0,
+    "input_dropout": 0.0,
+    "temperature": None,
+    "shared_negatives": False,
+}
+CHANGED_DEFAULTS = (
+    "views",
+    "history",
+    "width",
+    "hidden",
+    "head",
+    "negatives",
+    "batch_users",
+    "learning_rate",
+)
+
 
 def upgraded_stack(arrays: Weights, config: Config, version: int) -> Weights:
     """Format 1 kept the calibration of both objectives among the stack's own arrays."""
@@ -46,12 +64,36 @@ def with_later_learner_settings(stored: dict[str, Any], asked: dict[str, Any]) -
 
     `evidence` changes no score, so it is taken as it is now asked for.
     """
-    if not isinstance(stored.get("members"), dict):
-        return stored
-    then = {"deep": False, "blocks": 0, "input_dropout": 0.0, "temperature": None}
-    then |= {"shared_negatives": False}
-    members = dict(stored["members"])
-    for name, member in asked.get("members", {}).items():
-        if isinstance(members.get(name), dict) and "evidence" in member:
-            members[name] = then | {"evidence": member["evidence"]} | members[name]
-    return stored | {"members": members}
+    members = {
+        name: LEARNERS_THEN | {"evidence": asked["members"][name].get("evidence")} | member
+        for name, member in _earlier_learners(stored).items()
+        if name in asked.get("members", {})
+    }
+    return stored | {"members": stored["members"] | members} if members else stored
+
+
+def with_earlier_defaults(config: Config, stored: dict[str, Any]) -> Config:
+    """What the same command meant when a folder with the `stored` settings was made."""
+    if not (earlier := _earlier_learners(stored)):
+        return config
+    members = {
+        name: member
+        for name, member in config.members.items()
+        if name in stored["members"] or member.kind != "transitions"
+    }
+    for name in earlier.keys() & config.learners.keys():
+        then = {key: x for key, x in earlier[name].items() if key in CHANGED_DEFAULTS}
+        members[name] = members[name].with_defaults(shared_negatives=False, **then)
+    return config.model_copy(update={"members": members})
+
+
+def _earlier_learners(stored: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Those of a folder that is older than `evidence`, which came with today's defaults."""
+    members = stored["members"] if isinstance(stored.get("members"), dict) else {}
+    return {
+        name: member
+        for name, member in members.items()
+        if isinstance(member, dict)
+        and member.get("kind") == "bayesian"
+        and "evidence" not in member
+    }

@@ -22,7 +22,7 @@ from bdecf.model.updating import pruned
 from bdecf.paper.experiments import EXPERIMENTS, PRUNED_SHARES, Variant, at_share, variants
 from bdecf.training.evaluate import evaluate_cases
 from bdecf.training.memory import check_memory, machine_memory
-from bdecf.training.output_folder import claimed
+from bdecf.training.output_folder import as_first_meant, claimed
 from bdecf.training.progress import Progress
 from bdecf.training.read import Sources, prepare, run_names
 from bdecf.training.run import run_training
@@ -93,9 +93,9 @@ def _train(
     here: bool,
 ) -> None:
     ratings = source if variant.share == 1 else _thinned(source, variant.share, seed)
-    inputs = prepare(Sources(ratings), variant.config(overrides, seed))
-    check_memory(inputs, here, machine_memory())
     run = run_folder(folder, variant.name, seed)
+    inputs = prepare(Sources(ratings), as_first_meant(run.path, variant.config(overrides, seed)))
+    check_memory(inputs, here, machine_memory())
     run_training(inputs, run, lambda: nullcontext(workers), Quiet(), folder / "fits")
 
 

@@ -23,6 +23,7 @@ members:
   laplace-0: {prior: laplace, depth: 0, half_lives: [0.5, 3, 24]}
   mixture-0: {prior: mixture, depth: 0, half_lives: [1, 16, 1000]}
   gaussian-3: {prior: gaussian, depth: 3, half_lives: [1, 12, 1000]}
+  transitions: {kind: transitions}
   ease: {kind: ease, max_side: 20000}
   ease-light: {kind: ease, l2: 100, damping: 0.5, max_side: 20000}
   als: {kind: als, factors: 256, epochs: 8}

@@ -8,6 +8,7 @@ learner:
   column: full
   item_ids: false
   warm_start: false
+  head: product
   skip: false
   evidence: false  # weight_uncertainty is equation 15 as published
   loss: pointwise
@@ -21,6 +22,8 @@ learner:
   head_targets: 32
   head_negatives: 4
   negatives: 128
+  shared_negatives: false
+  batch_users: 32
   epochs: 12
   max_steps: 800
   learning_rate: 0.006

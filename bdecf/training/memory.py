@@ -11,7 +11,7 @@ import psutil
 from bdecf.config.run import Config
 from bdecf.data.own_items import OWN_FEATURES
 from bdecf.ensemble.examples import MOST_TARGETS
-from bdecf.ensemble.stack import BATCH_PAIRS
+from bdecf.ensemble.stack_training import BATCH_PAIRS
 from bdecf.errors import InputError
 from bdecf.members.kinds import reads_content
 from bdecf.members.settings import Settings

@@ -25,6 +25,7 @@ from bdecf.training.fit import fit_all
 from bdecf.training.fit_store import Fit, FitKey
 from bdecf.training.folds import WHOLE, Plan, make_plan
 from bdecf.training.memory import check_memory, machine_memory
+from bdecf.training.output_folder import as_first_meant
 from bdecf.training.progress import Progress
 from bdecf.training.read import Inputs, Sources, prepare
 from bdecf.training.run_folder import RunFolder
@@ -45,7 +46,7 @@ def launch(
     if sources.earlier is not None and run.path.resolve().is_relative_to(sources.earlier.resolve()):
         raise InputError("--from leaves its run as it is, so --out must lie outside it.")
     with progress.stage("read"):
-        inputs = prepare(sources, config)
+        inputs = prepare(sources, as_first_meant(run.path, config))
     describe(inputs.summary)
     room = check_memory(inputs, runs_here(address), machine_memory())
     start = partial(open_workers, address, room if workers is None else workers, config.threads)
@@ -85,7 +86,7 @@ def run_training(
         with progress.stage("score"):
             examples = out_of_fold(inputs, plan, fits, workers)
         with progress.stage("stack"):
-            stacked = stack_members(inputs, plan, examples, run.out_of_fold)
+            stacked = stack_members(inputs, plan, examples, run.out_of_fold, workers)
             model = _assemble(inputs, plan, fits, stacked)
             if plan.backtest and stacked.later:
                 anchor_later(model.ensemble, inputs.train, plan.backtest, stacked.later)

@@ -1,5 +1,6 @@
 """The stack stage: training the meta-MLP, calibrating it, and judging it on validation rows."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,9 +11,12 @@ import torch
 
 from bdecf.config.run import Config
 from bdecf.data.moments import Situation
+from bdecf.distributed.jobs import Job, Placement, Workers, gather
 from bdecf.ensemble.later_stack import LaterStack, fit_later_stack
-from bdecf.ensemble.stack import Stack, fit_stack
+from bdecf.ensemble.stack import Stack
+from bdecf.ensemble.stack_training import FittedStack, new_stack, train_copy, with_copies
 from bdecf.io.files import replacing
+from bdecf.members.protocol import Weights
 from bdecf.members.tensors import torch_threads
 from bdecf.objectives import objective_of
 from bdecf.objectives.base import Calibrator
@@ -29,15 +33,16 @@ class Stacked(NamedTuple):
     later: HeldOut | None  # the backtest's examples
 
 
-def stack_members(inputs: Inputs, plan: Plan, examples: list[Examples], file: Path) -> Stacked:
+def stack_members(
+    inputs: Inputs, plan: Plan, examples: list[Examples], file: Path, workers: Workers
+) -> Stacked:
     """`examples` are those of each of the plan's validations. The plain ones are kept in `file`."""
     config, objective = inputs.config, objective_of(inputs.config)
     earlier = inputs.earlier.ensemble if inputs.earlier else None
     scored = dict(zip(plan.validations, examples, strict=True))
     others = {v: own for v, own in scored.items() if v.situation != Situation.LATER}
-    fitted = fit_stack(
-        config, Examples.join(list(others.values())), earlier.stack if earlier else None
-    )
+    examples_of_next = Examples.join(list(others.values()))
+    fitted = _fit_copies(config, examples_of_next, earlier.stack if earlier else None, workers)
     sizes = [len(own) for own in others.values()]
     parts = zip(
         others.values(), fitted.scores.split(sizes), fitted.scales.split(sizes), strict=True
@@ -65,6 +70,28 @@ def stack_members(inputs: Inputs, plan: Plan, examples: list[Examples], file: Pa
     models = by_model(config, plain, scores.numpy())
     figures = {name: objective.metrics(plain, own) for name, own in models.items()}
     return Stacked(fitted.stack, calibrator, later_stack, figures, calibrating.get(Situation.LATER))
+
+
+def _fit_copies(
+    config: Config, examples: Examples, earlier: Stack | None, workers: Workers
+) -> FittedStack:
+    start, shared = earlier or new_stack(config, examples), workers.share(examples)
+    jobs = [
+        Job("The meta-MLP", _copy, (config, start, shared, copy, earlier is not None))
+        for copy in range(len(start.copies))
+    ]
+    return with_copies(config, start, examples, gather(workers, jobs))
+
+
+def _copy(
+    placement: Placement,
+    config: Config,
+    start: Stack,
+    examples: Examples,
+    copy: int,
+    carries_on: bool,
+) -> Iterator[Weights]:
+    yield train_copy(config, start, examples, copy, placement.device, carries_on)
 
 
 def by_model(config: Config, examples: Examples, stacked: np.ndarray) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from bdecf.config.loading import read_yaml, to_yaml
 from bdecf.config.run import Config
-from bdecf.config.space import STACK, Axes, Space, changed, extremes
+from bdecf.config.space import STACK, Axes, Space, changed, extremes, with_searched_heads
 from bdecf.data.seeds import derive_seed, generator
 from bdecf.data.splits import Cases
 from bdecf.distributed.jobs import Workers
@@ -23,7 +23,7 @@ from bdecf.objectives.examples import Examples
 from bdecf.training.fit import fit_all, make_task
 from bdecf.training.folds import Plan, make_plan
 from bdecf.training.memory import check_memory, machine_memory
-from bdecf.training.output_folder import differences
+from bdecf.training.output_folder import as_first_meant, differences
 from bdecf.training.progress import Progress
 from bdecf.training.read import Inputs, Sources, prepare
 from bdecf.training.run import describe
@@ -46,7 +46,9 @@ def tune(
     """Returns the sweep's summary. The tuned settings are in `folder.best`."""
     if most == 0:
         raise InputError("A sweep runs on Ray Tune, so it needs --workers 1 or more.")
+    config = as_first_meant(folder.path, config)
     axes = space.axes(config)
+    config = with_searched_heads(config, axes)
     inputs = prepare(sources, config)
     describe(inputs.summary)
     room = check_memory(inputs, runs_here(address), machine_memory(), extremes(inputs.config, axes))

@@ -14,7 +14,7 @@ from bdecf.distributed.jobs import Placement
 from bdecf.distributed.trials import RUNGS
 from bdecf.ensemble.examples import make_examples
 from bdecf.ensemble.members import FittedMembers
-from bdecf.ensemble.stack import fit_stack
+from bdecf.ensemble.stack_training import fit_stack
 from bdecf.members.kinds import make_trainer
 from bdecf.members.protocol import Task
 from bdecf.members.tensors import to_weights
@@ -59,5 +59,5 @@ def try_stack(
     placement: Placement, data: StackTrialData, name: str, changes: dict[str, Any]
 ) -> Iterator[float]:
     config, judged = changed(data.config, name, changes), data.judged
-    scores = fit_stack(config, data.examples).scores.numpy()
+    scores = fit_stack(config, data.examples, placement.device).scores.numpy()
     yield objective_of(config).tuning_score(data.examples.select(judged), scores[judged])

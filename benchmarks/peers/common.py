@@ -55,6 +55,11 @@ def emit(record: dict[str, object]) -> None:
     print(json.dumps(record), flush=True)
 
 
+def read_rows(split: Path, seed: int) -> pd.DataFrame:
+    """Shuffled, or equal times would keep the file's order, which can leak."""
+    return pd.read_csv(split / "train.csv").sample(frac=1, random_state=seed, ignore_index=True)
+
+
 def read_candidates(split: Path) -> tuple[np.ndarray, np.ndarray]:
     """The tested users, and a row of candidate items for each, with the held-out one first."""
     answers = pd.read_csv(split / "answers.csv")

@@ -45,7 +45,6 @@ ENCODERS = {
     "recency": {"prior": "mixture", "dropout": 0.1},
     "recurrent": {"encoder": "recurrent", "prior": "laplace", "attention": "batch"},
     "attention": {"encoder": "attention", "blocks": 1, "shared_negatives": True, "dropout": 0.1},
-    "attention": {"encoder": "attention", "blocks": 1, "shared_negatives": True, "dropout": 0.1},
     "row": {"encoder": "row", "column": "spectral"},
 }
 LINEAR = {"ease": {"kind": "ease"}, "als": {"kind": "als", **FACTORS}}
@@ -60,7 +59,6 @@ MEMBERS = {
         "narrow-ease": {"kind": "ease", "max_side": 20, "half_life": 4},
         "neighbours": {"kind": "neighbours"},
         "nearest": {"kind": "neighbours", "power": 4, "half_life": 1},
-        "transitions": {"kind": "transitions"},
         "transitions": {"kind": "transitions"},
         "cdl": {"kind": "cdl", "hidden": [8], **FACTORS},
         "cdl-finite": {"kind": "cdl", "hidden": [8], "lambda_s": 50, **FACTORS},

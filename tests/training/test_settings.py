@@ -9,9 +9,9 @@ from tests.support import ROOT, ratings, rows_of
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_a_preset_has_ten_learners_of_three_priors_and_survives_its_file(preset, tmp_path):
+def test_a_preset_has_its_learners_of_three_priors_and_survives_its_file(preset, tmp_path):
     config, _ = adapt(load_config(preset), rows_of(ratings()), has_text=False)
-    assert len(config.learners) == 10
+    assert len(config.learners) == (4 if preset == "deep" else 10)
     assert len({learner.prior for learner in config.learners.values()}) == 3
     (tmp_path / "config.yaml").write_text(to_yaml(config))
     assert load_config(file=tmp_path / "config.yaml").model_dump() == config.model_dump()

@@ -1,0 +1,124 @@
+"""A learner's defaults, which follow the data. Without `deep`, they spend only what pays."""
+
+from typing import Any
+
+import numpy as np
+
+from bdecf.errors import InputError
+from bdecf.members.learner.settings import LearnerSettings
+from bdecf.members.settings import ObjectiveName
+from bdecf.members.shape import THIN_COLUMN, DataShape
+
+Defaults = dict[str, Any]
+SHORT_ROW, LONG_HISTORY = 20, 200
+ATTENDED_ROWS, SHORT_ROWS = 38_000_000, 4_000_000  # that a deep learner reads in all its epochs
+FOR_LONG_ROWS = {
+    "history": LONG_HISTORY,
+    "views": LONG_HISTORY,
+    "negatives": 256,
+    "dropout": 0.15,
+    "temperature": 0.08,
+}
+# Short rows are soon learned by heart. A step needs many of them, which can share their negatives.
+FOR_SHORT_ROWS = {
+    "history": 50,
+    "views": 50,
+    "width": 128,
+    "batch_users": 256,
+    "negatives": 1024,
+    "shared_negatives": True,
+    "dropout": 0.3,
+    "input_dropout": 0.5,
+    "weight_decay": 0.3,
+}
+# A learner that is given any of these has a head, so that the setting has its effect.
+OF_THE_HEAD = {
+    "head",
+    "attention",
+    "attention_dropout",
+    "skip",
+    "loss",
+    "head_targets",
+    "head_negatives",
+}
+
+
+def defaults_for(learner: LearnerSettings, shape: DataShape, objective: ObjectiveName) -> Defaults:
+    defaults = _for_ratings(shape) if objective == "rating" else _for_ranking(learner, shape)
+    if defaults.get("encoder") == "row" and "encoder" not in learner.model_fields_set:
+        why = "objective=rating" if objective == "rating" else "data without an order in time"
+        for name in ("gaps", "blocks"):
+            if getattr(learner, name):
+                raise InputError(
+                    f"{name} needs an encoder that reads order, and {why} gets encoder=row."
+                )
+    return {"blocks": 1} | defaults if learner.encoder == "attention" else defaults
+
+
+def _for_ranking(learner: LearnerSettings, shape: DataShape) -> Defaults:
+    ordered = learner.ordered if "encoder" in learner.model_fields_set else shape.ordered
+    defaults = _with_order(learner, shape) if ordered else _without_order(learner, shape)
+    if learner.deep or _attends(learner) or learner.model_fields_set & OF_THE_HEAD:
+        return defaults
+    short = ordered and shape.ratings < SHORT_ROW * shape.users
+    return defaults | {"head": "none", "temperature": None if short else 0.1}
+
+
+def _without_order(learner: LearnerSettings, shape: DataShape) -> Defaults:
+    defaults: Defaults = {"encoder": "row", "column": "spectral", "damping": 0.3, "dropout": 0.2}
+    defaults["epochs"] = _epochs(shape, 600, 3, 8)
+    thin = shape.column_length < THIN_COLUMN
+    if thin:
+        defaults |= {"item_ids": False, "item_depth": 1, "learning_rate": 2e-3, "epochs": 3}
+    if learner.deep:
+        return defaults | {"views": 8, "history": 256, "negatives": 256, "width": 128}
+    # The classical members make these lists, and the learners give the uncertainty.
+    return (
+        defaults
+        | _negatives(learner, 512)
+        | {
+            "views": 4,
+            "hidden": 64,
+            "batch_users": 64 if thin else 128,
+            "learning_rate": 4e-3 if thin else 0.01,
+        }
+    )
+
+
+def _with_order(learner: LearnerSettings, shape: DataShape) -> Defaults:
+    defaults: Defaults = {"epochs": _epochs(shape, 750, 3, 10), "gaps": shape.calendar}
+    length = shape.ratings / shape.users
+    is_short = length < SHORT_ROW
+    if not (learner.deep or _attends(learner)):
+        lean = {"views": 48, "history": 64, "hidden": 64, "learning_rate": 7e-3}
+        return defaults | lean | _negatives(learner, 1024 if is_short else 256)
+    if _attends(learner):
+        epochs = int(np.clip(ATTENDED_ROWS / (shape.users * min(length, LONG_HISTORY)), 3, 40))
+        defaults |= {"encoder": "attention", "blocks": 1 if is_short else 3, "epochs": epochs}
+        defaults |= {} if is_short else FOR_LONG_ROWS
+    if is_short:
+        defaults |= FOR_SHORT_ROWS | {"epochs": int(np.clip(SHORT_ROWS / shape.ratings, 3, 12))}
+    return defaults
+
+
+def _negatives(learner: LearnerSettings, if_shared: int) -> Defaults:
+    """A count that is given is for each user, unless they are said to be shared."""
+    if learner.shared_negatives or not learner.model_fields_set & {"shared_negatives", "negatives"}:
+        return {"shared_negatives": True, "negatives": if_shared}
+    return {}
+
+
+def _attends(learner: LearnerSettings) -> bool:
+    given = learner.model_fields_set
+    if "encoder" in given:
+        return learner.encoder == "attention"
+    return learner.blocks > 0 if "blocks" in given else learner.deep
+
+
+def _for_ratings(shape: DataShape) -> Defaults:
+    return {"encoder": "row", "views": 4, "history": 256, "epochs": _epochs(shape, 750, 3, 8)}
+
+
+def _epochs(shape: DataShape, steps: int, fewest: int, most: int) -> int:
+    """Enough passes for about this many steps of 32 users."""
+    return int(np.clip(round(steps * 32 / shape.users), fewest, most))

@@ -1,0 +1,74 @@
+"""A learner's lean defaults never silence a setting, and never change what a folder meant."""
+
+import json
+
+import pytest
+import yaml
+
+from bdecf.config.adapting import adapt
+from bdecf.config.loading import load_config
+from bdecf.config.space import Space, extremes, with_searched_heads
+from bdecf.errors import InputError
+from bdecf.members.learner.defaults import defaults_for
+from bdecf.members.learner.settings import LearnerSettings
+from bdecf.members.shape import DataShape
+from bdecf.model.migrations import LEARNERS_THEN
+from bdecf.training.output_folder import as_first_meant, claimed
+from tests.support import ratings, rows_of
+
+
+def adapted(length=150, ordered=True, objective="ranking", **given):
+    learner, shape = (
+        LearnerSettings(**given),
+        DataShape(5000, 3000, 5000 * length, ordered, ordered),
+    )
+    return learner.with_defaults(**defaults_for(learner, shape, objective))
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_a_learner_has_a_head_only_where_it_pays_or_is_asked_for(ordered):
+    lean = adapted(ordered=ordered)
+    assert (lean.head, lean.temperature, lean.shared_negatives) == ("none", 0.1, True)
+    asked = [{"skip": False}, {"attention": "batch"}, {"head_targets": 2}, {"objective": "rating"}]
+    for given in asked:
+        learner = adapted(ordered=ordered, **given)
+        assert (learner.head, learner.temperature) == ("product", None), given
+
+
+def test_a_given_count_of_negatives_is_for_each_user():
+    assert not adapted(negatives=32).shared_negatives
+    assert adapted(shared_negatives=False).negatives == 128
+    assert adapted(negatives=32, shared_negatives=True).negatives == 32
+
+
+def test_a_search_of_the_heads_settings_has_a_head_to_search():
+    config = load_config()
+    axes = Space(search={"gaussian-1": {"skip": [True, False]}}).axes(config)
+    config, _ = adapt(with_searched_heads(config, axes), rows_of(ratings()), has_text=False)
+    assert [x.learners["gaussian-1"].head for x in extremes(config, axes)] == ["product"] * 2
+    assert config.learners["gaussian-2"].head == "none"
+
+
+def test_the_default_command_still_fits_a_folder_with_the_first_releases_defaults(tmp_path):
+    def settings(config):
+        return adapt(config, rows_of(ratings()), has_text=False)[0].model_dump(mode="json")
+
+    then = {"views": 100, "history": 128, "hidden": 128, "head": "product", "negatives": 128}
+    gone = dict.fromkeys(["members.transitions", "members.trend", "members.lift"])
+    stored = settings(load_config(overrides={"learner": then | {"learning_rate": 0.005}} | gone))
+    del stored["stack"]["timed"], stored["stack"]["newcomers"]
+    del stored["log_ratings"], stored["lowest_rating"]
+    for member in stored["members"].values():
+        for key in (*LEARNERS_THEN, "evidence", "gaps"):
+            member.pop(key, None)
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(stored))
+    (tmp_path / "identity.json").write_text(json.dumps({"kind": "sweep", "fingerprint": "rows"}))
+
+    with claimed(tmp_path, "sweep", "rows", settings(as_first_meant(tmp_path, load_config()))):
+        assert yaml.safe_load((tmp_path / "config.yaml").read_text()) == stored
+    other = settings(as_first_meant(tmp_path, load_config(overrides={"learner.views": 48})))
+    with (
+        pytest.raises(InputError, match="views was 100, not 48"),
+        claimed(tmp_path, "sweep", "rows", other),
+    ):
+        pass
