@@ -34,6 +34,8 @@ from bdecf.training.read import Sources, prepare
 from bdecf.training.run_folder import RunFolder
 from bdecf.training.score import members_of
 
+STEPS = 200  # a third of the usual, since the stack is fitted some twenty times
+
 
 def ndcg(examples: Examples, scores: torch.Tensor) -> np.ndarray:
     ranks = rank_among(scores[:, 0], scores[:, 1:], torch.tensor(examples.weights[:, 1:]))
@@ -73,7 +75,8 @@ def restacking(fitted: FittedMembers, examples: Examples, left_out: set[str]) ->
     columns = [
         at for at, source in enumerate(feature_sources(fitted)) if source.name not in left_out
     ]
-    return Job("Stack", stacked, (config.model_copy(update={"members": kept}), examples, columns))
+    changes = {"members": kept, "stack": config.stack.model_copy(update={"steps": STEPS})}
+    return Job("Stack", stacked, (config.model_copy(update=changes), examples, columns))
 
 
 def main(split: Path, run: Path, workers: int | None = None) -> None:

@@ -15,7 +15,7 @@ from bdecf.training.evaluate import evaluate_cases
 from bdecf.training.run_folder import RunFolder
 
 
-def main(split: Path, out: Path, preset: str = "default") -> None:
+def main(split: Path, out: Path, preset: str = "default", workers: int | None = None) -> None:
     """A finished run in OUT is judged as it is."""
     run, answers, ratings = RunFolder(out / preset), read_answers(split), split / "train.csv"
     if not run.is_finished:
@@ -25,8 +25,8 @@ def main(split: Path, out: Path, preset: str = "default") -> None:
     model = load_model(run.model)
     emit("sampled", model="ensemble", **sampled_metrics(model, answers))
 
-    with open_workers(None, None) as workers:
-        outcomes = evaluate_cases(model, held_out(model, answers), workers)
+    with open_workers(None, workers) as pool:
+        outcomes = evaluate_cases(model, held_out(model, answers), pool)
     summary = summarise(outcomes)
     for name, metrics in summary["catalogue"].items():
         emit("catalogue", model=name, **at_ten(metrics))

@@ -37,7 +37,7 @@ class AttentionBlocks(nn.Module):
         self.blocks = nn.ModuleList(GatedAttention(width) for _ in range(blocks))
         self.dropout = dropout
         for block in self.blocks:
-            block.output.weight.data *= 0.3
+            block.get_parameter("output.weight").data *= 0.3
 
     def forward(self, states: Tensor, present: Tensor, noise: Noise | None) -> Tensor:
         """(B, L, D) → the same. A position reads only itself and those before it."""

@@ -28,7 +28,7 @@ def test_every_command_takes_the_folder(cli, tmp_path, monkeypatch):
     assert found == pytest.approx(stored, abs=1e-3)
 
 
-@pytest.mark.parametrize("folder", ["shop", "shop-export"])
+@pytest.mark.parametrize("folder", ["shop", "shop-export", "shop-export-2"])
 def test_a_shops_run_and_its_export_give_the_stored_lists(folder):
     stored, model = pd.read_csv(STORED / f"{folder}.csv"), bdecf.load(STORED / folder)
     visit = pd.DataFrame({"item": ["i3"], "event": ["view"]})
