@@ -10,8 +10,8 @@ from bdecf.members.learner.scorer import LearnerScorer
 from bdecf.model.model import Model
 
 # By default, as many learners are kept as fit in these. Without ties, they have the time to spare.
-TOWER_COLUMNS, MOST_TOWERS = {True: 200, False: 320}, {True: 3, False: 5}
-TIED_KINDS, ENOUGH_WITHOUT_TIES = ("ease", "neighbours", "transitions"), 0.975
+TOWER_COLUMNS, MOST_TOWERS = {True: 200, False: 512}, {True: 3, False: 8}
+TIED_KINDS, ENOUGH_WITHOUT_TIES = ("ease", "neighbours"), 0.975
 KEPT_KINDS = ("ease", "neighbours", "transitions", "trend", "repeat")
 COPIED_KINDS = ("als", "cdl", "lda", "features", "lift")
 MOST_COPIES, LEAST_GAIN = 2, 0.008  # in nats
@@ -32,13 +32,13 @@ def needs_ties(model: Model, eligible: dict[str, LearnerScorer], overview: Overv
     """Whether sums over a user's items add much to the learners. They take a third of the time."""
     if not eligible:
         return True
-    dense = [
+    cheap = [
         *map(list(model.config.members).index, eligible),
-        *_of_kinds(model, ("trend", "repeat")),
+        *_of_kinds(model, ("trend", "repeat", "transitions")),
     ]
     without, with_ties = (
         fitting.chance_of_hit(overview, members)
-        for members in (dense, dense + _of_kinds(model, TIED_KINDS))
+        for members in (cheap, cheap + _of_kinds(model, TIED_KINDS))
     )
     return without < ENOUGH_WITHOUT_TIES * with_ties
 

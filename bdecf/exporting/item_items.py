@@ -65,6 +65,12 @@ def item_items(
     return ItemItems(ties.astype(np.int32), strengths, sources, targets)
 
 
+def own_ties(member: NeighbourScorer, n_items: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """One member's strongest ties, (I, K), and their strengths, (1, I, K)."""
+    found = item_items(None, member, np.zeros(n_items), count, rank=0, seed=0)
+    return found.ties, found.strengths[1:]
+
+
 def low_rank_copy(
     scorer: Scorer, counts: np.ndarray, rank: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -62,8 +62,11 @@ def export_run(
     design = export.student.design
     weights = np.abs(export.student.blend.weights).sum(0)
     sources = dict.fromkeys(name for name, x in zip(design.signals, weights, strict=True) if x)
+    sources |= dict.fromkeys(
+        [*design.supports, *([design.transitions.name] if design.transitions else [])]
+    )
     figures = {
-        "kept": [*sources, *(x for x in design.supports if x not in sources)],
+        "kept": list(sources),
         "members": len(model.config.members),
         **export.figures,
     }

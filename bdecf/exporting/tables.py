@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bdecf.exporting.item_items import item_items, low_rank_copy, support_from
+from bdecf.exporting.item_items import item_items, low_rank_copy, own_ties, support_from
 from bdecf.members.ease import EaseScorer
 from bdecf.members.learner.scorer import LONGEST_ROW, LearnerScorer
 from bdecf.members.neighbours import NeighbourScorer
@@ -16,7 +16,7 @@ from bdecf.members.repeat import RepeatScorer
 from bdecf.members.shape import DataShape
 from bdecf.members.trend import TrendScorer
 from bdecf.model.model import Model
-from bdecf.serving.export.student import Block, Design, ItemTables
+from bdecf.serving.export.student import Block, Design, ItemTables, Transitions
 
 T = TypeVar("T")
 
@@ -33,6 +33,8 @@ class Sizes(NamedTuple):
 WITH_ORDER, WITHOUT_ORDER = Sizes(32, 64, 32, 48, 0), Sizes(32, 256, 64, 64, 128)
 WITHOUT_TIES = Sizes(0, 0, 96, 48, 0)
 OTHER_RANK = 24
+TRANSITIONS = 200  # of an item
+TRANSITIONS_ROWS = 24  # the latest, whose transitions are summed
 SUPPORTING_KINDS, MOST_SUPPORTS = ("ease", "tfidf", "features"), 3
 
 
@@ -66,6 +68,11 @@ def make_tables(
     sizes = WITH_ORDER if DataShape.of(model.rows).ordered else WITHOUT_ORDER
     sizes = sizes if tied else WITHOUT_TIES
     sparse = item_items(ease, neighbours, counts, sizes.ties, sizes.rank, config.seed)
+    ties, strengths, transitions = sparse.ties, sparse.strengths, None
+    if not tied and (name := _transitions_member(model)):
+        member = scorers_of(model, NeighbourScorer)[name]
+        ties, strengths = own_ties(member, n_items, TRANSITIONS)
+        transitions = Transitions(name=name, half_life=member.settings.half_life)
     factors = {"ease": (sparse.sources, sparse.targets)} if ease else {}
     scorers = cast("dict[str, Scorer]", scorers_of(model, object))
     factors |= {x: low_rank_copy(scorers[x], counts, OTHER_RANK, config.seed) for x in others}
@@ -95,7 +102,8 @@ def make_tables(
         terms=[name for name, _ in terms],
         supports=supports,
         window=max(windows, default=1),
-        recent=sizes.recent,
+        transitions=transitions,
+        recent=TRANSITIONS_ROWS if transitions else sizes.recent,
         half_life=fading.settings.half_life if fading else None,
         min_rating=config.min_rating,
         lowest_rating=config.lowest_rating,
@@ -112,8 +120,8 @@ def make_tables(
         ).astype("f4"),
         np.hstack(inputs),
         np.hstack([inputs[0], *(x for x, _ in factors.values())]),
-        sparse.ties,
-        sparse.strengths,
+        ties,
+        strengths,
         trend.times if trend else np.empty(0, np.int64),
         or_mean(trend.forecasts.T, trend.knows).T.copy() if trend else np.zeros((1, n_items), "f4"),
         np.sum(variances, 0)[:, 0],
@@ -125,6 +133,10 @@ def make_tables(
             else ()
         ),
     )
+
+
+def _transitions_member(model: Model) -> str | None:
+    return next((name for name, x in model.config.members.items() if x.kind == "transitions"), None)
 
 
 def place_cold_items(

@@ -20,19 +20,19 @@ from bdecf.data.timeline import Context
 from bdecf.exporting.choosing import eligible_learners, needs_ties
 from bdecf.exporting.item_items import item_items, support_from
 from bdecf.exporting.projection import MERGED_COLUMNS, with_merged
-from bdecf.exporting.tables import scorers_of
+from bdecf.exporting.tables import make_tables, scorers_of
 from bdecf.exporting.teaching import Overview
 from bdecf.exporting.towers import to_onnx
 from bdecf.members.ease import EaseScorer, EaseSettings
 from bdecf.members.kinds import make_scorer, make_trainer
 from bdecf.members.learner.settings import LearnerSettings
-from bdecf.members.neighbours import NeighbourSettings
+from bdecf.members.neighbours import FLOOR, NeighbourScorer, NeighbourSettings
 from bdecf.members.protocol import Query, Task
 from bdecf.serving.audience import Audience
 from bdecf.serving.export.folder import load_export
 from bdecf.serving.export.migrations import from_format_1
 from bdecf.serving.export.signals import Signals
-from bdecf.serving.export.users import onnx_session, tower_inputs
+from bdecf.serving.export.users import UserEncoder, onnx_session, tower_inputs
 from tests.support import BRIEF, ROOT, items_with_text, ratings, rows_of, train_briefly, visits
 
 USERS = ["u1", "u2", "u3"]
@@ -269,6 +269,19 @@ def test_the_support_of_an_item_is_what_ease_makes_of_the_users_row(with_text, m
     found = Signals(design, tables, users).support(items)[0]
     for ours, exact in zip(found, ease.score(Query(rows)).catalogue[:, items[0]], strict=True):
         assert np.corrcoef(ours, exact)[0, 1] > 0.999
+
+
+def test_without_ties_the_second_stage_still_reads_the_transitions(monkeypatch):
+    members = BRIEF["members"] | {"follows": {"kind": "transitions"}}
+    model = train_briefly(ratings(), settings={"members": members})._model
+    monkeypatch.setattr("bdecf.exporting.tables.TRANSITIONS_ROWS", 1000)
+    design, tables = make_tables(model, {}, [], tied=False)
+    assert design.transitions.name == "follows"
+    rows = model.rows.select(slice(9)).compact()
+    users = UserEncoder(design, tables, None, None)(rows, Context())
+    found = Signals(design, tables, users).of(np.tile(np.arange(rows.n_items), (9, 1)))[-1]
+    exact = scorers_of(model, NeighbourScorer)["follows"].score(Query(rows)).catalogue
+    np.testing.assert_allclose(np.log(found + FLOOR), exact, atol=1e-4)
 
 
 def test_format_1s_further_ties_become_the_same_sums_of_support(with_text):

@@ -40,3 +40,12 @@ def test_a_shops_run_takes_its_command_again(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "folders"))
     again = "train events.csv --config shop.yaml --items products.csv --item-features aisle"
     assert "already finished" in cli(*again.split(), "--workers", 0, "--out", "shop").err
+
+
+def test_an_export_with_transitions_gives_the_stored_lists():
+    stored, export = (
+        pd.read_csv(STORED / "transitions-export.csv"),
+        bdecf.load(STORED / "transitions-export"),
+    )
+    found = export.recommend(stored["user"].unique())
+    pd.testing.assert_frame_equal(found[stored.columns], stored, check_dtype=False, atol=1e-3)

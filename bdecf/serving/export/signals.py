@@ -27,7 +27,7 @@ class Signals:
         # Sparse sums go by places in a (B, I) table.
         self.offsets = np.arange(0, len(users.vectors) * n_items, n_items)[:, None]
         self.ties = None
-        if (recent := users.recent) is not None:
+        if (recent := users.recent) is not None and design.transitions is None:
             cells = tables.ties.take(recent.items, 0) + self.offsets[recent.owners]
             terms = tables.tie_terms.take(recent.items, 1)
             terms *= recent.weights[..., None]
@@ -41,6 +41,8 @@ class Signals:
         by_block = users.vectors[..., None] * design.in_block
         signals[:n_blocks] = (tables.vectors.take(items, 0) @ by_block).transpose(2, 0, 1)
         signals[n_blocks] = tables.trend[users.checkpoints[:, None], items]
+        if design.transitions is not None:
+            signals[n_signals] = self._following(items)
         if self.ties is None and users.own is None:
             return signals
 
@@ -73,6 +75,15 @@ class Signals:
             taken = row.take(tables.supporters.take(own, 0))[..., None]
             np.matmul(tables.support.take(own, 0), taken, out=out)
         return sums[..., 0].transpose(2, 0, 1)
+
+    def _following(self, items: np.ndarray) -> np.ndarray:
+        """(B, C): how often each item follows the user's latest ones."""
+        tables, recent = self.tables, self.users.recent
+        assert recent is not None
+        cells = tables.ties.take(recent.items, 0) + self.offsets[recent.owners]
+        terms = tables.tie_strengths[0].take(recent.items, 0) * recent.weights[:, None]
+        sums = np.bincount(cells.ravel(), terms.ravel(), len(items) * len(tables.ties))
+        return sums.take(items + self.offsets)
 
 
 def nearness(sums: np.ndarray) -> np.ndarray:

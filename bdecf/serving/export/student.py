@@ -18,11 +18,19 @@ class Block(BaseModel):
     width: int
 
 
+class Transitions(BaseModel):
+    """A member whose ties only the second stage reads, which is far cheaper than both doing so."""
+
+    name: str
+    half_life: float | None
+
+
 class Design(BaseModel):
     towers: list[Block]  # each is a learner's vector and then its bias
     factors: list[Block]  # low-rank copies of members that sum over a row, with EASE's first
     terms: list[str]  # the last columns, in which every user has a 1
     supports: list[str] = []  # members that the second stage reads through `ItemTables.support`
+    transitions: Transitions | None = None  # if so, `ItemTables.ties` are this member's alone
     window: int  # the latest rows that the towers read
     recent: int  # the latest rows that the sparse sums read; 0 if there are none
     half_life: float | None  # of a row in those sums and in the factors'
@@ -67,7 +75,7 @@ class ItemTables:
     inputs: np.ndarray  # (I, the towers' widths): an item as a part of a row
     sources: np.ndarray  # (I, rank): likewise, for the factors
     ties: np.ndarray  # (I, K) the items that each one speaks for most, or against
-    tie_strengths: np.ndarray  # (2, I, K), for SPARSE_SIGNALS
+    tie_strengths: np.ndarray  # (2, I, K) for SPARSE_SIGNALS, or (1, I, K) for transitions
     trend_times: np.ndarray  # (T,)
     trend: np.ndarray  # (T, I)
     variances: np.ndarray  # (I,) from the towers' posteriors; NaN if they do not know the item

@@ -27,7 +27,7 @@ class Recent(NamedTuple):
 
     owners: np.ndarray
     items: np.ndarray
-    weights: np.ndarray  # (3, rows), for each of `ItemTables.tie_terms`
+    weights: np.ndarray  # (3, rows) for `ItemTables.tie_terms`, or (rows,) for transitions
 
 
 class Users(NamedTuple):
@@ -67,8 +67,10 @@ class UserEncoder:
         recent = None
         if design.recent:
             latest = _latest(rows, design.recent)
-            owners, weights, scaled = self._weights(latest, shown)
-            recent = Recent(owners, latest.items, np.array([scaled, weights, weights]))
+            owners, weights = self._weights(latest, shown, (design.transitions or design).half_life)
+            if design.transitions is None:
+                weights = np.array([_over_norms(owners, weights), weights, weights])
+            recent = Recent(owners, latest.items, weights)
         times = last_times(rows)
         if shown.times is not None:
             times = np.where(np.isnan(shown.times), times, shown.times)
@@ -96,11 +98,11 @@ class UserEncoder:
                 found = self._run_towers(windows.select(users).compact(), waits[users])
                 vectors[users, :start], vectors[users, -1] = found
         if design.rank:
-            owners, _, scaled = self._weights(rows, shown)
+            owners, weights = self._weights(rows, shown, design.half_life)
             sums = np.zeros((rows.n_users, design.rank), np.float32)
             if len(owners):
                 filled = rows.lengths > 0
-                terms = self.tables.sources[rows.items] * scaled[:, None]
+                terms = self.tables.sources[rows.items] * _over_norms(owners, weights)[:, None]
                 sums[filled] = np.add.reduceat(terms, rows.starts[filled])
             vectors[:, start : start + design.rank] = sums
         return vectors
@@ -114,8 +116,10 @@ class UserEncoder:
         inputs = tower_inputs(rows, waits, self.tables.inputs)
         return self.session.run(None, {x.name: inputs[x.name] for x in self.session.get_inputs()})
 
-    def _weights(self, rows: Interactions, shown: Moments) -> tuple[np.ndarray, ...]:
-        """For each entry of compact rows: its user, its weight, and that over the row's norm."""
+    def _weights(
+        self, rows: Interactions, shown: Moments, half_life: float | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each entry of compact rows: its user and its weight."""
         design, owners = self.design, np.arange(rows.n_users).repeat(rows.lengths)
         weights = rows.strengths()
         weights = np.ones(len(owners), np.float32) if weights is None else weights
@@ -123,11 +127,15 @@ class UserEncoder:
             dislikes = Dislikes.of(rows, design.min_rating, design.lowest_rating, design.dislike)
             against = np.float32(0) if dislikes is None else -dislikes.strengths
             weights = np.where(liked, weights, against)
-        if design.half_life and rows.times is not None:
-            fades = (shown.situations != LATER) / design.half_life
+        if half_life and rows.times is not None:
+            fades = (shown.situations != LATER) / half_life
             weights = (weights / (1 + fades[owners] * rows.lags())).astype(np.float32)
-        norms = np.sqrt(np.bincount(owners, weights**2, rows.n_users)).astype(np.float32)
-        return owners, weights, weights / (norms[owners] + np.float32(1e-6))
+        return owners, weights
+
+
+def _over_norms(owners: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    norms = np.sqrt(np.bincount(owners, weights**2)).astype(np.float32)
+    return weights / (norms[owners] + np.float32(1e-6))
 
 
 def onnx_session(graph: bytes) -> "InferenceSession":
