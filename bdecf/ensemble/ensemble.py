@@ -19,6 +19,8 @@ from bdecf.objectives.base import Calibrator, Objective
 
 # A shortlist vouches for this share of its length, and for a top 10 at least.
 DEPTH, FIRST_BLOCK = 4, 10
+# Of the learners' own variance. Their disagreement already shows a part of it.
+WITHIN_SHARE = 0.5
 
 
 class Prediction(NamedTuple):
@@ -159,8 +161,8 @@ class Ensemble:
         return score, torch.ones_like(score)  # only ratings have a scale, and they have no `later`
 
     def _in_all(self, spread: Tensor, variance: Tensor) -> Tensor:
-        """The deviation of a mixture: from the spread between learners and the variance within."""
-        return (spread.square() + self.stack.unit**2 * variance).sqrt()
+        """From the spread between learners and the variance within each."""
+        return (spread.square() + WITHIN_SHARE * self.stack.unit**2 * variance).sqrt()
 
     def _beyond(self, scored: MemberScores, top: Candidates) -> Candidates:
         """A sample of the other items, for the softmax's normaliser.

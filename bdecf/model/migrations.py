@@ -24,6 +24,7 @@ CHANGED_DEFAULTS = (
     "head",
     "negatives",
     "batch_users",
+    "epochs",
     "learning_rate",
 )
 

@@ -56,7 +56,7 @@ def test_uncertainty_adds_the_learners_own_variance_to_their_disagreement(model)
     found = ensemble.predict(scored, torch.zeros_like(items), items)
     between = found.members[:, ensemble.fitted.learners].var(1, correction=0)
     within = torch.expm1(ensemble.weight_uncertainty(scored, 0 * items, items) / 10) / 80
-    torch.testing.assert_close(found.uncertainty**2, between + within, rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(found.uncertainty**2, between + within / 2, rtol=1e-3, atol=1e-4)
 
 
 def test_a_new_item_scores_as_a_cold_one_with_its_text(model, tmp_path):

@@ -66,23 +66,21 @@ def _for_ranking(learner: LearnerSettings, shape: DataShape) -> Defaults:
 
 def _without_order(learner: LearnerSettings, shape: DataShape) -> Defaults:
     defaults: Defaults = {"encoder": "row", "column": "spectral", "damping": 0.3, "dropout": 0.2}
-    defaults["epochs"] = _epochs(shape, 600, 3, 8)
     thin = shape.column_length < THIN_COLUMN
     if thin:
-        defaults |= {"item_ids": False, "item_depth": 1, "learning_rate": 2e-3, "epochs": 3}
+        defaults |= {"item_ids": False, "item_depth": 1, "learning_rate": 2e-3}
     if learner.deep:
+        defaults["epochs"] = 3 if thin else _epochs(shape, 600, 3, 8)
         return defaults | {"views": 8, "history": 256, "negatives": 256, "width": 128}
     # The classical members make these lists, and the learners give the uncertainty.
-    return (
-        defaults
-        | _negatives(learner, 512)
-        | {
-            "views": 4,
-            "hidden": 64,
-            "batch_users": 64 if thin else 128,
-            "learning_rate": 4e-3 if thin else 0.01,
-        }
-    )
+    defaults |= {"views": 4, "hidden": 64, **_negatives(learner, 512)}
+    if thin:
+        return defaults | {"epochs": 2, "batch_users": 64, "learning_rate": 4e-3}
+    return defaults | {
+        "epochs": _epochs(shape, 300, 2, 8),
+        "batch_users": 128,
+        "learning_rate": 0.01,
+    }
 
 
 def _with_order(learner: LearnerSettings, shape: DataShape) -> Defaults:
