@@ -83,9 +83,13 @@ def export_run(
 
 def _with_vectors(export: Export) -> Export:
     """Known users then need no pass through the towers, unless a list is for a given time."""
-    known, encode = export.known, export.encode
+    known, encode, design = export.known, export.encode, export.student.design
     contexts = STORED_CONTEXTS if known.timeline else STORED_CONTEXTS[:1]
-    shape = len(contexts), len(known.users), len(encode.design.block_of) + 1
+    shape = (
+        len(contexts),
+        len(known.users),
+        len(design.block_of) + 1 + design.recent * bool(design.transitions),
+    )
     stored = np.empty(shape, np.float32)
     for block in known.rows.blocks(1 << 16):
         rows = known.rows.select(block).compact()

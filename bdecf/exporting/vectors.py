@@ -37,7 +37,7 @@ def write_vectors(export: Export, weights: np.ndarray, folder: Path) -> None:
         "vector": _as_lists(item_vectors(tables)[listable]),
     }
     users = {"user": known.users.ids} | {
-        name: _as_lists(user_vectors(design, stored[:, :-1], weights[situation]))
+        name: _as_lists(user_vectors(design, stored[:, : len(design.block_of)], weights[situation]))
         for (name, situation), stored in zip(COLUMNS.items(), export.encode.stored, strict=False)
     }
     with writing_to(folder):

@@ -81,7 +81,7 @@ class Signals:
         tables, recent = self.tables, self.users.recent
         assert recent is not None
         cells = tables.ties.take(recent.items, 0) + self.offsets[recent.owners]
-        terms = tables.tie_strengths[0].take(recent.items, 0) * recent.weights[:, None]
+        terms = tables.tie_strengths[0].take(recent.items, 0) * recent.weights[..., None]
         sums = np.bincount(cells.ravel(), terms.ravel(), len(items) * len(tables.ties))
         return sums.take(items + self.offsets)
 

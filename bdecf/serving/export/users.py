@@ -23,11 +23,11 @@ STORED_CONTEXTS = (Context(), Context(later=True))
 
 
 class Recent(NamedTuple):
-    """A batch's latest rows, which the sparse sums read."""
+    """A batch's latest rows, which the sparse sums read. For transitions, the fields are (B, R)."""
 
     owners: np.ndarray
     items: np.ndarray
-    weights: np.ndarray  # (3, rows) for `ItemTables.tie_terms`, or (rows,) for transitions
+    weights: np.ndarray  # (3, rows), for each of `ItemTables.tie_terms`
 
 
 class Users(NamedTuple):
@@ -49,7 +49,7 @@ class UserEncoder:
     tables: ItemTables
     towers: bytes | None  # an ONNX graph
     timeline: Timeline | None
-    # (contexts, users, D + 1): what `vectors` gives for each known user, in STORED_CONTEXTS.
+    # (contexts, users, any): what `vectors` gives for each known user, in STORED_CONTEXTS.
     stored: np.ndarray | None = None
 
     def __call__(
@@ -64,13 +64,16 @@ class UserEncoder:
         else:
             vectors = self.vectors(rows.compact(), shown)
 
-        recent = None
-        if design.recent:
+        recent, width = None, len(design.block_of)
+        if design.transitions is not None:
+            places = rows.stops[:, None] + np.arange(-design.recent, 0)
+            items = rows.items.take(places, mode="clip") if len(rows.items) else 0 * places
+            recent = Recent(np.arange(rows.n_users)[:, None], items, vectors[:, width + 1 :])
+        elif design.recent:
             latest = _latest(rows, design.recent)
-            owners, weights = self._weights(latest, shown, (design.transitions or design).half_life)
-            if design.transitions is None:
-                weights = np.array([_over_norms(owners, weights), weights, weights])
-            recent = Recent(owners, latest.items, weights)
+            owners, weights = self._weights(latest, shown, design.half_life)
+            terms = np.array([_over_norms(owners, weights), weights, weights])
+            recent = Recent(owners, latest.items, terms)
         times = last_times(rows)
         if shown.times is not None:
             times = np.where(np.isnan(shown.times), times, shown.times)
@@ -79,12 +82,12 @@ class UserEncoder:
         is_new, is_later = situations == NEWCOMER, situations == LATER
         traits = np.array([is_new, is_later, np.log1p(rows.lengths), shown.told, shown.log_gaps])
         return Users(
-            *(rows, vectors[:, :-1], vectors[:, -1], situations, traits, checkpoints, recent),
+            *(rows, vectors[:, :width], vectors[:, width], situations, traits, checkpoints, recent),
             own_items(rows) if design.sequences else None,
         )
 
     def vectors(self, rows: Interactions, shown: Moments) -> np.ndarray:
-        """(B, D + 1), with the variance last."""
+        """(B, D + 1), with the variance last. With transitions, their rows' weights follow."""
         design = self.design
         vectors = np.ones((rows.n_users, len(design.block_of) + 1), np.float32)
         start = sum(tower.width for tower in design.towers)
@@ -105,7 +108,15 @@ class UserEncoder:
                 terms = self.tables.sources[rows.items] * _over_norms(owners, weights)[:, None]
                 sums[filled] = np.add.reduceat(terms, rows.starts[filled])
             vectors[:, start : start + design.rank] = sums
-        return vectors
+        if design.transitions is None:
+            return vectors
+        latest, weights = (
+            _latest(rows, design.recent),
+            np.zeros((rows.n_users, design.recent), "f4"),
+        )
+        present = np.arange(-design.recent, 0) >= -latest.lengths[:, None]
+        weights[present] = self._weights(latest, shown, design.transitions.half_life)[1]
+        return np.hstack([vectors, weights])
 
     @cached_property
     def session(self) -> "InferenceSession":
