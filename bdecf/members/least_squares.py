@@ -9,8 +9,8 @@ from torch import Tensor
 
 from bdecf.members.tensors import shared_tensor
 
-# Numbers in one batch's gathered factors: small enough to stay in a CPU's cache.
-BATCH_NUMBERS = 1 << 20
+# Numbers in one batch's gathered factors: what a CPU's cache holds, or a card's memory.
+CPU_NUMBERS, CARD_NUMBERS = 1 << 20, 1 << 26
 
 
 def solve_rows(
@@ -29,7 +29,8 @@ def solve_rows(
     entries than factors needs only a solve of its own size (the Woodbury identity).
     """
     root = torch.linalg.cholesky(precision)
-    unwhiten = torch.linalg.solve_triangular(root, torch.eye(len(root)).to(root), upper=False)
+    identity = torch.eye(len(root), dtype=root.dtype, device=root.device)
+    unwhiten = torch.linalg.solve_triangular(root, identity, upper=False)
     whitened = torch.nn.functional.pad(others @ unwhiten.T, (0, 0, 0, 1))  # a zero row to pad with
     solution = others.new_zeros(targets.shape[0], len(root)) if pull is None else pull @ unwhiten.T
     for rows, columns, values in _padded_batches(targets, len(root), others.device):
@@ -53,21 +54,25 @@ def _ridge_solve(gram: Tensor, right: Tensor, ridge: float) -> Tensor:
 def _padded_batches(
     matrix: sparse.csr_array, n_factors: int, device: torch.device
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Rows of about equal length, with their columns and values padded to one length."""
+    """Rows of about equal length, with their columns and values padded to one length.
+
+    The matrix goes to the device in three copies, and is cut up there.
+    """
     lengths = np.diff(matrix.indptr)
     filled = np.flatnonzero(lengths)
     padded = np.ceil(1.25 ** np.ceil(np.log(lengths[filled]) / np.log(1.25)) + 1e-6).astype(int)
-    for length in np.unique(padded):
-        alike = filled[padded == length]
-        step = max(1, BATCH_NUMBERS // (length * n_factors))
-        for first in range(0, len(alike), step):
-            rows = alike[first : first + step]
-            present = np.arange(length) < lengths[rows, None]
-            places = np.where(present, matrix.indptr[rows, None] + np.arange(length), 0)
-            columns = np.where(present, matrix.indices[places], matrix.shape[1])
-            values = matrix.data[places] * present
+    filled = filled[padded.argsort(kind="stable")]
+    spans = np.stack([filled, matrix.indptr[filled], lengths[filled]], 1)
+    rows, columns, values = (shared_tensor(x, device) for x in (spans, matrix.indices, matrix.data))
+    most = CPU_NUMBERS if device.type == "cpu" else CARD_NUMBERS
+    widths, counts = np.unique(padded, return_counts=True)
+    for width, alike in zip(widths.tolist(), rows.split(counts.tolist()), strict=False):
+        slots = torch.arange(width, device=device)
+        for batch in alike.split(max(1, most // (width * n_factors))):
+            present = slots < batch[:, 2:]
+            places = (batch[:, 1:2] + slots) * present
             yield (
-                shared_tensor(rows, device),
-                shared_tensor(columns, device),
-                shared_tensor(values, device),
+                batch[:, 0],
+                columns[places].where(present, matrix.shape[1]),
+                values[places] * present,
             )

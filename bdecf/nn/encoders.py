@@ -209,7 +209,9 @@ class RecurrentEncoder(Encoder):
         padding = length - window.present.long().sum(1, keepdim=True)
         position = torch.arange(length, device=padding.device)
         left_aligned = _at(embedded, (position + padding) % length)
-        states, _ = self.gru(left_aligned)
+        # Under CUDA's autocast, cuDNN would run it in fp16, whatever type was asked for.
+        with torch.autocast(left_aligned.device.type, enabled=False):
+            states, _ = self.gru(left_aligned.float())
         ends = (position[-views:] - padding) % length
         # An empty row has only padding, whose state would depend on the rows beside it.
         latest = _at(states, ends) * window.present[:, -views:, None]

@@ -16,9 +16,11 @@ import bdecf
 from bdecf.config.loading import read_preset
 from bdecf.data.synthetic import synthetic_ratings
 from bdecf.distributed import jobs
+from bdecf.members.als import AlsSettings, AlsTrainer
+from bdecf.members.protocol import Task
 from tests.device.autocast import cuda_autocast_policy
 from tests.device.stand_in import CARD, stand_in
-from tests.support import items_with_text
+from tests.support import items_with_text, rows_of
 
 RATINGS = synthetic_ratings(users=48, items=40, mean_length=12)
 # The last four have no rating. A genre is frequent, and a shelf is rare.
@@ -231,3 +233,18 @@ def test_more_steps_make_the_host_wait_no_more(tmp_path):
             train(tmp_path / str(steps), ENCODERS, max_steps=steps, batch_users=8)
         waits.append(dict(tally.waits))
     assert waits[0] == waits[1]
+
+
+def test_an_epoch_of_als_makes_at_most_ten_copies():
+    task = Task("als", rows_of(RATINGS), 0, device=CARD)
+    with stand_in() as tally:
+        trainer = AlsTrainer(AlsSettings(factors=8), task)
+        tally.waits.clear()
+        trainer.train_epoch()
+        assert 0 < tally.waits.total() <= 10
+
+
+def test_the_stack_trains_on_the_card(tmp_path):
+    with jobs_on_card() as tally:
+        train(tmp_path, {"ease": LINEAR["ease"]})
+    assert tally.calls[torch.ops.aten._fused_adam_, None] == 3 * 3
