@@ -95,6 +95,13 @@ def plan(cluster: Capacity, jobs: int, threads: int) -> Slots:
     return Slots(number, int(cpus) or _floored(cpus), _floored(1 / sharing))
 
 
+def spare_workers(on_cards: Slots, threads: int) -> dict[str, int]:
+    """By live node, how many CPU workers fit beside those of its cards."""
+    nodes = {node["NodeID"]: _node(node["Resources"]) for node in ray.nodes() if node["Alive"]}
+    for_a_card = on_cards.cpus * round(1 / on_cards.gpus)
+    return {name: int((x.cpus - x.gpus * for_a_card) // threads) for name, x in nodes.items()}
+
+
 def plan_group(cluster: Capacity, size: int, threads: int) -> Slots:
     """Workers for one data-parallel fit. They take whole cards, since NCCL cannot share one."""
     slots = plan(cluster, size, threads)

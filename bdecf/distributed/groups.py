@@ -1,7 +1,7 @@
 """One job on several workers at once, data-parallel, under Ray Train."""
 
 import queue
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -9,16 +9,19 @@ from typing import Any
 import ray
 import ray.train.torch
 import torch
+from ray.exceptions import RayError
 from ray.train import RunConfig, ScalingConfig
 from torch import Tensor
 
 from bdecf.distributed.capacity import Slots, capacity, plan_group, settled_capacity
 from bdecf.distributed.jobs import Job, Placement
-from bdecf.distributed.pool import Pool, Slot
+from bdecf.distributed.pool import MachineLostError, Pool, Slot
 from bdecf.distributed.scratch import scratch_folder
 from bdecf.distributed.worker import Worker, this_placement
 from bdecf.errors import BdecfError
 from bdecf.members.protocol import WorkerGroup
+
+PING_SECONDS = 15
 
 
 class GroupPool(Pool):
@@ -28,7 +31,7 @@ class GroupPool(Pool):
         super().__init__(threads, most)
         self.group = plan_group(settled_capacity(), size, threads)
 
-    def _resize(self, jobs: int) -> None:
+    def _resize(self, jobs: Sequence[Job]) -> None:
         cluster, group = capacity(), self.group
         room = (
             cluster.cards if group.gpus else sum(node.cpus // group.cpus for node in cluster.nodes)
@@ -38,7 +41,9 @@ class GroupPool(Pool):
         actor_class = ray.remote(GroupCoordinator).options(
             num_cpus=0, max_concurrency=2, label_selector=here
         )
-        for _ in range(min(jobs, max(1, int(room // group.number))) - len(self.slots)):
+        for _ in range(
+            min(len(jobs), self.most, max(1, int(room // group.number))) - len(self.slots)
+        ):
             actor: Any = actor_class.remote(group, self.threads)
             self.slots.append(Slot(actor, 0, actor.locate.remote()))
 
@@ -53,6 +58,10 @@ class GroupCoordinator(Worker):
         super().__init__(threads)
         self.group = group
         self.inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.nodes: set[str] = set()  # of the present job's workers
+
+    def register(self, node: str) -> None:
+        self.nodes.add(node)
 
     def receive(self, report: Any) -> None:
         self.inbox.put(report)
@@ -61,6 +70,7 @@ class GroupCoordinator(Worker):
         coordinator = ray.get_runtime_context().current_actor
         # Ray Train pickles the function below, so it must not refer to `self`.
         group, threads = self.group, self.threads
+        self.nodes.clear()
         with scratch_folder() as scratch, ThreadPoolExecutor(1) as background:
             trainer = ray.train.torch.TorchTrainer(
                 lambda: _run_on_worker(job, coordinator, threads),
@@ -78,16 +88,30 @@ class GroupCoordinator(Worker):
                     background.shutdown(wait=False)
                     raise report
                 yield report
+            if fitting.exception() and not all(map(_answers, self.nodes)):
+                raise MachineLostError
             fitting.result()
+
+
+def _answers(node: str) -> bool:
+    """A group fails at once when a machine vanishes, long before Ray marks that machine dead."""
+    ping = ray.remote(lambda: True).options(num_cpus=0, label_selector={"ray.io/node-id": node})
+    answer = ping.remote()
+    try:
+        return bool(ray.get(answer, timeout=PING_SECONDS))
+    except RayError:
+        ray.cancel(answer)
+        return False
 
 
 def _run_on_worker(job: Job, coordinator: Any, threads: int) -> None:
     context = ray.train.get_context()
     group = WorkerGroup(context.get_world_rank(), context.get_world_size(), _average)
-    placement: Placement = replace(
-        this_placement(), device=ray.train.torch.get_device(), group=group
-    )
+    ray.get(coordinator.register.remote(ray.get_runtime_context().get_node_id()))
     try:
+        placement: Placement = replace(this_placement(), group=group)
+        if placement.device.type != "cpu":
+            placement = replace(placement, device=ray.train.torch.get_device())
         for report in Worker(threads, placement).run(job):
             if group.rank == 0:
                 ray.get(coordinator.receive.remote(report))

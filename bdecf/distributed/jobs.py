@@ -2,7 +2,8 @@
 
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
 import torch
@@ -12,6 +13,11 @@ from bdecf.members.protocol import ALONE, WorkerGroup
 from bdecf.members.tensors import torch_threads
 
 T = TypeVar("T")
+BATCH_PARTS = (1, 2, 4, 16)  # that are tried in turn while a card runs out of memory
+
+
+class OutOfCardMemoryError(TrainingError):
+    """A pool answers it by running fewer jobs on a card, while it can."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,7 @@ class Placement:
     card: str | None = None  # the GPU that was assigned, as the host numbers them
     process: int = 0
     group: WorkerGroup = ALONE
+    batch_parts: int = 1  # as in `Task`
 
     def __str__(self) -> str:
         place = f"{self.host}/{'cpu' if self.card is None else f'gpu{self.card}'}/{self.process}"
@@ -37,6 +44,8 @@ class Job:
     function: Callable[..., Iterator[Any]]
     args: tuple[Any, ...]
     cost: float = 0.0  # relative; the costliest jobs start first
+    wants_card: bool = True
+    divisible: bool = False  # whether it needs less memory with more `Placement.batch_parts`
 
 
 class Workers(Protocol):
@@ -51,14 +60,15 @@ class Workers(Protocol):
 
 
 def perform(job: Job, placement: Placement, threads: int) -> Iterator[Any]:
-    try:
-        with torch_threads(threads):
-            yield from job.function(placement, *job.args)
-    except torch.OutOfMemoryError:
-        raise TrainingError(
-            f"{job.name} ran out of GPU memory. Lower --workers, so that fewer jobs share a card, "
-            "or the member's batch_users, width or max_side."
-        ) from None
+    for parts in BATCH_PARTS if job.divisible else BATCH_PARTS[:1]:
+        # Once the error is gone, so are the tensors that its traceback held.
+        with suppress(torch.OutOfMemoryError), torch_threads(threads):
+            yield from job.function(replace(placement, batch_parts=parts), *job.args)
+            return
+        torch.cuda.empty_cache()
+    raise OutOfCardMemoryError(
+        f"{job.name} ran out of GPU memory. Lower the member's batch_users, width or max_side."
+    )
 
 
 def gather(workers: Workers, jobs: Sequence[Job]) -> list[Any]:

@@ -5,14 +5,14 @@ import textwrap
 import time
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from bdecf.distributed.capacity import capacity, plan
-from bdecf.distributed.jobs import Job, Placement
+from bdecf.distributed.capacity import Slots, capacity, plan, spare_workers
+from bdecf.distributed.jobs import Job, OutOfCardMemoryError, Placement
 from bdecf.distributed.worker import Shared, Worker
 from bdecf.errors import BdecfError, TrainingError
 
@@ -23,6 +23,10 @@ PATIENCE = 30.0  # seconds without a worker before the user is told why nothing 
 log = logging.getLogger("bdecf")
 
 
+class MachineLostError(Exception):
+    """From a job whose workers were on other machines, of which one has vanished."""
+
+
 @dataclass(eq=False)
 class Slot:
     actor: Any
@@ -31,6 +35,8 @@ class Slot:
     node: str | None = None
     placement: Placement | None = None
     job: Job | None = None
+    beside_cards: bool = False  # it has a CPU that the cards' workers leave, and takes no other job
+    alone: bool = True  # whether its job has the card to itself
 
     @property
     def card(self) -> tuple[str | None, str | None]:
@@ -53,6 +59,7 @@ class Pool:
         """`most` caps how many jobs run at once."""
         self.threads, self.most = threads, most or 2**31
         self.slots: list[Slot] = []
+        self.most_on_a_card = self.most  # lowered when a card runs out of memory
         self._asked = 0.0  # when a worker was last asked for
         plan(capacity(), 1, threads)  # refuses a cluster that could never run a job
 
@@ -67,7 +74,7 @@ class Pool:
             while schedule.waiting or self._busy():
                 if schedule.waiting and time.monotonic() > looked + POLL_SECONDS:
                     looked = time.monotonic()
-                    self._resize(min(len(jobs), self.most))
+                    self._resize(jobs)
                 self._dispatch(schedule)
                 if self._busy():
                     tell_at = time.monotonic() + PATIENCE
@@ -92,37 +99,76 @@ class Pool:
         self.slots.remove(slot)
         ray.kill(slot.actor)
 
-    def _resize(self, jobs: int) -> None:
+    def _resize(self, jobs: Sequence[Job]) -> None:
         """Ask for workers. Those that must wait for a node are what an autoscaler acts on."""
-        wanted = plan(capacity(), jobs, self.threads)
+        cluster = capacity()
+        for_cpus = sum(not job.wants_card for job in jobs) if cluster.cards else 0
+        wanted = plan(cluster, max(1, min(len(jobs) - for_cpus, self.most)), self.threads)
         for slot in list(self.slots):
-            if slot.job is None and bool(slot.gpus) != bool(wanted.gpus):
+            if slot.job is None and bool(slot.gpus or slot.beside_cards) != bool(wanted.gpus):
                 self._drop(slot)
         unit = wanted.gpus or 1
-        held = sum(slot.gpus or 1 for slot in self.slots if bool(slot.gpus) == bool(wanted.gpus))
-        actor_class = ray.remote(num_cpus=wanted.cpus, num_gpus=wanted.gpus)(Worker)
-        for _ in range(int(wanted.number - held / unit + 0.01)):
-            actor: Any = actor_class.remote(self.threads)
-            self.slots.append(Slot(actor, wanted.gpus, actor.locate.remote()))
-            self._asked = time.monotonic()
+        alike = (x for x in self.slots if bool(x.gpus) == bool(wanted.gpus) and not x.beside_cards)
+        for _ in range(int(wanted.number - sum(slot.gpus or 1 for slot in alike) / unit + 0.01)):
+            self._ask(wanted)
+        if for_cpus:
+            self._ask_beside_cards(min(for_cpus, self.most - wanted.number), wanted)
+
+    def _ask_beside_cards(self, count: int, on_cards: Slots) -> None:
+        """Each is tied to a node, so that none can take the CPUs that a card's workers need."""
+        spare = spare_workers(on_cards, self.threads)
+        for slot in [slot for slot in self.slots if slot.beside_cards]:
+            if slot.node not in spare and slot.job is None:
+                self._drop(slot)
+        held = Counter(slot.node for slot in self.slots if slot.beside_cards)
+        for node in list((Counter(spare) - held).elements())[: max(0, count - held.total())]:
+            self._ask(Slots(1, self.threads, 0), node)
+
+    def _ask(self, size: Slots, node: str | None = None) -> None:
+        labels = {"ray.io/node-id": node} if node else {}
+        options = {"num_cpus": size.cpus, "num_gpus": size.gpus, "label_selector": labels}
+        actor: Any = ray.remote(Worker).options(**options).remote(self.threads)
+        slot = Slot(actor, size.gpus, actor.locate.remote(), node, beside_cards=bool(node))
+        self.slots.append(slot)
+        self._asked = time.monotonic()
 
     def _dispatch(self, schedule: Schedule) -> None:
         while schedule.waiting and len(self._busy()) < self.most:
-            idle = [slot for slot in self.slots if slot.awaited is None]
-            if not idle:
+            if (chosen := self._choose(schedule)) is None:
                 return
-            load = Counter(slot.card for slot in self._busy())
-            slot = min(idle, key=lambda slot: (load[slot.card], schedule.starts[slot.card]))
-            if slot.gpus and schedule.starts[slot.card] and self._card_is_coming(schedule):
-                return
-            schedule.starts[slot.card] += 1
-            slot.job = schedule.waiting.popleft()
-            slot.awaited = slot.actor.run.remote(slot.job)
+            slot, job = chosen
+            schedule.waiting.remove(job)
+            schedule.starts[slot.card] += bool(slot.gpus)
+            slot.job, slot.alone = job, not 0 < slot.gpus < 1 or self.most_on_a_card == 1
+            # Fewer jobs on the card are tried before smaller batches, which are slower.
+            slot.awaited = slot.actor.run.remote(
+                replace(job, divisible=job.divisible and slot.alone)
+            )
+
+    def _choose(self, schedule: Schedule) -> tuple[Slot, Job] | None:
+        load = Counter(slot.card for slot in self._busy())
+        idle = [slot for slot in self.slots if slot.awaited is None]
+        for slot in (slot for slot in idle if slot.beside_cards):
+            for job in (job for job in schedule.waiting if not job.wants_card):
+                return slot, job
+        idle = [
+            x
+            for x in idle
+            if not x.beside_cards and (not x.gpus or load[x.card] < self.most_on_a_card)
+        ]
+        if not idle:
+            return None
+        slot = min(idle, key=lambda slot: (load[slot.card], schedule.starts[slot.card]))
+        if not slot.gpus:
+            return slot, schedule.waiting[0]
+        if schedule.starts[slot.card] and self._card_is_coming(schedule):
+            return None
+        return slot, next((job for job in schedule.waiting if job.wants_card), schedule.waiting[0])
 
     def _card_is_coming(self, schedule: Schedule) -> bool:
         """Whether an unused card's workers are starting, which beats sharing a used one."""
-        starting = any(slot.placement is None for slot in self.slots)
-        unused = len(schedule.starts) < ray.cluster_resources().get("GPU", 0)
+        starting = any(slot.gpus and slot.placement is None for slot in self.slots)
+        unused = len(+schedule.starts) < ray.cluster_resources().get("GPU", 0)
         return starting and unused and time.monotonic() < self._asked + PATIENCE
 
     def _listen(self, schedule: Schedule) -> Iterator[tuple[Job, Any]]:
@@ -145,6 +191,9 @@ class Pool:
 
     def _recover(self, slot: Slot, error: RayError, schedule: Schedule) -> None:
         cause = error.cause if isinstance(error, RayTaskError) else error
+        if isinstance(cause, OutOfCardMemoryError) and not slot.alone:
+            self._share_less(slot, schedule)
+            return
         if isinstance(cause, BdecfError):  # it would only happen again
             raise cause from None
         self._drop(slot)
@@ -155,11 +204,22 @@ class Pool:
                 raise TrainingError(f"Workers keep failing to start: {error}") from None
             return
         # A machine that vanishes is no fault of the job's.
-        schedule.attempts[slot.job] += any(
-            node["NodeID"] == slot.node and node["Alive"] for node in ray.nodes()
-        )
+        alive = any(node["NodeID"] == slot.node and node["Alive"] for node in ray.nodes())
+        schedule.attempts[slot.job] += alive and not isinstance(cause, MachineLostError)
         if schedule.attempts[slot.job] < ATTEMPTS:
             log.warning("Lost %s on %s, and will run it again.", slot.job.name, slot.placement)
             schedule.waiting.appendleft(slot.job)
         else:
             schedule.given_up.append(f"{slot.job.name} failed {ATTEMPTS} times. {reason}")
+
+    def _share_less(self, slot: Slot, schedule: Schedule) -> None:
+        assert slot.job is not None
+        load = sum(other.card == slot.card for other in self._busy())
+        self.most_on_a_card = min(self.most_on_a_card, max(1, load // 2))
+        log.warning(
+            "%s ran out of GPU memory, and will run again with at most %d jobs on a card.",
+            slot.job.name,
+            self.most_on_a_card,
+        )
+        schedule.waiting.appendleft(slot.job)
+        slot.job = slot.awaited = None

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ray._private import ray_constants, services, utils
+from ray._raylet import AuthenticationTokenLoader
 
 
 def started_cluster_address() -> str | None:
@@ -12,6 +13,11 @@ def started_cluster_address() -> str | None:
     The public way, `ray.init("auto")`, would also join another program's private Ray.
     """
     return services.find_bootstrap_address(None)
+
+
+def forget_token() -> None:
+    """Ray keeps the first token that a process reads, and would show it to every later cluster."""
+    AuthenticationTokenLoader.instance().reset_cache()
 
 
 @contextmanager

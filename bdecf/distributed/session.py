@@ -17,6 +17,7 @@ import torch
 from bdecf.distributed.capacity import LOOPBACK
 from bdecf.distributed.environment import environment
 from bdecf.distributed.ray_internals import (
+    forget_token,
     signals_left_alone,
     single_machine_driver,
     started_cluster_address,
@@ -33,7 +34,6 @@ ALLOCATOR = {
     "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
-TOKEN = secrets.token_hex(32)  # one for the process, since Ray keeps the first that it reads
 LOOPBACK_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",
@@ -67,7 +67,7 @@ def private_environment() -> Iterator[Path]:
         token = Path(home, ".ray", "auth_token")
         token.parent.mkdir(mode=0o700)
         token.touch(mode=0o600)
-        token.write_text(TOKEN)
+        token.write_text(secrets.token_hex(32))
         own_home = dict.fromkeys(HOME_VARIABLES, home) | {
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_AUTH_TOKEN_PATH": str(token),
@@ -77,8 +77,12 @@ def private_environment() -> Iterator[Path]:
         plain_workers = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
         groups = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), _loopback_interface())
         variables = ALLOCATOR | LOOPBACK_ONLY | groups | own_home | plain_workers
-        with environment(variables), single_machine_driver():
-            yield folder
+        try:
+            with environment(variables), single_machine_driver():
+                forget_token()
+                yield folder
+        finally:
+            forget_token()
 
 
 def _short_temp_folder() -> str:
@@ -121,6 +125,13 @@ def _embedded() -> Iterator[None]:
 
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
+    if (os.environ.get("RAY_ADDRESS", "") if address == "auto" else address).startswith("ray://"):
+        raise InputError(
+            "A ray:// address cannot work, since the driver must be inside the cluster. Run "
+            "this on the head with --address auto, by `ray submit` or by `ray job submit "
+            "--address http://HEAD:8265 -- bdecf ... --address auto`."
+        )
+    forget_token()
     try:
         with signals_left_alone():
             ray.init(

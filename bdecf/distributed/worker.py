@@ -10,6 +10,10 @@ import ray
 import torch
 
 from bdecf.distributed.jobs import Job, Placement, perform
+from bdecf.errors import TrainingError
+
+# For trying out placement without cards: jobs that are given a GPU then run on the CPU.
+PRETEND_GPUS = "BDECF_PRETEND_GPUS"
 
 
 @dataclass(frozen=True)
@@ -20,18 +24,35 @@ class Shared:
 
 
 def this_placement() -> Placement:
-    cards = ray.get_gpu_ids()
-    # Ray's GPUs may be pretend ones, or ones that this build of torch cannot drive.
-    device = torch.device("cuda" if cards and torch.cuda.is_available() else "cpu")
-    return Placement(device, socket.gethostname(), str(cards[0]) if cards else None, os.getpid())
+    cards, host = ray.get_gpu_ids(), socket.gethostname()
+    on_card = bool(cards) and not os.environ.get(PRETEND_GPUS)
+    if on_card and (cause := why_no_card()):
+        raise TrainingError(
+            f"Ray counts a GPU on {host} that torch cannot use: {cause} Mend that, or start Ray "
+            "there with --num-gpus=0."
+        )
+    device = torch.device("cuda" if on_card else "cpu")
+    return Placement(device, host, str(cards[0]) if cards else None, os.getpid())
+
+
+def why_no_card() -> str | None:
+    if not (torch.version.cuda or torch.version.hip):
+        return f"torch {torch.__version__} is a build for the CPU alone."
+    try:
+        torch.ones(1, device="cuda").item()  # a driver may be too old, or the card too old or new
+    except RuntimeError as error:
+        return f"{str(error).splitlines()[0].rstrip('.')}."
+    return None
 
 
 class Worker:
     def __init__(self, threads: int, placement: Placement | None = None) -> None:
-        self.threads, self.placement = threads, placement or this_placement()
+        self.threads, self.placement = threads, placement
         self.fetched: dict[Shared, Any] = {}
 
     def locate(self) -> tuple[str, Placement]:
+        """Not in `__init__`, where an error would pass for a crash."""
+        self.placement = self.placement or this_placement()
         return ray.get_runtime_context().get_node_id(), self.placement
 
     def run(self, job: Job) -> Iterator[Any]:
@@ -40,4 +61,5 @@ class Worker:
         self.fetched = {key: self.fetched[key] for key in wanted if key in self.fetched}
         self.fetched |= {key: ray.get(key.reference) for key in wanted if key not in self.fetched}
         args = tuple(self.fetched[arg] if isinstance(arg, Shared) else arg for arg in job.args)
-        yield from perform(replace(job, args=args), self.placement, self.threads)
+        yield from perform(replace(job, args=args), self.locate()[1], self.threads)
+        torch.cuda.empty_cache()  # for the other workers on this card

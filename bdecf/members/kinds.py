@@ -52,6 +52,8 @@ class Kind:
     refit: bool = False
     # Only for kinds that score by features alone: as `with_items`, from the new items' features.
     with_features: Callable[[Any, State, sparse.csr_array], State] | None = None
+    # A kind whose trainer never uses `Task.device` is fitted on the CPUs beside a cluster's cards.
+    trains_on_card: bool = True
 
     @property
     def reads_content(self) -> bool:

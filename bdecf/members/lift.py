@@ -89,4 +89,5 @@ KIND = Kind(
     cost=_cost,
     applies=lambda shape: shape.calendar,
     refit=True,
+    trains_on_card=False,
 )

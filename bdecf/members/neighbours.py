@@ -126,4 +126,11 @@ def _cost(settings: NeighbourSettings, shape: DataShape) -> Cost:
     return Cost(50 * shape.ratings**2 / shape.users, memory, stored, "neighbours")
 
 
-KIND = Kind(NeighbourSettings, NeighbourTrainer, NeighbourScorer, defaults=_defaults, cost=_cost)
+KIND = Kind(
+    NeighbourSettings,
+    NeighbourTrainer,
+    NeighbourScorer,
+    defaults=_defaults,
+    cost=_cost,
+    trains_on_card=False,
+)

@@ -45,6 +45,8 @@ class Task:
     effort: float = 1.0
     # (items, features), from the columns of `--item-features`. An item with none has an empty row.
     features: sparse.csr_array | None = None
+    # To save memory, a learner cuts each batch into this many parts, and sums their gradients.
+    batch_parts: int = 1
 
 
 @dataclass(frozen=True)

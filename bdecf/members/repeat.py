@@ -166,4 +166,5 @@ KIND = Kind(
     cost=_cost,
     applies=lambda shape: shape.sequences,
     refit=True,
+    trains_on_card=False,
 )

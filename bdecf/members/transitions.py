@@ -71,4 +71,5 @@ KIND = Kind(
     NeighbourScorer,
     cost=_cost,
     applies=lambda shape: shape.ordered,
+    trains_on_card=False,
 )

@@ -130,4 +130,5 @@ KIND = Kind(
     cost=_cost,
     applies=lambda shape: shape.calendar,
     refit=True,
+    trains_on_card=False,
 )

@@ -14,7 +14,7 @@ from bdecf.config.run import Config
 from bdecf.distributed.jobs import Job, Placement, Workers
 from bdecf.distributed.start import groups_of
 from bdecf.io.files import writing_to
-from bdecf.members.kinds import make_trainer
+from bdecf.members.kinds import find_kind, make_trainer
 from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.learner.trainer import LearnerTrainer
 from bdecf.members.protocol import Task, Weights
@@ -26,6 +26,8 @@ from bdecf.training.progress import Progress
 from bdecf.training.read import Inputs
 
 log = logging.getLogger("bdecf")
+# Below these, for each worker's step and for a whole fit, launches and start-up outweigh the work.
+LEAST_SHARED_USERS, LEAST_SHARED_WORK = 128, 1e14
 
 
 class Epoch(NamedTuple):
@@ -103,16 +105,32 @@ def _run(
         member, name = config.members[key[0]], f"Member {_label(config, key)}"
         start = workers.share(starts[key]) if key in starts else None
         work = fit_cost(member, shape).work * tasks[key].effort
-        return Job(name, function, (member, shared[key[1]], key, start, *more), work)
+        arguments = (member, shared[key[1]], key, start, *more)
+        # The workers of a group would not all run out of memory at the same step.
+        divisible = function is fit_alone and key[0] in config.learners
+        return Job(
+            name, function, arguments, work, find_kind(member.kind).trains_on_card, divisible
+        )
 
     together = {
         job(key, fit_together, resume_point): key for key, resume_point in resume_points.items()
     }
     alone = {job(key, fit_alone): key for key in tasks if key not in resume_points}
+    if any(_is_too_small_to_share(config, key[0], job.cost) for job, key in together.items()):
+        log.warning(
+            "gpus_per_member=%d will probably slow this run down. Each fit takes about 15 seconds "
+            "to start, and its steps are too small to share. Without it, fits run side by side.",
+            config.gpus_per_member,
+        )
     if together:
         with closing(groups_of(workers, config.gpus_per_member)) as groups:
             yield from ((together[job], report) for job, report in groups.run(list(together)))
     yield from ((alone[job], report) for job, report in workers.run(list(alone)))
+
+
+def _is_too_small_to_share(config: Config, member: str, work: float) -> bool:
+    users = config.learners[member].batch_users / config.gpus_per_member
+    return users < LEAST_SHARED_USERS or work < LEAST_SHARED_WORK
 
 
 def _log_curves(folder: Path, epoch: Epoch) -> None:
@@ -171,4 +189,5 @@ def fit_together(
 
 
 def _placed(task: Task, placement: Placement, earlier: Weights | None) -> Task:
-    return replace(task, device=placement.device, start=to_state(earlier) if earlier else None)
+    start = to_state(earlier) if earlier else None
+    return replace(task, device=placement.device, batch_parts=placement.batch_parts, start=start)

@@ -4,6 +4,7 @@ import pytest
 
 from bdecf.distributed.environment import environment
 from bdecf.distributed.session import private_environment
+from bdecf.distributed.worker import PRETEND_GPUS
 
 QUICK_TO_NOTICE_A_DEAD_NODE = {
     "RAY_health_check_initial_delay_ms": "0",
@@ -19,6 +20,7 @@ def cluster():
 
     with private_environment() as home, environment(QUICK_TO_NOTICE_A_DEAD_NODE):
         os.environ["RAY_TMPDIR"] = str(home)
+        os.environ[PRETEND_GPUS] = "1"
         small = {"object_store_memory": 100 << 20}
         head = {"num_cpus": 0, "num_gpus": 0, "include_dashboard": False}
         cluster = Cluster(initialize_head=True, head_node_args=head | small)

@@ -1,15 +1,20 @@
 """Placement and faults on three nodes. Every run must end with an undisturbed run's scores."""
 
+import os
+import time
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
 import ray
+import torch
 
 import bdecf
-from bdecf.distributed.jobs import Job
+from bdecf.distributed.capacity import Slots
+from bdecf.distributed.jobs import Job, gather
 from bdecf.distributed.session import ray_session
-from bdecf.distributed.start import open_workers
+from bdecf.distributed.start import groups_of, open_workers
 from bdecf.recommender import Recommender
 from bdecf.training.progress import Progress
 from bdecf.training.read import Sources
@@ -110,6 +115,71 @@ def test_a_job_that_keeps_failing_is_named_once_the_others_finish(cluster, tmp_p
 def test_a_request_that_can_never_be_met_is_refused_with_the_numbers(cluster):
     with pytest.raises(bdecf.TrainingError, match=r"needs 8 GPUs.* room for 4"):
         train(settings={"gpus_per_member": 8}, address=cluster.address, workers=None)
+
+
+@pytest.mark.slow
+def test_jobs_that_fill_a_card_run_again_with_fewer_on_it(cluster, tmp_path, caplog, monkeypatch):
+    def hungry(placement, folder, number):
+        card = Path(folder, f"{os.getppid()}-{placement.card}")
+        card.mkdir(exist_ok=True)
+        (mine := card / str(number)).touch()
+        time.sleep(2)
+        crowded = len(list(card.iterdir())) > 1
+        time.sleep(0.5)
+        mine.unlink()
+        if crowded:
+            raise torch.OutOfMemoryError
+        yield number
+
+    monkeypatch.setattr("bdecf.distributed.pool.plan", lambda *_: Slots(8, 0.25, 0.5))
+    with open_workers(cluster.address, None) as pool:
+        jobs = [Job(f"Job {number}", hungry, (tmp_path, number)) for number in range(16)]
+        assert gather(pool, jobs) == list(range(16))
+    assert "at most 1 jobs on a card" in caplog.text
+
+
+@pytest.mark.slow
+def test_members_that_need_no_card_run_on_the_cpus_beside_it(cluster, tmp_path):
+    def waiting(placement, flag):
+        deadline = time.monotonic() + 120
+        while not Path(flag).exists() and time.monotonic() < deadline:
+            time.sleep(0.1)
+        yield placement.card
+
+    def raising(placement, flag):
+        Path(flag).touch()
+        yield placement.card
+
+    node, flag = cluster.add_node(num_cpus=1, object_store_memory=100 << 20), tmp_path / "flag"
+    jobs = [Job("learner", waiting, (flag,), 9) for _ in range(4)]
+    try:
+        with open_workers(cluster.address, None) as pool:
+            *cards, other = gather(pool, [*jobs, Job("trend", raising, (flag,), wants_card=False)])
+    finally:
+        cluster.remove_node(node)
+    assert (None in cards, other) == (False, None)
+
+
+@pytest.mark.slow
+def test_a_lost_machine_is_no_failure_of_a_data_parallel_job(cluster, tmp_path, monkeypatch):
+    def job(placement, flag):
+        if not Path(flag).exists():
+            yield "started"
+            time.sleep(300)
+        yield "done"
+
+    monkeypatch.setattr("bdecf.distributed.pool.ATTEMPTS", 1)
+    small = {"num_cpus": 2, "num_gpus": 2, "object_store_memory": 100 << 20}
+    flag, reports = tmp_path / "flag", []
+    with open_workers(cluster.address, None) as pool, closing(groups_of(pool, 3)) as groups:
+        groups.group = Slots(3, 1, 0)  # on CPUs, since NCCL takes no pretend card
+        for _, report in groups.run([Job("Member wide", job, (flag,))]):
+            if report == "started":
+                flag.touch()
+                cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
+                cluster.add_node(**small)
+            reports.append(report)
+    assert reports == ["started", "done"]
 
 
 @pytest.mark.slow

@@ -14,9 +14,16 @@ import pytest
 import ray
 from ray._private import ray_constants, services, utils, worker
 from ray._private.runtime_env import uv_runtime_env_hook
+from ray._raylet import AuthenticationTokenLoader
 
 from bdecf.distributed.environment import environment
-from bdecf.distributed.session import LONGEST_TEMP_PATH, cluster_is_running, private_environment
+from bdecf.distributed.session import (
+    LONGEST_TEMP_PATH,
+    cluster_is_running,
+    private_environment,
+    ray_session,
+)
+from bdecf.errors import InputError
 from tests.support import wait_for
 
 
@@ -38,6 +45,26 @@ def test_a_cluster_is_found_once_ray_start_has_recorded_it(tmp_path, monkeypatch
     assert not cluster_is_running()
     utils.write_ray_address("127.0.0.1:6379")
     assert cluster_is_running()
+
+
+@pytest.mark.parametrize("address", ["ray://127.0.0.1:10001", "auto"])
+def test_ray_client_is_refused_with_the_way_that_works(address, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "ray://127.0.0.1:10001")
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)
+    monkeypatch.setattr(ray, "init", lambda **_: pytest.fail("it tried to connect"))
+    with pytest.raises(InputError, match="ray job submit"), ray_session(address):
+        pass
+
+
+def test_a_private_rays_token_is_not_shown_to_a_later_cluster(monkeypatch, tmp_path):
+    def token():
+        return AuthenticationTokenLoader.instance().get_raw_token(ignore_auth_mode=True)
+
+    (tmp_path / "token").write_text("of-the-cluster")
+    monkeypatch.setenv("RAY_AUTH_TOKEN_PATH", str(tmp_path / "token"))
+    with private_environment() as home:
+        assert token() == (home / ".ray" / "auth_token").read_text()
+    assert token() == "of-the-cluster"
 
 
 def test_a_private_ray_takes_loopback_though_ray_was_imported_first(monkeypatch):

@@ -106,5 +106,10 @@ def _defaults(settings: FeatureSettings, shape: DataShape, _: ObjectiveName) -> 
 
 
 KIND = Kind(
-    FeatureSettings, FeatureTrainer, FeatureScorer, defaults=_defaults, with_features=_with_features
+    FeatureSettings,
+    FeatureTrainer,
+    FeatureScorer,
+    defaults=_defaults,
+    with_features=_with_features,
+    trains_on_card=False,
 )

@@ -67,4 +67,6 @@ class TfidfScorer:
         return Scores(sparse_product(self.vectors, profiles).T.contiguous() * self.weights)
 
 
-KIND = Kind(TfidfSettings, TfidfTrainer, TfidfScorer, with_items=tfidf_with_items)
+KIND = Kind(
+    TfidfSettings, TfidfTrainer, TfidfScorer, with_items=tfidf_with_items, trains_on_card=False
+)

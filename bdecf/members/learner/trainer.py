@@ -59,6 +59,8 @@ class LearnerTrainer:
         self.modules.to(task.device)
         on_device = DeviceRows(task.rows, self.scale, self.gap_scale, task.device)
         self.batches = Batches(settings, task, on_device, self.group.size)
+        users = self.batches.size // group.size
+        self.batch_parts = next((n for n in range(task.batch_parts, users) if not users % n), users)
 
         usual = min(settings.epochs * len(self.batches), settings.max_steps or 2**62)
         self.steps = math.ceil(task.effort * usual)
@@ -100,12 +102,23 @@ class LearnerTrainer:
         table = self.item_tower.table
         table_rows = table.borrow(batch.items)
         self.optimiser.zero_grad()
-        with torch.autocast(self.task.device.type, torch.bfloat16, enabled=self.bf16):
-            loss, kl = self._elbo_terms(batch.shard(noise.shard, noise.n_shards), table_rows, noise)
-        (loss + self.settings.kl_weight * kl).backward()
+        # Each part draws the whole batch's noise and keeps its slice, as a group's workers do.
+        parts, drawn = (
+            self.batch_parts,
+            noise.generator.get_state() if self.batch_parts > 1 else None,
+        )
+        terms = []
+        for part in range(parts):
+            if drawn is not None:
+                noise.generator.set_state(drawn)
+            own = replace(noise, shard=noise.shard * parts + part, n_shards=noise.n_shards * parts)
+            with torch.autocast(self.task.device.type, torch.bfloat16, enabled=self.bf16):
+                loss, kl = self._elbo_terms(batch.shard(own.shard, own.n_shards), table_rows, own)
+            ((loss + self.settings.kl_weight * kl) / parts).backward()
+            terms.append(loss.detach())
+        loss = torch.stack(terms).mean()
 
         gradients = [p.grad for p in (*self.modules.parameters(), table_rows) if p.grad is not None]
-        loss = loss.detach()
         if self.group.average is not None:
             self.group.average([*gradients, loss])
         for group in self.optimiser.param_groups:

@@ -1,0 +1,106 @@
+"""What a job does when its card is unusable or full. No card is needed."""
+
+import logging
+from dataclasses import replace
+
+import pytest
+import ray
+import torch
+
+import bdecf
+from bdecf.config.loading import load_config
+from bdecf.distributed import worker
+from bdecf.distributed.capacity import Slots, spare_workers
+from bdecf.distributed.jobs import InProcess, Job, gather
+from bdecf.members.learner.settings import LearnerSettings
+from bdecf.members.learner.trainer import LearnerTrainer
+from bdecf.members.protocol import Task
+from bdecf.nn.encoders import EncoderSize, RecurrentEncoder, Window
+from bdecf.training.fit_jobs import _is_too_small_to_share
+from tests.support import ratings, rows_of, train_briefly
+
+
+def test_a_gpu_that_torch_cannot_use_is_an_error_with_the_cause(monkeypatch):
+    monkeypatch.delenv(worker.PRETEND_GPUS, raising=False)
+    monkeypatch.setattr(ray, "get_gpu_ids", lambda: [0])
+    monkeypatch.setattr(torch.version, "cuda", None)
+    with pytest.raises(bdecf.TrainingError, match=r"Ray counts a GPU.* for the CPU alone"):
+        worker.this_placement()
+
+    def fail(*_, **__):
+        raise RuntimeError("The NVIDIA driver on your system is too old.\nMore advice.")
+
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch, "ones", fail)
+    with pytest.raises(bdecf.TrainingError, match=r"is too old\. Mend"):
+        worker.this_placement()
+
+
+@pytest.mark.parametrize("encoder", ["recency", "attention", "row"])
+def test_a_batch_in_parts_gives_the_whole_batchs_step(encoder):
+    settings = LearnerSettings(
+        encoder=encoder,
+        width=8,
+        hidden=8,
+        dropout=0.2,
+        batch_users=12,
+        max_steps=3,
+        precision="fp32",
+    )
+    task, figures = Task("solo", rows_of(ratings()), 0), []
+    for asked, taken in ((1, 1), (2, 2), (5, 6), (16, 12)):
+        trainer = LearnerTrainer(settings, replace(task, batch_parts=asked))
+        assert trainer.batch_parts == taken
+        figures.append(trainer.train_epoch())
+    assert figures[1:] == [pytest.approx(figures[0], rel=1e-3)] * 3
+
+
+def test_a_fit_that_runs_out_of_memory_goes_on_with_smaller_batches(monkeypatch):
+    terms, sizes = LearnerTrainer._elbo_terms, []
+
+    def small_card(self, batch, *others):
+        sizes.append(len(batch.user_weights))
+        if sizes[-1] > 4:
+            raise torch.OutOfMemoryError
+        return terms(self, batch, *others)
+
+    monkeypatch.setattr(LearnerTrainer, "_elbo_terms", small_card)
+    members = {"solo": {"batch_users": 16, "max_steps": 2}}
+    assert train_briefly(ratings(), settings={"members": members}).recommend("u0").shape[0] == 10
+    assert sizes[:4] == [16, 8, 4, 4]
+
+
+def test_a_job_that_cannot_shrink_is_named():
+    def full(placement):
+        raise torch.OutOfMemoryError
+        yield
+
+    with pytest.raises(bdecf.TrainingError, match="Member ease ran out of GPU memory"):
+        gather(InProcess(), [Job("Member ease", full, ())])
+
+
+def test_cpu_workers_take_only_what_the_cards_workers_leave(monkeypatch):
+    sizes = {"head": {"CPU": 8}, "one": {"CPU": 16, "GPU": 1}, "full": {"CPU": 8, "GPU": 2}}
+    nodes = [{"NodeID": name, "Alive": True, "Resources": own} for name, own in sizes.items()]
+    monkeypatch.setattr(ray, "nodes", lambda: nodes)
+    assert spare_workers(Slots(12, 1, 0.25), threads=1) == {"head": 8, "one": 12, "full": 0}
+
+
+def test_the_gru_keeps_fp32_under_autocast():
+    encoder, types = RecurrentEncoder(EncoderSize(4, 4, [1.0])), []
+    encoder.gru.register_forward_pre_hook(
+        lambda _, inputs: types.append((torch.is_autocast_enabled("cpu"), inputs[0].dtype))
+    )
+    zeros = torch.zeros(2, 3, dtype=torch.long)
+    with torch.autocast("cpu", torch.bfloat16):
+        window = Window(zeros, zeros == 0, zeros, zeros, zeros, zeros)
+        encoder(torch.ones(2, 3, 4, dtype=torch.bfloat16), window, torch.ones(2, 1, 3))
+    assert types == [(False, torch.float32)]
+
+
+def test_sharing_a_small_fit_between_gpus_is_warned_of(caplog):
+    with pytest.raises(bdecf.InputError, match="needs Ray"), caplog.at_level(logging.WARNING):
+        train_briefly(ratings(), settings={"gpus_per_member": 2})
+    assert "gpus_per_member=2 will probably slow this run down" in caplog.text
+    large = load_config("large", None, {"gpus_per_member": 2, "learner.batch_users": 1024})
+    assert not _is_too_small_to_share(large, "gaussian-1", work=1e15)
