@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from bdecf.errors import BdecfError, InputError, TrainingError
 
 if TYPE_CHECKING:
-    from bdecf.api import ReadOptions, Recommender, evaluate, export, load, serve, train
+    from bdecf.api import ReadOptions, Recommender, doctor, evaluate, export, load, serve, train
 
 __all__ = [
     "BdecfError",
@@ -17,6 +17,7 @@ __all__ = [
     "ReadOptions",
     "Recommender",
     "TrainingError",
+    "doctor",
     "evaluate",
     "export",
     "load",

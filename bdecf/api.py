@@ -142,6 +142,16 @@ def serve(
         serve_export(_folder(folder, "folder"), host, port, token_file, no_token)
 
 
+def doctor(*, address: str | None = None) -> dict[str, Any]:
+    """Try a small fit on every node and device, and return what `bdecf doctor --json` prints.
+
+    Its "problems" are empty if all of them work.
+    """
+    from bdecf.training.doctor import diagnose
+
+    return diagnose(address)
+
+
 def _folder(path: object, argument: str) -> Path:
     if not isinstance(path, str | Path):
         raise InputError(f"`{argument}` must be a folder's path, not a {type(path).__name__}.")

@@ -1,6 +1,6 @@
 """The `bdecf` command."""
 
-from bdecf.cli import exporting, server, serving, studies, training
+from bdecf.cli import doctor, exporting, server, serving, studies, training
 from bdecf.cli.running import make_app, run_app
 
 app = make_app("A recommender that knows how sure it is.")
@@ -18,6 +18,7 @@ for command in (
     studies.tune,
     studies.reproduce,
     studies.report,
+    doctor.doctor,
 ):
     app.command()(command)
 
