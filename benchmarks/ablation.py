@@ -45,8 +45,8 @@ def ndcg(examples: Examples, scores: torch.Tensor) -> np.ndarray:
 def scored(
     _: Placement, fitted: FittedMembers, rows: Validation
 ) -> Iterator[tuple[Examples, float]]:
-    start = time.perf_counter()
-    yield make_examples(fitted, rows.cases, rows.rankable), time.perf_counter() - start
+    start = time.process_time()
+    yield make_examples(fitted, rows.cases, rows.rankable), time.process_time() - start
 
 
 def stacked(

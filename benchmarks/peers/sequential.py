@@ -43,7 +43,7 @@ class Recipe:
 SMALL = Recipe(blocks=1, rate=0.01, batch=32, cooldown=0.5, precision="bf16", temperature=0.1)
 RECIPES = {
     "fast": replace(SMALL, epochs=4, dropout=0.0, precision="fp32", temperature=0.0),
-    "best": replace(SMALL, epochs=24, dropout=0.1, negatives=32),
+    "best": replace(SMALL, epochs=12, dropout=0.1, negatives=32),
 }
 
 

@@ -127,6 +127,10 @@ class BestEpoch(Callback):
         self.curve: list[float] = []
         self.weights: dict[str, torch.Tensor] = {}
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "BestEpoch":
+        """RecTools trains with a copy of its trainer, and the results must reach this one."""
+        return self
+
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
         self.curve.append(self.cases.sampled(self.scorer(module))["NDCG@10"])
         if self.curve[-1] == max(self.curve):
