@@ -17,6 +17,7 @@ import typer
 from measuring import emit
 
 from bdecf.config.run import Config
+from bdecf.config.space import STACK, changed
 from bdecf.distributed.jobs import Job, Placement, gather
 from bdecf.distributed.start import open_workers
 from bdecf.ensemble.examples import make_examples
@@ -35,6 +36,8 @@ from bdecf.training.run_folder import RunFolder
 from bdecf.training.score import members_of
 
 STEPS = 200  # a third of the usual, since the stack is fitted some twenty times
+# Where the members' mean retrieves badly, the usual few candidates would flatter every stack.
+CANDIDATES = {"retrieved": 200, "sampled": 56}
 
 
 def ndcg(examples: Examples, scores: torch.Tensor) -> np.ndarray:
@@ -86,6 +89,7 @@ def main(split: Path, run: Path, workers: int | None = None) -> None:
         prepare(Sources(split / "train.csv"), load_model(run).config),
         folder.read_metrics(),
     )
+    inputs = replace(inputs, config=changed(inputs.config, STACK, CANDIDATES))
     config, plan = inputs.config, make_plan(inputs)
     parts = {name: {name} for name in config.members} | {"the learners": set(config.learners)}
     seconds: Counter[str] = Counter({"the meta-MLP": metrics["seconds"]["stack"]})

@@ -120,7 +120,7 @@ class Pool:
         for slot in [slot for slot in self.slots if slot.beside_cards]:
             if slot.node not in spare and slot.job is None:
                 self._drop(slot)
-        held = Counter(slot.node for slot in self.slots if slot.beside_cards)
+        held = Counter(str(slot.node) for slot in self.slots if slot.beside_cards)
         for node in list((Counter(spare) - held).elements())[: max(0, count - held.total())]:
             self._ask(Slots(1, self.threads, 0), node)
 
