@@ -12,7 +12,7 @@ LOWEST_TORCH ?= $$(grep '^torch==' $(LOWEST)/floors.txt)
 TESTS ?=
 SERVING ?= .venv-serving
 
-.PHONY: setup setup-serving demo lint pytest test test-slow test-lowest
+.PHONY: setup setup-serving demo lint pytest test test-slow test-lowest gpu-check
 
 setup: .venv/.ready
 
@@ -52,6 +52,9 @@ test: setup
 
 test-slow: setup
 	$(BIN)/pytest -m slow
+
+gpu-check: setup
+	$(BIN)/python benchmarks/gpu_check.py $$(bash benchmarks/peers/setup.sh .venv-peers) gpu-check.json
 
 # Each dependency at the oldest version that pyproject.toml allows. They need Python 3.11 or 3.12.
 $(LOWEST)/.ready: pyproject.toml

@@ -21,7 +21,8 @@ def main(split: Path, out: Path, preset: str = "default", workers: int | None = 
     if not run.is_finished:
         new_run(run.path)
         cost = run_bdecf("train", ratings, "--no-test", "--preset", preset, "--out", run.path)
-        emit("cost", seconds=cost.seconds, peak_gib=cost.peak, cores=os.cpu_count())
+        stages = run.read_metrics()["seconds"]
+        emit("cost", seconds=cost.seconds, peak_gib=cost.peak, cores=os.cpu_count(), stages=stages)
     model = load_model(run.model)
     emit("sampled", model="ensemble", **sampled_metrics(model, answers))
 

@@ -5,11 +5,12 @@ for each tested user, one held-out item with label 1, and 100 others with label 
 """
 
 import json
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -91,6 +92,25 @@ def run_bdecf(*arguments: object) -> Cost:
     if process.returncode:
         raise SystemExit(f"{' '.join(command)} failed")
     return Cost(time.perf_counter() - start, memory)
+
+
+@contextmanager
+def local_cluster(nodes: int, store_bytes: int = 200 << 20) -> Iterator[Any]:
+    """On loopback: a head without a CPU, and nodes with one each."""
+    from ray.cluster_utils import Cluster
+
+    from bdecf.distributed.session import private_environment
+
+    with private_environment() as home:
+        os.environ["RAY_TMPDIR"] = str(home)
+        sizes = {"num_gpus": 0, "object_store_memory": store_bytes}
+        cluster = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": False} | sizes)
+        try:
+            for _ in range(nodes):
+                cluster.add_node(num_cpus=1, **sizes)
+            yield cluster
+        finally:
+            cluster.shutdown()
 
 
 def peer_command(python: Path, name: str, split: Path, *flags: object) -> list[str]:

@@ -88,6 +88,7 @@ class RunSettings(Settings):
     events: dict[KindName, PositiveFloat] = Field(default={}, max_length=MOST_KINDS)
     targets: list[KindName] = Field(default=[], max_length=MOST_KINDS)
     threads: Parts = 1
+    deterministic: bool = False
     gpus_per_member: Parts = 1
     stack: StackSettings = StackSettings()
     evaluation: EvaluationSettings = EvaluationSettings()

@@ -27,8 +27,8 @@ PING_SECONDS = 15
 class GroupPool(Pool):
     """A pool in which each slot is a group of workers. Faults and order are as in any pool."""
 
-    def __init__(self, size: int, threads: int, most: int) -> None:
-        super().__init__(threads, most)
+    def __init__(self, size: int, threads: int, most: int, deterministic: bool = False) -> None:
+        super().__init__(threads, most, deterministic)
         self.group = plan_group(settled_capacity(), size, threads)
 
     def _resize(self, jobs: Sequence[Job]) -> None:

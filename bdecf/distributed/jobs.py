@@ -2,12 +2,13 @@
 
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
 import torch
 
+from bdecf.distributed.environment import environment
 from bdecf.errors import TrainingError
 from bdecf.members.protocol import ALONE, WorkerGroup
 from bdecf.members.tensors import torch_threads
@@ -46,6 +47,7 @@ class Job:
     cost: float = 0.0  # relative; the costliest jobs start first
     wants_card: bool = True
     divisible: bool = False  # whether it needs less memory with more `Placement.batch_parts`
+    deterministic: bool = False  # set by the workers, for all of a run's jobs
 
 
 class Workers(Protocol):
@@ -62,13 +64,26 @@ class Workers(Protocol):
 def perform(job: Job, placement: Placement, threads: int) -> Iterator[Any]:
     for parts in BATCH_PARTS if job.divisible else BATCH_PARTS[:1]:
         # Once the error is gone, so are the tensors that its traceback held.
-        with suppress(torch.OutOfMemoryError), torch_threads(threads):
+        with suppress(torch.OutOfMemoryError), torch_threads(threads), _algorithms(job):
             yield from job.function(replace(placement, batch_parts=parts), *job.args)
             return
         torch.cuda.empty_cache()
     raise OutOfCardMemoryError(
         f"{job.name} ran out of GPU memory. Lower the member's batch_users, width or max_side."
     )
+
+
+@contextmanager
+def _algorithms(job: Job) -> Iterator[None]:
+    if not job.deterministic or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    torch.use_deterministic_algorithms(True)
+    try:
+        with environment({"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}):  # cuDNN's GRU needs it too
+            yield
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 def gather(workers: Workers, jobs: Sequence[Job]) -> list[Any]:
@@ -82,6 +97,7 @@ class InProcess:
     """No workers: jobs run here, one after another."""
 
     threads: int = 1
+    deterministic: bool = False
 
     def share(self, value: T) -> T:
         return value
@@ -91,7 +107,8 @@ class InProcess:
         device = torch.device("cuda" if cuda else "cpu")
         placement = Placement(device, socket.gethostname(), "0" if cuda else None)
         for job in jobs:
-            for report in perform(job, placement, self.threads):
+            own = replace(job, deterministic=self.deterministic)
+            for report in perform(own, placement, self.threads):
                 yield job, report
 
     def close(self) -> None:

@@ -55,9 +55,11 @@ class Schedule:
 
 
 class Pool:
-    def __init__(self, threads: int = 1, most: int | None = None) -> None:
+    def __init__(
+        self, threads: int = 1, most: int | None = None, deterministic: bool = False
+    ) -> None:
         """`most` caps how many jobs run at once."""
-        self.threads, self.most = threads, most or 2**31
+        self.threads, self.most, self.deterministic = threads, most or 2**31, deterministic
         self.slots: list[Slot] = []
         self.most_on_a_card = self.most  # lowered when a card runs out of memory
         self._asked = 0.0  # when a worker was last asked for
@@ -141,8 +143,9 @@ class Pool:
             schedule.starts[slot.card] += bool(slot.gpus)
             slot.job, slot.alone = job, not 0 < slot.gpus < 1 or self.most_on_a_card == 1
             # Fewer jobs on the card are tried before smaller batches, which are slower.
+            divisible = job.divisible and slot.alone
             slot.awaited = slot.actor.run.remote(
-                replace(job, divisible=job.divisible and slot.alone)
+                replace(job, divisible=divisible, deterministic=self.deterministic)
             )
 
     def _choose(self, schedule: Schedule) -> tuple[Slot, Job] | None:

@@ -9,6 +9,7 @@ from typing import Any
 import optuna
 from ray import tune
 
+from bdecf.config.run import RunSettings
 from bdecf.distributed.capacity import plan, settled_capacity
 from bdecf.distributed.environment import environment
 from bdecf.distributed.jobs import Job, perform
@@ -40,8 +41,9 @@ class _Trainable(tune.Trainable):
         if hasattr(self, "scores"):
             self.cleanup()
         name, changes = new_config["search"], json.loads(new_config["changes"])
-        job = Job(name, self.shared["attempt"], (self.shared["trial_data"], name, changes))
-        self.scores: Any = perform(job, self.placement, self.shared["threads"])
+        arguments, settings = (self.shared["trial_data"], name, changes), self.shared["settings"]
+        job = Job(name, self.shared["attempt"], arguments, deterministic=settings.deterministic)
+        self.scores: Any = perform(job, self.placement, settings.threads)
         self.rung, self.seconds = -1, 0.0
         return True
 
@@ -63,7 +65,7 @@ def run_searches(
     attempt: Callable[..., Iterator[float]],
     trial_data: Any,
     record: Callable[[Trial], None],
-    threads: int,
+    settings: RunSettings,
     most: int | None,
     seconds: float | None,
 ) -> int:
@@ -75,12 +77,12 @@ def run_searches(
     left = sum(max(0, search.trials - len(search.finished)) for search in searches)
     if not left:
         return 0
-    slots = plan(settled_capacity(), min(left, most or left), threads)
+    slots = plan(settled_capacity(), min(left, most or left), settings.threads)
     at_once = max(1, min(slots.number, most or left))
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     searcher = RoutingSearcher(searches)
     trainable = tune.with_parameters(
-        _Trainable, attempt=attempt, trial_data=trial_data, threads=threads
+        _Trainable, attempt=attempt, trial_data=trial_data, settings=settings
     )
     with (
         scratch_folder() as scratch,

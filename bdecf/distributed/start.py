@@ -14,19 +14,21 @@ def runs_here(address: str | None) -> bool:
 
 
 @contextmanager
-def open_workers(address: str | None, most: int | None, threads: int = 1) -> Iterator[Workers]:
+def open_workers(
+    address: str | None, most: int | None, threads: int = 1, deterministic: bool = False
+) -> Iterator[Workers]:
     """At most `most` jobs run at once. With 0 they run in this process, and Ray is not imported."""
     if most is not None and most < 0:
         raise InputError(f"workers must be 0 or more, not {most}.")
     if most == 0:
         if address:
             raise InputError("workers=0 runs without Ray, so it takes no address.")
-        yield InProcess(threads)
+        yield InProcess(threads, deterministic)
         return
     from bdecf.distributed.pool import Pool
     from bdecf.distributed.session import ray_session
 
-    with ray_session(address), closing(Pool(threads, most)) as pool:
+    with ray_session(address), closing(Pool(threads, most, deterministic)) as pool:
         yield pool
 
 
@@ -39,4 +41,4 @@ def groups_of(workers: Workers, size: int) -> Workers:
 
     assert isinstance(workers, Pool)
     workers.close()
-    return GroupPool(size, workers.threads, workers.most)
+    return GroupPool(size, workers.threads, workers.most, workers.deterministic)

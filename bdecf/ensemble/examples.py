@@ -11,6 +11,7 @@ from bdecf.data.splits import Cases
 from bdecf.ensemble.candidates import Candidates, retrieve, sample_rest
 from bdecf.ensemble.members import FittedMembers, MemberScores
 from bdecf.ensemble.stack import features
+from bdecf.members.tensors import to_device, to_host
 from bdecf.objectives import objective_of
 from bdecf.objectives.examples import Examples
 
@@ -31,11 +32,12 @@ def make_examples(fitted: FittedMembers, cases: Cases, rankable: np.ndarray) -> 
         else:
             owners, every = hidden.entries()
             places, present = every[:, None], np.ones((len(every), 1), bool)
-        users = torch.tensor(owners, device=fitted.device)
-        targets = torch.tensor(hidden.items[places], dtype=torch.long, device=fitted.device)
-        candidates = Candidates(targets, torch.tensor(present, device=fitted.device).float())
+        phases = (mix(part.user_nums.astype(np.uint64)) % 1024 / 1024).astype("f4")
+        asked = owners, hidden.items[places].astype(np.int64), present.astype("f4")
+        users, targets, weights, *for_negatives = to_device(fitted.device, *asked, phases, rankable)
+        candidates = Candidates(targets, weights)
         if objective_of(fitted.config).ranks:
-            candidates += _negatives(scored, part.user_nums, targets, rankable)
+            candidates += _negatives(scored, targets, *for_negatives)
         lines, items = candidates.pairs()
         described = features(scored, users[lines], items).unflatten(0, candidates.items.shape)
         variances = scored.variance(fitted.learners, users, targets[:, 0])
@@ -44,9 +46,7 @@ def make_examples(fitted: FittedMembers, cases: Cases, rankable: np.ndarray) -> 
         shares = (present / present.sum(1, keepdims=True)).astype("f4")
         if several:
             shares *= (hidden.lengths.clip(max=MOST_ROWS) * row_weights(hidden.lengths))[:, None]
-        arrays = (
-            x.cpu().numpy() for x in (variances, scored.traits[users], *candidates, described)
-        )
+        arrays = to_host(variances, scored.traits[users], *candidates, described)
         parts.append(Examples(part.user_nums[owners], ratings, shares, *arrays))
     return Examples.join(parts)
 
@@ -59,11 +59,10 @@ def _spread(hidden: Interactions, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _negatives(
-    scored: MemberScores, user_nums: np.ndarray, targets: Tensor, rankable: np.ndarray
+    scored: MemberScores, targets: Tensor, phases: Tensor, rankable: Tensor
 ) -> Candidates:
     settings, keys = scored.fitted.config.stack, scored.retrieval_keys
-    allowed = scored.unseen & torch.tensor(rankable, device=keys.device)
+    allowed = scored.unseen & rankable
     allowed.scatter_(1, targets, False)
     top = retrieve(keys, allowed, settings.retrieved)
-    phases = keys.new_tensor(mix(user_nums.astype(np.uint64)) % 1024 / 1024)[:, None]
-    return top + sample_rest(keys, allowed, top, settings.sampled, phases)
+    return top + sample_rest(keys, allowed, top, settings.sampled, phases[:, None])

@@ -23,7 +23,7 @@ from bdecf.ensemble.normalising import normalised
 from bdecf.members.kinds import find_kind, make_scorer, reads_content
 from bdecf.members.learner.scorer import LearnerScorer
 from bdecf.members.protocol import Query, Scorer, Scores, Weights
-from bdecf.members.tensors import CPU, to_state
+from bdecf.members.tensors import CPU, to_device, to_state
 from bdecf.nn.noise import Noise
 from bdecf.objectives import objective_of
 
@@ -95,16 +95,27 @@ class FittedMembers:
         self, rows: Interactions, context: Context = NEXT, noise: Noise | None = None
     ) -> "MemberScores":
         rows = replace(rows.compact(), n_items=self.n_items)
-        unseen = torch.from_numpy(~rows.taken() | self.config.repeats).to(self.device)
         read = objective_of(self.config).for_members(rows)
-        shown, config, scores = moments(rows, context, self.timeline), self.config, []
+        shown, config = moments(rows, context, self.timeline), self.config
         whole = Query(read, shown.times, shown.situations == Situation.LATER, noise)
         dislikes = Dislikes.of(read, config.min_rating, config.lowest_rating, config.dislike)
         liked = replace(whole, rows=read.liked(config.min_rating), dislikes=dislikes)
-        for member, fits in zip(config.members.values(), self.on_device.scorers, strict=True):
+        scorers, raw = self.on_device.scorers, []
+        for member, fits in zip(config.members.values(), scorers, strict=True):
             query = whole if find_kind(member.kind).reads_ratings else liked
-            scores.append([_score(fit, query, unseen) for fit in fits])
-        return MemberScores(self, rows, context, shown, unseen, scores)
+            raw += [_score(fit, query) for fit in fits]
+
+        traits = shown.situations, np.log1p(rows.lengths), shown.told, shown.log_gaps
+        sizes = rows.lengths, rows.rating_deviations()
+        columns = np.stack([*traits, *sizes], 1).astype(np.float32)
+        moved, (unseen, of_users) = _with_tables_on(
+            self.device, raw, ~rows.taken() | config.repeats, columns
+        )
+        scores = [
+            [normalised(next(moved), x.scorer.scale, x.knows, x.unknown, unseen) for x in fits]
+            for fits in scorers
+        ]
+        return MemberScores(self, rows, context, shown, unseen, scores, *of_users.split([4, 2], 1))
 
     def _build(self) -> OnDevice:
         counts = torch.tensor(self.item_counts, dtype=torch.float32, device=self.device)
@@ -130,12 +141,28 @@ class FittedMembers:
         return OnDevice(scorers, counts, known_to(self.learners, rated), cold, prior)
 
 
-def _score(fit: FittedScorer, query: Query, unseen: Tensor) -> Scores:
+def _score(fit: FittedScorer, query: Query) -> Scores:
     """Items may have joined the catalogue since the fit, and it is shown none of them."""
     rows, n_fitted = query.rows, len(fit.scorer.knows)
     if n_fitted < rows.n_items:
         query = replace(query, rows=replace(rows.keep(rows.items < n_fitted), n_items=n_fitted))
-    return normalised(fit.scorer.score(query), fit.scorer.scale, fit.knows, fit.unknown, unseen)
+    return fit.scorer.score(query)
+
+
+def _with_tables_on(
+    device: torch.device, scores: list[Scores], *arrays: np.ndarray
+) -> tuple[Iterator[Scores], list[Tensor]]:
+    """The tables that members left on the host go to the device in one copy, with the arrays."""
+    left = [
+        (at, name, table.numpy())
+        for at, own in enumerate(scores)
+        for name, table in (("catalogue", own.catalogue), ("top", own.top))
+        if table is not None and table.is_cpu and device != CPU
+    ]
+    moved = to_device(device, *(table for *_, table in left), *arrays)
+    for (at, name, _), table in zip(left, moved, strict=False):
+        scores[at] = replace(scores[at], **{name: table})
+    return iter(scores), moved[len(left) :]
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +175,9 @@ class MemberScores:
     moments: Moments
     unseen: Tensor  # (B, I): the items that a user may take next, which with repeats is all
     scores: list[list[Scores]]  # by member, then fold
+    # (B, 4): a user's `Situation`, log row length, whether the gap is known, and its log.
+    traits: Tensor
+    row_sizes: Tensor  # (B, 2): a row's length, and its ratings' spread
 
     @cached_property
     def dense(self) -> list[int]:
@@ -161,25 +191,15 @@ class MemberScores:
         return self.unseen & ((items.counts > 0) | items.cold)
 
     @cached_property
-    def traits(self) -> Tensor:
-        """(B, 4): a user's `Situation`, log row length, whether the gap is known, and its log."""
-        shown = self.moments
-        columns = shown.situations, np.log1p(self.rows.lengths), shown.told, shown.log_gaps
-        return torch.tensor(np.stack(columns, 1), dtype=torch.float32, device=self.fitted.device)
-
-    @cached_property
     def row_features(self) -> Tensor:
         """(B, 2): the logs of a row's length and of its ratings' spread."""
-        columns = np.stack([self.rows.lengths, self.rows.rating_deviations()])
-        lengths, deviations = self.traits.new_tensor(columns)
+        lengths, deviations = self.row_sizes.T.contiguous()
         return torch.stack([lengths.clamp(min=1).log(), deviations.log1p()], 1)
 
     @cached_property
     def own(self) -> Tensor:
         """(B, I, F): how often and how lately a user took an item; 0 if they never did."""
-        users, items, values = (
-            torch.tensor(x).to(self.unseen.device) for x in own_items(self.rows)
-        )
+        users, items, values = to_device(self.unseen.device, *own_items(self.rows))
         return values.new_zeros(*self.unseen.shape, OWN_FEATURES).index_put_((users, items), values)
 
     def catalogue(self, member: int, users: slice = ALL) -> Tensor:

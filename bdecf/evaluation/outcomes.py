@@ -13,6 +13,7 @@ from bdecf.ensemble.ensemble import Ensemble, Prediction, Shortlist
 from bdecf.ensemble.members import MemberScores
 from bdecf.evaluation.served import Lists, Ranked, rank_candidates, scores_by_model, top_lists
 from bdecf.evaluation.summary import LIST_LENGTH
+from bdecf.members.tensors import to_device, to_host
 from bdecf.objectives.metrics import rank_among
 
 Columns = dict[str, Tensor]
@@ -37,8 +38,9 @@ def make_outcomes(
         part = cases.holdout.select(batch)
         scored, hidden = fitted.score(part.visible), part.hidden.compact()
         owners = hidden.entries()[0]
-        users = torch.tensor(owners, device=fitted.device)
-        targets = torch.tensor(hidden.items, dtype=torch.long, device=fitted.device)
+        users, targets, ratings = to_device(
+            fitted.device, owners, hidden.items.astype(int), hidden.ratings
+        )
         prediction = ensemble.predict(scored, users, targets)
         own = _by_model(ensemble, prediction, by_item[targets])
         columns = {
@@ -48,7 +50,7 @@ def make_outcomes(
         if not ensemble.objective.ranks:
             columns |= {f"predicted/{name}": scores for name, scores in own.items()}
             columns |= ensemble.calibrator.pair_columns(prediction.score, prediction.scale)
-            columns["rating"] = torch.tensor(hidden.ratings)
+            columns["rating"] = ratings
         else:
             rated, count = fitted.item_counts > 0, config.evaluation.negatives
             parts = [part.visible.unlistable(), part.hidden]
@@ -82,7 +84,8 @@ def make_outcomes(
             "item_count": fitted.item_counts[hidden.items],
             "rating_deviation": scored.rows.rating_deviations()[owners],
         }
-        frames.append(pd.DataFrame(context | {k: v.cpu().numpy() for k, v in columns.items()}))
+        figures = dict(zip(columns, to_host(*columns.values()), strict=True))
+        frames.append(pd.DataFrame(context | figures))
     return pd.concat(frames, ignore_index=True), lists
 
 

@@ -12,6 +12,7 @@ from bdecf.ensemble.candidates import Candidates, retrieve
 from bdecf.ensemble.ensemble import DEPTH, Ensemble, Prediction, Shortlist
 from bdecf.ensemble.members import MemberScores
 from bdecf.evaluation.summary import LIST_LENGTH
+from bdecf.members.tensors import to_host
 
 # A member's head moves an item only a few places, so its own top 10 lies within this many.
 MEMBER_SHORTLIST = 32
@@ -90,8 +91,8 @@ def top_lists(
 ) -> Lists:
     allowed = torch.tensor(listable, device=ensemble.fitted.device)
 
-    def padded(values: Tensor, padding: int) -> np.ndarray:
-        return F.pad(values, (0, length - values.shape[1]), value=padding).cpu().numpy()
+    def padded(values: Tensor, padding: int) -> Tensor:
+        return F.pad(values, (0, length - values.shape[1]), value=padding)
 
     items, scores = {}, {}
     for name, (top, own) in ranked.items():
@@ -101,4 +102,5 @@ def top_lists(
         listed = top.items.gather(1, places).masked_fill(~scores[name].isfinite(), -1)
         items[name] = padded(listed.int(), -1)
     chances = padded(ensemble.probability(scores["ensemble"], shortlist), 0)
-    return Lists(user_nums, items, np.where(items["ensemble"] >= 0, chances, 0))
+    *lists, promised = to_host(*items.values(), chances.where(items["ensemble"] >= 0, 0))
+    return Lists(user_nums, dict(zip(items, lists, strict=True)), promised)

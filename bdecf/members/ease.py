@@ -20,7 +20,14 @@ from bdecf.members.kinds import Kind
 from bdecf.members.protocol import Query, Scale, Scores, State, Task
 from bdecf.members.settings import Exponent, MemberSettings, ObjectiveName
 from bdecf.members.shape import FLOAT, SPARSE_COPY, THIN_COLUMN, Cost, DataShape
-from bdecf.members.tensors import pack_csr, sparse_product, unpack_csr
+from bdecf.members.tensors import (
+    csr_parts,
+    pack_csr,
+    parts_product,
+    sparse_product,
+    to_device,
+    unpack_csr,
+)
 
 BLOCK = 512  # rows of a product that are dense at a time
 COLUMN_PARTS = ("column_values", "column_users", "column_bounds")
@@ -105,8 +112,8 @@ class EaseScorer:
         self.kept = state["items"].cpu().numpy()
         self.weights = sparse.diags_array(state["weights"].cpu().numpy())
         if "kernel" in state:
-            self.columns = unpack_csr(state, COLUMN_PARTS, len(state["kernel"]))
-            self.rows = self.columns.T.tocsr()
+            columns = unpack_csr(state, COLUMN_PARTS, len(state["kernel"]))
+            self.columns, self.rows = csr_parts(columns, self.knows.device), columns.T.tocsr()
 
     def score(self, query: Query) -> Scores:
         if "item_means" in self.state:
@@ -124,9 +131,10 @@ class EaseScorer:
         if "coefficients" in self.state:
             return sparse_product(matrix, self.state["coefficients"])
         kernel, leverage = self.state["kernel"], self.state["leverage"]
-        neighbours = kernel.new_tensor((matrix @ self.rows.T).toarray()) @ kernel
-        projected = sparse_product(self.columns, neighbours.T).T
-        return (projected - kernel.new_tensor(matrix.toarray()) * leverage) / (1 - leverage)
+        dense = ((matrix @ self.rows.T).toarray(), matrix.toarray())
+        overlaps, own = (x.float() for x in to_device(kernel.device, *dense))
+        projected = parts_product(self.columns, (overlaps @ kernel).T).T
+        return (projected - own * leverage) / (1 - leverage)
 
 
 def _defaults(settings: EaseSettings, shape: DataShape, objective: ObjectiveName) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from bdecf.members.tensors import shared_tensor
+from bdecf.members.tensors import to_device
 
 # Numbers in one batch's gathered factors: what a CPU's cache holds, or a card's memory.
 CPU_NUMBERS, CARD_NUMBERS = 1 << 20, 1 << 26
@@ -56,14 +56,14 @@ def _padded_batches(
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """Rows of about equal length, with their columns and values padded to one length.
 
-    The matrix goes to the device in three copies, and is cut up there.
+    The matrix goes to the device in one copy, and is cut up there.
     """
     lengths = np.diff(matrix.indptr)
     filled = np.flatnonzero(lengths)
     padded = np.ceil(1.25 ** np.ceil(np.log(lengths[filled]) / np.log(1.25)) + 1e-6).astype(int)
     filled = filled[padded.argsort(kind="stable")]
     spans = np.stack([filled, matrix.indptr[filled], lengths[filled]], 1)
-    rows, columns, values = (shared_tensor(x, device) for x in (spans, matrix.indices, matrix.data))
+    rows, columns, values = to_device(device, spans, matrix.indices, matrix.data)
     most = CPU_NUMBERS if device.type == "cpu" else CARD_NUMBERS
     widths, counts = np.unique(padded, return_counts=True)
     for width, alike in zip(widths.tolist(), rows.split(counts.tolist()), strict=False):

@@ -63,7 +63,11 @@ class LiftScorer:
     scale: Scale = "raw"
 
     def __init__(self, settings: LiftSettings, state: State, objective: ObjectiveName) -> None:
-        self.knows, self.hits, self.lifts = state["knows"], state["hits"], state["lifts"]
+        self.knows, self.hits, self.lifts = (
+            state["knows"],
+            state["hits"].cpu(),
+            state["lifts"].cpu(),
+        )
 
     def score(self, query: Query) -> Scores:
         rows = query.rows.distinct()

@@ -102,7 +102,7 @@ class NeighbourScorer:
         else:
             likes, dislikes = closeness(matrix.maximum(0)) + FLOOR, closeness((-matrix).maximum(0))
             scores = np.log(likes) - np.log1p(dislikes / likes)
-        return Scores(torch.from_numpy(scores).to(self.knows.device))
+        return Scores(torch.from_numpy(scores))
 
 
 def _scaled(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import torch
@@ -84,6 +84,8 @@ class Query:
     noise: Noise | None = None
     # For a kind that does not read ratings: those that were left out of `rows` as too low.
     dislikes: Dislikes | None = None
+    # What one member has prepared from these users, and others of its kind can use again.
+    prepared: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def signed(self, half_life: float | None = None) -> sparse.csr_array:
         """Users × items: `rows.faded`, in which a dislike is below 0."""
@@ -98,7 +100,8 @@ class Scores:
     """A member's scores for a batch of users. A pair's score is `catalogue` plus `pairs`.
 
     A member gives either or both. One that is too costly to score every item gives only `pairs`,
-    and may offer its best items in `top`, so that they reach the shortlist.
+    and may offer its best items in `top`, so that they reach the shortlist. `catalogue` and `top`
+    may be left on the host: all such tables go to the device in one copy.
     """
 
     catalogue: Tensor | None = None  # (users, items); bdecf changes it in place

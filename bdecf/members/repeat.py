@@ -23,6 +23,7 @@ from bdecf.members.kinds import Kind
 from bdecf.members.protocol import Query, Scale, Scores, State, Task
 from bdecf.members.settings import MemberSettings, ObjectiveName, Parts, Size
 from bdecf.members.shape import FLOAT, Cost, DataShape
+from bdecf.members.tensors import to_device
 from bdecf.nn.meta import MetaMLP
 
 AGE_HALF_LIVES = (0.03, 0.1)  # as shares of a user's baskets
@@ -147,7 +148,7 @@ class RepeatScorer:
         self.base = self.network.base(self.items)
 
     def score(self, query: Query) -> Scores:
-        users, items, own = (torch.tensor(x).to(self.base.device) for x in own_items(query.rows))
+        users, items, own = to_device(self.base.device, *own_items(query.rows))
         scores = self.base.repeat(query.rows.n_users, 1)
         scores[users, items] += self.network.bonus(self.items[items], own)
         return Scores(scores, top=scores.topk(min(OFFERED_ITEMS, len(self.base))).indices)

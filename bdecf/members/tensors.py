@@ -3,11 +3,13 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
+from torch.nn import functional as F
 
 from bdecf.members.protocol import State, Weights
 
@@ -20,20 +22,44 @@ def shared_tensor(array: np.ndarray, device: torch.device) -> Tensor:
         return torch.from_numpy(array).to(device)
 
 
+def to_device(device: torch.device, *arrays: np.ndarray | None) -> list[Any]:
+    """As `shared_tensor` for each, in one copy, since the host waits for every copy. None stays."""
+    moved = _moved([shared_tensor(x, CPU) for x in arrays if x is not None], device)
+    return [None if x is None else next(moved) for x in arrays]
+
+
+def to_host(*tensors: Tensor) -> list[np.ndarray]:
+    """In one copy."""
+    return [x.numpy() for x in _moved(list(tensors), CPU)]
+
+
+def _moved(tensors: list[Tensor], device: torch.device) -> Iterator[Tensor]:
+    if all(x.device == device for x in tensors):
+        return iter(tensors)
+    # Each starts on a multiple of 16 bytes, as its type and a card's vector loads require.
+    parts = [
+        F.pad(x.flatten(), (0, (16 - x.nbytes % 16) // x.itemsize)).view(torch.uint8)
+        for x in tensors
+    ]
+    packed = torch.cat(parts).to(device).split([len(x) for x in parts])
+    pairs = zip(packed, tensors, strict=True)
+    return (part.view(x.dtype)[: x.numel()].view(x.shape) for part, x in pairs)
+
+
 def sparse_product(matrix: sparse.csr_array, dense: Tensor) -> Tensor:
     """matrix @ dense, on the dense one's device, with a gradient if it needs one."""
     return parts_product(csr_parts(matrix, dense.device), dense)
 
 
 def csr_parts(matrix: sparse.csr_array, device: torch.device) -> list[Tensor]:
-    arrays = (matrix.indices, matrix.indptr.astype(matrix.indices.dtype), matrix.data)
-    return [shared_tensor(array, device) for array in arrays]
+    bounds = matrix.indptr.astype(matrix.indices.dtype)
+    return to_device(device, matrix.indices, bounds, matrix.data)
 
 
 def parts_product(parts: list[Tensor], dense: Tensor) -> Tensor:
     """`sparse_product`, for a matrix that stays on the device."""
     columns, bounds, values = parts
-    return torch.nn.functional.embedding_bag(
+    return F.embedding_bag(
         columns,
         dense.contiguous(),
         bounds,

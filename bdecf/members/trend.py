@@ -99,7 +99,7 @@ class TrendScorer:
     scale: Scale = "log-softmax"
 
     def __init__(self, settings: TrendSettings, state: State, objective: ObjectiveName) -> None:
-        self.knows, self.forecasts = state["knows"], state["forecasts"]
+        self.knows, self.forecasts = state["knows"], state["forecasts"].cpu()
         self.times = state["times"].cpu().numpy()
         self.top = self.forecasts.topk(min(OFFERED_ITEMS, len(self.knows))).indices
 
@@ -109,7 +109,7 @@ class TrendScorer:
         if query.times is not None:
             times = np.where(np.isnan(query.times), times, query.times)
         before = (self.times.searchsorted(np.nan_to_num(times, nan=np.inf), "right") - 1).clip(0)
-        checkpoints = torch.tensor(before, device=self.forecasts.device)
+        checkpoints = torch.tensor(before)
         return Scores(self.forecasts[checkpoints], top=self.top[checkpoints])
 
 

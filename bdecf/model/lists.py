@@ -13,6 +13,7 @@ from bdecf.ensemble.candidates import Candidates
 from bdecf.ensemble.ensemble import Ensemble, Prediction
 from bdecf.ensemble.members import MemberScores
 from bdecf.errors import InputError
+from bdecf.members.tensors import to_host
 from bdecf.model.model import Model
 from bdecf.nn.noise import Noise
 from bdecf.serving.audience import Audience
@@ -60,17 +61,16 @@ def _batch_lists(model: Model, audience: Audience, request: Request) -> Listed:
     if request.min_confidence:
         listed &= (chances * listed).sum(1, keepdim=True) >= request.min_confidence
 
-    users, ranks = listed.nonzero().unbind(1)
     columns = {
-        "score": scores[listed],
-        "uncertainty": prediction.uncertainty[listed],
-        "weight_uncertainty": ensemble.weight_uncertainty(scored, users, items[listed]),
-        "probability": chances[listed],
-    }
-    scales = prediction.scale[listed]
-    columns |= ensemble.calibrator.pair_columns(scores[listed], scales)
-    figures = {name: values.cpu().numpy() for name, values in columns.items()}
-    return Listed(users.cpu().numpy(), ranks.cpu().numpy(), items[listed].cpu().numpy(), figures)
+        "score": scores,
+        "uncertainty": prediction.uncertainty,
+        "weight_uncertainty": ensemble.weight_uncertainty(scored, *top.pairs()).view(items.shape),
+        "probability": chances,
+    } | ensemble.calibrator.pair_columns(scores, prediction.scale)
+    kept, numbers, *values = to_host(listed, items, *columns.values())
+    users, ranks = kept.nonzero()
+    figures = {name: own[kept] for name, own in zip(columns, values, strict=True)}
+    return Listed(users, ranks, numbers[kept], figures)
 
 
 def _needs_a_row(model: Model) -> bool:

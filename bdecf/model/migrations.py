@@ -16,6 +16,8 @@ LEARNERS_THEN = {
     "temperature": None,
     "shared_negatives": False,
 }
+# Added since, and no reason to refuse a folder that lacks them.
+AS_ASKED = ("evidence", "step")
 CHANGED_DEFAULTS = (
     "views",
     "history",
@@ -60,17 +62,19 @@ def as_in_format_1(settings: dict[str, Any]) -> dict[str, Any]:
     return run | {"stack": stack, "members": members}
 
 
-def with_later_learner_settings(stored: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
-    """A folder's settings, with those that learners have gained since at the values they had then.
+def with_later_member_settings(stored: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
+    """A folder's settings, with those that members have gained since at the values they had then.
 
-    `evidence` changes no score, so it is taken as it is now asked for.
+    Those in `AS_ASKED` are taken as they are now asked for.
     """
-    members = {
-        name: LEARNERS_THEN | {"evidence": asked["members"][name].get("evidence")} | member
-        for name, member in _earlier_learners(stored).items()
-        if name in asked.get("members", {})
-    }
-    return stored | {"members": stored["members"] | members} if members else stored
+    if not isinstance(stored.get("members"), dict):
+        return stored
+    members, earlier = dict(stored["members"]), _earlier_learners(stored)
+    for name in members.keys() & asked.get("members", {}).keys():
+        if isinstance(members[name], dict):
+            added = {key: x for key, x in asked["members"][name].items() if key in AS_ASKED}
+            members[name] = (LEARNERS_THEN if name in earlier else {}) | added | members[name]
+    return stored | {"members": members}
 
 
 def with_earlier_defaults(config: Config, stored: dict[str, Any]) -> Config:

@@ -59,7 +59,9 @@ class RowTable(nn.Module):
         return self.weights.index_select(0, rows).requires_grad_()
 
     @torch.no_grad()
-    def update(self, rows: Tensor, borrowed: Tensor, rate: float, weight_decay: float) -> None:
+    def update(
+        self, rows: Tensor, borrowed: Tensor, rate: float | Tensor, weight_decay: float
+    ) -> None:
         if borrowed.grad is None:
             return
         first, second = (moment.index_select(0, rows) for moment in self.moments)

@@ -70,7 +70,7 @@ def reproduce(
     here = runs_here(address)
     with (
         claimed(out, "reproduction", "", dict(overrides)),
-        open_workers(address, most, config.threads) as workers,
+        open_workers(address, most, config.threads, config.deterministic) as workers,
     ):
         for number, ((source, _, seed), variant) in enumerate(plan.items(), 1):
             log.info("Run %d of %d: %s, %s, seed %d", number, len(plan), source, variant.name, seed)

@@ -60,7 +60,9 @@ def evaluate_saved(
                 f"The two runs answer different questions: {setting} is {own} in {run}, and "
                 f"{theirs} in {against}."
             )
-    start = partial(open_workers, address, workers, model.config.threads)
+    start = partial(
+        open_workers, address, workers, model.config.threads, model.config.deterministic
+    )
     if on is not None:
         dataset = shaped_like(read_dataset(on, options, model.config.log), model.rows)
         return _on_fresh_rows(model, other, dataset, ks, start)

@@ -77,6 +77,8 @@ def run_fits(
             resume_points[key].checkpoint = report
         else:
             report.write(paths[key])
+            if report.record.warning:
+                log.warning("%s %s", _label(config, key), report.record.warning)
             checkpoints[key].unlink(missing_ok=True)
             resume_points.pop(key, ResumePoint()).checkpoint = None
             # From the file, since the report's arrays would pin the object store's memory.
@@ -157,9 +159,9 @@ def fit_alone(
     for epoch in range(trainer.epochs):
         curve.append(trainer.train_epoch())
         yield Epoch(epoch + 1, trainer.epochs, curve[-1])
-    yield Fit(
-        to_weights(trainer.state()), Record(str(placement), time.perf_counter() - start, curve)
-    )
+    weights = to_weights(trainer.state())
+    warning = trainer.warning if isinstance(trainer, LearnerTrainer) else None
+    yield Fit(weights, Record(str(placement), time.perf_counter() - start, curve, warning))
 
 
 def fit_together(
@@ -178,7 +180,7 @@ def fit_together(
         trainer.resume(to_state(saved.weights), len(curve))
 
     def record() -> Record:
-        return Record(str(placement), time.perf_counter() - start, curve)
+        return Record(str(placement), time.perf_counter() - start, curve, trainer.warning)
 
     while len(curve) < trainer.epochs:
         curve.append(trainer.train_epoch())

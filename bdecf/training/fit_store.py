@@ -29,6 +29,7 @@ class Record:
     worker: str
     seconds: float
     curve: list[dict[str, float]]  # by epoch
+    warning: str | None = None  # to follow the member's name in a sentence
 
 
 @dataclass(frozen=True)

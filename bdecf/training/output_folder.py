@@ -17,7 +17,7 @@ from bdecf.io.files import read_json, visible_names, write_text, writing_to
 from bdecf.model.migrations import (
     as_in_format_1,
     with_earlier_defaults,
-    with_later_learner_settings,
+    with_later_member_settings,
 )
 from bdecf.model.run_files import (
     FIGURES,
@@ -99,7 +99,7 @@ def _change(path: Path, kind: str, fingerprint: str, settings: dict[str, Any]) -
     # A setting that has been added since had its default then.
     added = {key: x for key, x in RunSettings().model_dump(mode="json").items() if key in settings}
     stored = added | read_yaml(path / "config.yaml")
-    return next(differences(with_later_learner_settings(stored, settings), settings), None)
+    return next(differences(with_later_member_settings(stored, settings), settings), None)
 
 
 def _discard_outdated(run: Path, old: dict[str, Any], new: dict[str, Any]) -> None:

@@ -23,7 +23,7 @@ from bdecf.model.storage import saved_config
 from bdecf.training.output_folder import differences
 
 # The other settings made the weights that a refresh starts from.
-FREE_SETTINGS = ("seed", "test", "threads", "gpus_per_member", "evaluation")
+FREE_SETTINGS = ("seed", "test", "threads", "deterministic", "gpus_per_member", "evaluation")
 LEAST_KEPT = 0.5  # share of the earlier model's rows that the data should still have
 log = logging.getLogger("bdecf")
 

@@ -49,7 +49,8 @@ def launch(
         inputs = prepare(sources, as_first_meant(run.path, config))
     describe(inputs.summary)
     room = check_memory(inputs, runs_here(address), machine_memory())
-    start = partial(open_workers, address, room if workers is None else workers, config.threads)
+    most = room if workers is None else workers
+    start = partial(open_workers, address, most, config.threads, config.deterministic)
     return run_training(inputs, run, start, progress)
 
 

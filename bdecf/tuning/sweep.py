@@ -65,7 +65,7 @@ def tune(
 
     with (
         folder.claim(config, space, inputs.fingerprint),
-        open_workers(address, most, config.threads) as workers,
+        open_workers(address, most, config.threads, config.deterministic) as workers,
     ):
         sweep = Sweep(space, folder, config, most)
         tasks = {name: make_task(inputs, name, plan.folds[0]) for name in members}
@@ -107,7 +107,7 @@ class Sweep:
         ]
         seconds = space.minutes and 60 * space.minutes * share_of_time
         workers = run_searches(
-            searches, attempt, trial_data, self._record, config.threads, self.most, seconds
+            searches, attempt, trial_data, self._record, config, self.most, seconds
         )
         self.held += workers * (time.perf_counter() - start)
         for name in axes:

@@ -18,7 +18,7 @@ from tests.support import ROOT
 HEAD = Node(cpus=8, gpus=0)
 
 
-LAUNCHERS = [file.stem for file in (ROOT / "cluster").iterdir() if file.stem != "serve"]
+LAUNCHERS = ["aws", "own-machines"]
 
 
 def launcher(name):
@@ -53,12 +53,12 @@ def test_every_card_is_used_before_any_is_shared(nodes, jobs, slots):
 
 def test_what_an_autoscaler_can_add_counts():
     cluster = with_growth([HEAD], launcher("aws"))
-    assert plan(cluster, 10, 1) == Slots(10, 1, 1)
-    with pytest.raises(TrainingError, match=r"needs 16 GPUs.* room for 10"):
+    assert plan(cluster, 10, 1) == Slots(10, 1, 0.2)  # two machines hold the ten learners
+    with pytest.raises(TrainingError, match=r"needs 16 GPUs.* room for 2"):
         plan_group(cluster, 16, 1)
 
 
-@pytest.mark.parametrize(("address", "cards"), [("192.0.2.10", 10), ("127.0.0.1", 0), ("::1", 0)])
+@pytest.mark.parametrize(("address", "cards"), [("192.0.2.10", 2), ("127.0.0.1", 0), ("::1", 0)])
 def test_a_ray_on_loopback_cannot_grow_even_on_a_head(address, cards, tmp_path, monkeypatch):
     (tmp_path / "ray_bootstrap_config.yaml").write_text(yaml.safe_dump(launcher("aws")))
     monkeypatch.setenv("HOME", str(tmp_path))

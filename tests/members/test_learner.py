@@ -94,7 +94,7 @@ def test_a_step_asks_for_no_value_that_a_gpu_would_have_to_send_back(monkeypatch
     assert waits == []
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.cuda
 def test_a_cuda_step_never_waits_for_the_device():
     trainer = make("cuda")
     epoch, draws = trainer.batches.epoch(0, noise("cuda")), noise("cuda")
@@ -105,6 +105,27 @@ def test_a_cuda_step_never_waits_for_the_device():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert figures.isfinite().all()
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("encoder", ["recency", "attention", "recurrent", "row"])
+def test_a_cuda_graph_learns_what_its_step_would(encoder):
+    settings = {"encoder": encoder, "precision": "fp32", "step": "captured"}
+    replayed, eager = make("cuda", **settings), make("cuda", **settings)
+    eager.captured.graph = None
+    for _ in range(2):
+        assert replayed.train_epoch() == pytest.approx(eager.train_epoch(), rel=0.01)
+    assert replayed.warning is None and replayed.captured.figures is not None
+
+
+def test_a_step_of_one_shape_reads_the_same_rows_as_any_other():
+    batches = make(history=8).batches
+    for users in torch.tensor(batches.groups(0)):
+        batch = batches.of_fixed_shape(users, noise())
+        rated = torch.tensor(batches.task.rows.to_csr().toarray())[users]
+        known = batch.items < rated.shape[1]
+        assert torch.equal(batch.left_out.rated[:, known], rated[:, batch.items[known]])
+        assert batch.window.items.shape == (batches.size, 9)
 
 
 def test_a_checkpoint_resumes_exactly():

@@ -95,7 +95,7 @@ def test_cdl_finds_a_cold_items_like():
     assert found["title"].str.startswith("Action").all()
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.cuda
 def test_a_model_trained_on_cuda_scores_alike_on_either_device(tmp_path):
     train(out=tmp_path, items=items_with_text(), settings={"members.cdl.kind": "cdl"})
     on_cpu, on_gpu = (bdecf.load(tmp_path, device) for device in ("cpu", "cuda"))

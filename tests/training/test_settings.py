@@ -1,11 +1,13 @@
 import pytest
+import torch
 import yaml
 
 from bdecf.config.adapting import adapt
 from bdecf.config.loading import PRESETS, load_config, to_yaml
 from bdecf.config.space import load_space
 from bdecf.errors import InputError
-from tests.support import ROOT, ratings, rows_of
+from bdecf.training import fit_jobs
+from tests.support import ROOT, ratings, rows_of, some_pairs, train, train_briefly
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -73,3 +75,26 @@ def test_settings_of_a_member_that_cannot_use_the_data_get_a_note():
     config = load_config(overrides={"members.trend.horizon": 0.5})
     _, notes = adapt(config, rows_of(ratings().drop(columns="timestamp")), has_text=False)
     assert notes == ["Left out trend and its settings: its kind cannot use this data."]
+
+
+def test_a_step_that_cannot_be_captured_falls_back_with_a_warning(caplog):
+    train_briefly(ratings(), settings={"learner.step": "captured"})
+    assert "gaussian ran without a captured step: only a CUDA device" in caplog.text
+
+
+def test_deterministic_reaches_every_fit_and_no_further(monkeypatch):
+    seen, make = [], fit_jobs.make_trainer
+
+    def watched(*arguments):
+        seen.append(torch.are_deterministic_algorithms_enabled())
+        return make(*arguments)
+
+    monkeypatch.setattr(fit_jobs, "make_trainer", watched)
+    train_briefly(ratings(), settings={"deterministic": True})
+    assert seen and all(seen) and not torch.are_deterministic_algorithms_enabled()
+
+
+@pytest.mark.cuda
+def test_a_deterministic_run_repeats_exactly_on_cuda():
+    first, second = (train(settings={"deterministic": True}).predict(some_pairs()) for _ in "12")
+    assert first.equals(second)

@@ -55,6 +55,7 @@ class Batches:
             raise InputError(f"Too few users have the two ratings that {task.name} learns from.")
         size = min(settings.batch_users, len(self.users) // MIN_BATCHES)
         self.size = max(1, size // multiple_of) * multiple_of
+        self.longest = np.sort(rows.lengths)[-self.size :]
 
         weights = np.ones(rows.n_users)
         if settings.resample == "weights":
@@ -74,8 +75,8 @@ class Batches:
     def __len__(self) -> int:
         return len(self.users) // self.size
 
-    def epoch(self, number: int, noise: Noise, most: int | None = None) -> Iterator[Batch]:
-        """Batches of users with rows of about equal length, so that little is padding."""
+    def groups(self, number: int, most: int | None = None) -> np.ndarray:
+        """An epoch's users, by batch. A batch's rows are of like length, so little is padding."""
         rng, lengths = generator(self.task.seed, "epoch", number), self.task.rows.lengths
         users, count = rng.permutation(self.users), len(self)
         if self.task.start is not None and (changed := self.task.changed_users) is not None:
@@ -84,16 +85,21 @@ class Batches:
             lots = rng.exponential(size=len(users)) / np.where(changed[users], CHANGED_WEIGHT, 1)
             users = users[lots.argsort()]
         users = users[: count * self.size]
-        length = self.settings.history + 1
-        users = users[
-            np.argsort(lengths[users].clip(max=length) * rng.lognormal(0, 0.1, len(users)))
-        ]
-        groups = rng.permutation(users.reshape(count, self.size))
-        for group, on_device in zip(groups, torch.tensor(groups).to(self.task.device), strict=True):
-            longest, total = int(lengths[group].max()), int(lengths[group].sum())
-            yield self._batch(on_device, min(round_size(longest - 1) + 1, length), total, noise)
+        read = lengths[users].clip(max=self.settings.history + 1)
+        users = users[np.argsort(read * rng.lognormal(0, 0.1, len(users)))]
+        return rng.permutation(users.reshape(count, self.size))
 
-    def _batch(self, users: Tensor, length: int, total: int, noise: Noise) -> Batch:
+    def epoch(self, number: int, noise: Noise, most: int | None = None) -> Iterator[Batch]:
+        groups, lengths = self.groups(number, most), self.task.rows.lengths
+        for group, on_device in zip(groups, torch.tensor(groups).to(self.task.device), strict=True):
+            yield self._batch(on_device, lengths[group], noise)
+
+    def of_fixed_shape(self, users: Tensor, noise: Noise) -> Batch:
+        """With room for the longest rows, whoever the users are."""
+        return self._batch(users, self.longest, noise)
+
+    def _batch(self, users: Tensor, lengths: np.ndarray, noise: Noise) -> Batch:
+        length = min(round_size(int(lengths.max()) - 1), self.settings.history) + 1
         cut = self.rows.latest if self.settings.ordered else self.rows.anywhere
         window = cut(users, length, noise)
         negatives = self._negatives(len(users), noise)
@@ -103,12 +109,12 @@ class Batches:
         drawn = drawn.view(negatives.shape).expand(len(users), -1)
 
         events = self.task.rows.events
-        owners, own_items = self.rows.entries(users, total)
+        owners, own_items = self.rows.entries(users, int(lengths.sum()))
         self.places.index_copy_(0, items, torch.arange(len(items), device=items.device))
-        rated = torch.zeros(len(users), len(items) + 1, device=items.device)
+        rated = torch.zeros(len(users) + 1, len(items) + 1, device=items.device)
         rated.index_put_((owners, self.places[own_items]), rated.new_ones(()), events.sequences)
         self.places.index_fill_(0, items, -1)
-        rated = rated[:, :-1]  # the last column took the items that are not in the batch
+        rated = rated[:-1, :-1]  # these took the padding, and the items that are not in the batch
 
         corrections = self.corrections[negatives].expand(len(users), -1)
         if not events.sequences:  # where a user's own items may come next, they compete too

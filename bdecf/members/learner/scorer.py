@@ -15,6 +15,7 @@ from bdecf.members.learner.state import LearnerState
 from bdecf.members.learner.windows import DeviceRows, RatingScale
 from bdecf.members.protocol import Query, Scale, Scores, State
 from bdecf.members.settings import ObjectiveName
+from bdecf.members.tensors import to_device
 from bdecf.nn.encoders import Window
 
 LONGEST_ROW = 4096  # ratings that the row encoder reads; a longer row is sampled evenly
@@ -27,6 +28,16 @@ class Users(NamedTuple):
     vectors: Tensor  # (B, width)
     offsets: Tensor  # (B,), as in `UserVectors`
     variances: Tensor  # (B,)
+
+
+class Histories(NamedTuple):
+    """A query's rows on the device, which all learners share."""
+
+    rows: DeviceRows
+    # Users and their longest row. Rows are padded, so those of unlike length are read apart.
+    groups: list[tuple[Tensor, int]]
+    order: Tensor  # from the groups' back to the query's
+    gaps: Tensor | None  # (B,): until the list is shown
 
 
 class LearnerScorer:
@@ -102,40 +113,42 @@ class LearnerScorer:
         return variances + self.evidence.variance(rows)
 
     def users(self, query: Query, weights: Tensor | None = None) -> Users:
-        """Rows are padded to the longest among them, so those of unlike length are read apart."""
-        rows = query.rows
-        if self.settings.ordered:
-            return self._read_rows(rows, weights, query.times)
-        sizes = (rows.lengths > np.array(ROW_SIZES)[:, None]).sum(0)
-        groups = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
-        parts = [self._read_rows(rows.select(group), weights) for group in groups]
-        order = torch.from_numpy(np.concatenate(groups).argsort())
-        return Users(*(torch.cat(field)[order] for field in zip(*parts, strict=True)))
-
-    def _read_rows(
-        self, rows: Interactions, weights: Tensor | None, times: np.ndarray | None = None
-    ) -> Users:
         """One view of each row: all of it."""
-        users, places = rows.entries()
-        unordered = not self.settings.ordered
-        by_item = np.lexsort((rows.items[places], users)) if unordered else None
-        order = (
-            rows.chronological(users, places, rows.items[places]) if by_item is None else by_item
-        )
-        own = _with_spare_entry(rows.gather(places[order], rows.lengths))
-
-        device = self.knows.device
-        on_device = DeviceRows(own, self.rating_scale, self.gap_scale, device)
-        cut = on_device.anywhere if unordered else on_device.latest
-        longest = LONGEST_ROW if unordered else self.settings.history
-        window = cut(
-            torch.arange(own.n_users, device=device), int(own.lengths.max().clip(1, longest))
-        )
-        included = (window.present & self.knows[window.items])[:, None].float()
+        ordered = self.settings.ordered
+        if (key := (Histories, ordered)) not in query.prepared:
+            query.prepared[key] = self._histories(query)
+        histories: Histories = query.prepared[key]
+        rows = histories.rows.with_scales(self.rating_scale, self.gap_scale)
         buckets = None
-        if times is not None:
-            gaps = torch.tensor(times - last_times(rows), dtype=torch.float32, device=device)
-            buckets = ((on_device.gap_scale.buckets(gaps) + 1) * ~gaps.isnan())[:, None]
+        if (gaps := histories.gaps) is not None:
+            buckets = ((self.gap_scale.buckets(gaps) + 1) * ~gaps.isnan())[:, None]
+        cut, most = (
+            (rows.latest, self.settings.history) if ordered else (rows.anywhere, LONGEST_ROW)
+        )
+        parts = [
+            self._read(cut(users, min(longest, most)), weights, buckets)
+            for users, longest in histories.groups
+        ]
+        return Users(*(torch.cat(field)[histories.order] for field in zip(*parts, strict=True)))
+
+    def _histories(self, query: Query) -> Histories:
+        rows, ordered, device = query.rows, self.settings.ordered, self.knows.device
+        users, places = rows.entries()
+        items = rows.items[places]
+        order = rows.chronological(users, places, items) if ordered else np.lexsort((items, users))
+        own = _with_spare_entry(rows.gather(places[order], rows.lengths))
+        sizes = (rows.lengths > np.array(() if ordered else ROW_SIZES)[:, None]).sum(0)
+        groups = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
+        gaps = None
+        if ordered and query.times is not None:
+            gaps = (query.times - last_times(rows)).astype(np.float32)
+        *parts, undone, gaps = to_device(device, *groups, np.concatenate(groups).argsort(), gaps)
+        longest = [max(1, int(rows.lengths[group].max())) for group in groups]
+        on_device = DeviceRows(own, self.rating_scale, self.gap_scale, device)
+        return Histories(on_device, list(zip(parts, longest, strict=True)), undone, gaps)
+
+    def _read(self, window: Window, weights: Tensor | None, buckets: Tensor | None) -> Users:
+        included = (window.present & self.knows[window.items])[:, None].float()
         found = self.network.users(window, included, self.items, weights, gaps=buckets)
         vectors, hidden, offsets = (field[:, 0] for field in found)
         return Users(vectors, offsets, self.user_variances(hidden, window, self.items.inputs))

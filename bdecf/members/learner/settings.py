@@ -85,6 +85,7 @@ class LearnerSettings(MemberSettings):
     learning_rate: PositiveFloat = 5e-3
     weight_decay: NonNegativeFloat = 0.05
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    step: Literal["auto", "eager", "captured"] = "auto"
 
     @property
     def ordered(self) -> bool:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from bdecf.data.seeds import derive_seed, generator
 from bdecf.errors import TrainingError
 from bdecf.members.learner import views as view_makers
 from bdecf.members.learner.batches import Batch, Batches
+from bdecf.members.learner.capture import GRAPHS, CapturedStep
 from bdecf.members.learner.items import CarriedItemTower, ItemTower, whole_catalogue
 from bdecf.members.learner.losses import TowerOutputs, ranking_loss, rating_loss
 from bdecf.members.learner.network import Network
@@ -76,18 +76,26 @@ class LearnerTrainer:
             others, betas=BETAS, weight_decay=settings.weight_decay, fused=True
         )
         self.optimiser.add_param_group({"params": widths, "weight_decay": 0.0})
+        alone = group.size == 1 and self.batch_parts == 1
+        asked = settings.step == "captured"
+        self.captured = None
+        if alone and (asked or (settings.step == "auto" and task.device.type in GRAPHS)):
+            self.captured = CapturedStep(self._fixed_step, self.batches.size, task.device)
+
+    @property
+    def warning(self) -> str | None:
+        cause = None
+        if self.captured:
+            cause = self.captured.failure
+        elif self.settings.step == "captured":
+            cause = "its batches were cut into parts"
+        return cause and f"ran without a captured step: {cause}."
 
     def train_epoch(self) -> dict[str, float]:
-        seed = derive_seed(self.task.seed, "noise", self.epoch)
-        whole = Noise(torch.Generator(self.task.device).manual_seed(seed))
-        mine = replace(whole, shard=self.group.rank, n_shards=self.group.size)
         first = self.epoch * len(self.batches)
-        left = self.steps - first
-        batches = islice(self.batches.epoch(self.epoch, whole, left), left)
-        figures = torch.stack(
-            [self.step(batch, mine, self._rate(step)) for step, batch in enumerate(batches, first)]
-        ).cpu()  # the one moment in an epoch when the host waits for the device
-
+        rates = [self._rate(step) for step in range(first, self.steps)[: len(self.batches)]]
+        # This is the one moment in an epoch when the host waits for the device.
+        figures = torch.stack(self._steps(rates, self.steps - first)).cpu()
         diverged = (~figures.isfinite().all(1)).nonzero()
         if len(diverged):
             raise TrainingError(
@@ -97,7 +105,23 @@ class LearnerTrainer:
         self.epoch += 1
         return dict(zip(("loss", "kl", "gradient"), figures.mean(0).tolist(), strict=True))
 
-    def step(self, batch: Batch, noise: Noise, rate: float) -> Tensor:
+    def _steps(self, rates: list[float], left: int) -> list[Tensor]:
+        seed = derive_seed(self.task.seed, "noise", self.epoch)
+        if self.captured:
+            self.captured.generator.manual_seed(seed)
+            groups = torch.tensor(self.batches.groups(self.epoch, left)).to(self.task.device)
+            return [self.captured(users, rate) for rate, users in zip(rates, groups, strict=False)]
+        whole = Noise(torch.Generator(self.task.device).manual_seed(seed))
+        mine = replace(whole, shard=self.group.rank, n_shards=self.group.size)
+        batches = self.batches.epoch(self.epoch, whole, left)
+        return [self.step(batch, mine, rate) for rate, batch in zip(rates, batches, strict=False)]
+
+    def _fixed_step(self, users: Tensor, noise: Noise, rate: Tensor) -> Tensor:
+        for group in self.optimiser.param_groups:  # torch objects to any other value
+            group["capturable"] = users.is_cuda and torch.cuda.is_current_stream_capturing()
+        return self.step(self.batches.of_fixed_shape(users, noise), noise, rate)
+
+    def step(self, batch: Batch, noise: Noise, rate: float | Tensor) -> Tensor:
         """One update. Returns the loss, the KL for each target, and the gradient's norm."""
         table = self.item_tower.table
         table_rows = table.borrow(batch.items)

@@ -1,14 +1,16 @@
 """Rows on the device, and the fixed-length windows that the network reads from them."""
 
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from bdecf.data.interactions import Interactions
 from bdecf.data.timeline import positive_gaps, session_gap
-from bdecf.members.tensors import shared_tensor
+from bdecf.members.tensors import to_device
 from bdecf.nn.encoders import GAP_BUCKETS, Window
 from bdecf.nn.noise import Noise
 
@@ -79,21 +81,29 @@ class DeviceRows:
     ) -> None:
         self.gap_scale = GapScale(*(field.to(device) for field in gap_scale))
         self.scale = RatingScale(*(field.to(device) for field in scale))
-        self.starts = shared_tensor(rows.starts, device)
-        self.lengths = shared_tensor(rows.lengths, device)
-        self.items = shared_tensor(rows.items, device)
-        self.ratings, self.times, self.kinds, self.strengths = (
-            None if values is None else shared_tensor(values, device)
-            for values in (rows.ratings, rows.times, rows.kinds, rows.strengths())
+        arrays = rows.starts, rows.lengths, rows.items, rows.ratings, rows.times, rows.kinds
+        self.starts, self.lengths, self.items, *values = to_device(
+            device, *arrays, rows.strengths()
         )
+        self.ratings, self.times, self.kinds, self.strengths = values
         self.has_baskets = rows.events.sequences and rows.times is not None
 
-    def entries(self, users: Tensor, total: int) -> tuple[Tensor, Tensor]:
-        """Every rating of these users, as (place in `users`, item). The host knows the `total`."""
+    def with_scales(self, scale: RatingScale, gap_scale: GapScale) -> "DeviceRows":
+        """The same rows for another learner, whose scales are on the device."""
+        other = copy(self)
+        other.scale, other.gap_scale = scale, gap_scale
+        return other
+
+    def entries(self, users: Tensor, room: int) -> tuple[Tensor, Tensor]:
+        """Every rating of these users, as (place in `users`, item).
+
+        They are padded to `room`, with ratings of a further user.
+        """
         lengths = self.lengths[users]
-        owners = torch.repeat_interleave(lengths, output_size=total)
-        shift = self.starts[users] - (lengths.cumsum(0) - lengths)
-        return owners, self.items[torch.arange(total, device=users.device) + shift[owners]].long()
+        lengths = torch.cat([lengths, room - lengths.sum(0, keepdim=True)])
+        owners = torch.repeat_interleave(lengths, output_size=room)
+        shift = F.pad(self.starts[users], (0, 1)) - (lengths.cumsum(0) - lengths)
+        return owners, self.items[torch.arange(room, device=users.device) + shift[owners]].long()
 
     def latest(self, users: Tensor, length: int, noise: Noise | None = None) -> Window:
         """Each user's last `length` ratings. Those made at one moment have no true order: they

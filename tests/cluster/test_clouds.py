@@ -1,0 +1,92 @@
+"""The files for AWS and Kubernetes. Ray's own provider meets moto's AWS, in this process."""
+
+import shlex
+from fnmatch import fnmatch
+from importlib.metadata import version
+
+import pytest
+import yaml
+
+from tests.support import ROOT
+
+OWNER = "203.0.113.7/32"
+
+
+@pytest.fixture
+def aws(no_cloud, tmp_path, monkeypatch):
+    from moto import mock_aws
+
+    monkeypatch.setenv("HOME", str(tmp_path))  # Ray writes a key to ~/.ssh
+    monkeypatch.chdir(ROOT)
+    with mock_aws():
+        yield
+
+
+@pytest.mark.slow
+def test_ray_launches_the_aws_file_with_the_templates_access_alone(aws):
+    import boto3
+    from cfnlint.api import lint_all
+    from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
+    from ray.autoscaler._private.util import prepare_config, validate_config
+
+    template = (ROOT / "cluster/aws-access.yaml").read_text()
+    assert [found for found in lint_all(template) if found.rule.id.startswith("E")] == []
+    boto3.client("cloudformation", "us-west-2").create_stack(
+        StackName="bdecf",
+        TemplateBody=template,
+        Parameters=[{"ParameterKey": "SshFrom", "ParameterValue": OWNER}],
+        Capabilities=["CAPABILITY_NAMED_IAM"],
+    )
+    ec2 = boto3.client("ec2", "us-west-2")
+    image = ec2.describe_images(Owners=["amazon"])["Images"][0]["ImageId"]
+    filled_in = (ROOT / "cluster/aws.yaml").read_text().replace("FILL-IN", image)
+    config = AWSNodeProvider.fillout_available_node_types_resources(
+        prepare_config(yaml.safe_load(filled_in))
+    )
+    validate_config(config)
+    config = AWSNodeProvider.bootstrap_config(config)
+
+    provider, calls = AWSNodeProvider(config["provider"], config["cluster_name"]), set()
+    for resource in (provider.ec2, provider.ec2_fail_fast):
+        resource.meta.client.meta.events.register(
+            "before-call", lambda model, **_: calls.add(f"ec2:{model.name}")
+        )
+    for name, kind in config["available_node_types"].items():
+        provider.create_node(kind["node_config"], {"ray-user-node-type": name}, 1)
+    nodes = provider.non_terminated_nodes({})
+    provider.set_node_tags(nodes[0], {"ray-node-status": "up-to-date"})
+    machines = [x["Instances"][0] for x in ec2.describe_instances()["Reservations"]]
+    provider.terminate_nodes(nodes)
+    assert len(nodes) == 3 and provider.non_terminated_nodes({}) == []
+
+    assert {machine["ImageId"] for machine in machines} == {image}
+    assert [x["InstanceType"] for x in machines if "IamInstanceProfile" in x] == ["m6i.2xlarge"]
+    assert [
+        x["RoleName"] for x in boto3.client("iam").list_roles()["Roles"] if "ray" in x["RoleName"]
+    ] == []
+    groups = list({group["GroupId"] for x in machines for group in x["SecurityGroups"]})
+    (group,) = ec2.describe_security_groups(GroupIds=groups)["SecurityGroups"]
+    assert [x["CidrIp"] for rule in group["IpPermissions"] for x in rule["IpRanges"]] == [OWNER]
+    (policy,) = yaml.safe_load(template)["Resources"]["HeadRole"]["Properties"]["Policies"]
+    allowed = [name for rule in policy["PolicyDocument"]["Statement"] for name in rule["Action"]]
+    assert "ec2:RunInstances" in calls
+    assert [call for call in calls if not any(fnmatch(call, name) for name in allowed)] == []
+
+
+@pytest.mark.slow
+def test_the_ray_jobs_pods_and_volume_follow_kubernetes_schemas():
+    schemas = pytest.importorskip("kubernetes_validate")  # 100 MB, so `make setup` leaves it out
+    job, volume = yaml.safe_load_all((ROOT / "cluster/rayjob.yaml").read_text())
+    cluster = job["spec"]["rayClusterSpec"]
+    groups = cluster["headGroupSpec"], *cluster["workerGroupSpecs"]
+    pods = [{"apiVersion": "v1", "kind": "Pod", **group["template"]} for group in groups]
+    for manifest in (*pods, volume):
+        schemas.validate(manifest, schemas.utils.latest_version(), strict=True)
+    assert cluster["rayVersion"].rpartition(".")[0] == version("ray").rpartition(".")[0]
+
+
+def test_the_dockerfile_copies_files_that_exist_and_are_not_ignored():
+    lines = (ROOT / "Dockerfile").read_text().splitlines()
+    copied = {name for x in lines if x.startswith("COPY") for name in shlex.split(x)[1:-1]}
+    kept = {x[1:] for x in (ROOT / ".dockerignore").read_text().split() if x.startswith("!")}
+    assert copied == kept and all((ROOT / name).exists() for name in copied)
