@@ -11,6 +11,7 @@ from typing import Any
 from bdecf.errors import InputError
 from bdecf.io.reading.features import feature_names
 from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
+from bdecf.io.remote import as_path
 from bdecf.recommender import Recommender, open_folder
 from bdecf.serving.arguments import checked
 
@@ -44,6 +45,7 @@ def train(
     # Imported here, so that a program that only loads a model is spared them.
     from bdecf.config.loading import load_config
     from bdecf.distributed.scratch import scratch_folder
+    from bdecf.model.run_files import on_disk
     from bdecf.report import write_report
     from bdecf.training.progress import Progress
     from bdecf.training.read import Sources
@@ -55,7 +57,7 @@ def train(
         key: value for key, value in {"seed": seed, "test": test}.items() if value is not None
     }
     overrides = {**(settings or {}), **chosen}
-    earlier = None if from_ is None else Path(from_).expanduser()
+    earlier = None if from_ is None else as_path(from_)
     if earlier is None:
         resolved = load_config(preset, config, overrides)
     else:
@@ -66,10 +68,12 @@ def train(
         if verbose:
             cleanup.enter_context(_printing_progress())
         folder = cleanup.enter_context(scratch_folder()) if out is None else out
-        run = RunFolder(Path(folder).expanduser())
+        run = RunFolder(cleanup.enter_context(on_disk(as_path(folder))))
         model = launch(sources, resolved, run, address, workers, Progress())
         if out is not None:
             write_report(run.path)
+        else:
+            model = model.whole()  # any partitions go with the folder
         return Recommender(model, run.read_metrics())
 
 
@@ -120,7 +124,7 @@ def export(
 
 def load(path: str | Path, device: str = "cpu") -> Recommender:
     """Open a run's folder, a model's or an export's, to score on `device`. Ray is not imported."""
-    return Recommender(open_folder(Path(path).expanduser(), device))
+    return Recommender(open_folder(as_path(path), device))
 
 
 def serve(
@@ -155,7 +159,7 @@ def doctor(*, address: str | None = None) -> dict[str, Any]:
 def _folder(path: object, argument: str) -> Path:
     if not isinstance(path, str | Path):
         raise InputError(f"`{argument}` must be a folder's path, not a {type(path).__name__}.")
-    return Path(path).expanduser()
+    return as_path(path)
 
 
 @contextmanager

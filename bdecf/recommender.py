@@ -15,6 +15,7 @@ from bdecf.errors import InputError
 from bdecf.io.ids import Ids
 from bdecf.io.reading import ReadOptions, Source, read_pairs
 from bdecf.io.reading.options import DEFAULT_OPTIONS
+from bdecf.io.remote import as_path
 from bdecf.serving.arguments import ItemLists, checked, item_ids, known_nums
 from bdecf.serving.audience import Unknown
 from bdecf.serving.caps import Caps
@@ -25,7 +26,7 @@ from bdecf.serving.export.folder import is_export, load_export
 from bdecf.serving.filters import Where
 from bdecf.serving.known import IdType
 from bdecf.serving.lists import lists_frame
-from bdecf.serving.request import read_request
+from bdecf.serving.request import read_request, read_requests
 from bdecf.serving.rules import Seen
 from bdecf.serving.when import When
 
@@ -43,9 +44,7 @@ class Recommender:
 
     def __repr__(self) -> str:
         known = self._engine.known
-        return (
-            f"Recommender({len(known.users):,} users, {len(known.items):,} items, {self._engine})"
-        )
+        return f"Recommender({known.n_users:,} users, {len(known.items):,} items, {self._engine})"
 
     def predict(
         self,
@@ -93,7 +92,7 @@ class Recommender:
         a seed. A list whose probabilities sum to less than `min_confidence` is withheld. Ids come
         back as text, or with `ids="original"` as the integers that they were in training.
         """
-        audience, request = read_request(
+        requests = read_requests(
             self._engine.known,
             users,
             k,
@@ -111,7 +110,8 @@ class Recommender:
             min_confidence=min_confidence,
             options=options,
         )
-        return lists_frame(self._engine.lists(audience, request), self._engine.known, ids)
+        batches = (lists for asked in requests for lists in self._engine.lists(*asked))
+        return lists_frame(batches, self._engine.known, ids)
 
     def explain(
         self,
@@ -182,7 +182,7 @@ class Recommender:
         model = self._model
         from bdecf.model.storage import save_model
 
-        save_model(model, Path(folder).expanduser(), by_user=True)
+        save_model(model, as_path(folder), by_user=True)
 
     @property
     def _model(self) -> "Model":

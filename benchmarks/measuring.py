@@ -32,6 +32,9 @@ GIB = 2**30
 class Cost(NamedTuple):
     seconds: float
     memory: list[tuple[float, float]]  # (time since 1970, GiB across all processes)
+    # The most GiB of its own, without what it shares: of the driver, and of any process.
+    driver: float = 0.0
+    largest: float = 0.0
 
     @property
     def peak(self) -> float:
@@ -83,15 +86,18 @@ def run_bdecf(*arguments: object) -> Cost:
     """Run a command to its end. Memory that processes share is counted once."""
     start, memory = time.perf_counter(), []
     command = [sys.executable, "-m", "bdecf", *map(str, arguments)]
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
+    process, driver, largest = psutil.Popen(command, stdout=subprocess.DEVNULL), 0.0, 0.0
     while process.poll() is None:
         with suppress(psutil.Error, subprocess.TimeoutExpired):
-            family = [process, *process.children(recursive=True)]
-            memory.append((time.time(), sum(p.memory_full_info().pss for p in family) / GIB))
+            # These include the nodes of a `local_cluster`.
+            sizes = {p.pid: p.memory_full_info() for p in psutil.Process().children(recursive=True)}
+            memory.append((time.time(), sum(size.pss for size in sizes.values()) / GIB))
+            own = {pid: (size.rss - size.shared) / GIB for pid, size in sizes.items()}
+            driver, largest = max(driver, own.get(process.pid, 0)), max(largest, *own.values())
             process.wait(2)
     if process.returncode:
         raise SystemExit(f"{' '.join(command)} failed")
-    return Cost(time.perf_counter() - start, memory)
+    return Cost(time.perf_counter() - start, memory, driver, largest)
 
 
 @contextmanager
@@ -103,7 +109,7 @@ def local_cluster(nodes: int, store_bytes: int = 200 << 20) -> Iterator[Any]:
 
     with private_environment() as home:
         os.environ["RAY_TMPDIR"] = str(home)
-        sizes = {"num_gpus": 0, "object_store_memory": store_bytes}
+        sizes: dict[str, Any] = {"num_gpus": 0, "object_store_memory": store_bytes}
         cluster = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": False} | sizes)
         try:
             for _ in range(nodes):

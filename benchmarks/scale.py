@@ -1,5 +1,6 @@
-"""Time and memory by stage, on synthetic long-tailed ratings in a folder of Parquet files."""
+"""Time and memory on large data. It is all **synthetic**: long-tailed ratings in Parquet files."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -7,15 +8,33 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import split
 import typer
 import yaml
-from measuring import at_ten, emit, new_run, run_bdecf
+from measuring import (
+    GIB,
+    Cost,
+    at_ten,
+    emit,
+    local_cluster,
+    new_run,
+    read_answers,
+    run_bdecf,
+    run_peer,
+    sampled_metrics,
+)
 
-ROWS_FOR_A_USER, ROWS_FOR_AN_ITEM = 100, 500
+from bdecf.model.storage import load_model
+from bdecf.training.run_folder import RunFolder
+from bdecf.training.streams import PARTITION_ROWS
+
+app = typer.Typer(help=__doc__, add_completion=False)
+ROWS_FOR_A_USER, ITEMS = 100, 200_000
 USERS_IN_A_FILE = 50_000
 TASTES = 20
 STEPS = 300
 SETTINGS = {
+    "partition_rows": PARTITION_ROWS,
     "members": {
         "gaussian": {"prior": "gaussian", "max_steps": STEPS},
         "laplace": {"prior": "laplace", "depth": 2, "max_steps": STEPS},
@@ -25,9 +44,9 @@ SETTINGS = {
 }
 
 
-def write_ratings(folder: Path, rows: int) -> None:
+def write_ratings(folder: Path, rows: int, items: int = ITEMS) -> None:
     """Activity is log-normal and popularity a power law. Most of a row lies in the user's taste."""
-    users, items = rows // ROWS_FOR_A_USER, rows // ROWS_FOR_AN_ITEM
+    users = rows // ROWS_FOR_A_USER
     # Renamed at the end, so that an interrupted write is never taken for the whole data set.
     partial = folder.with_suffix(".partial")
     partial.mkdir(exist_ok=True)
@@ -50,7 +69,11 @@ def write_ratings(folder: Path, rows: int) -> None:
     partial.rename(folder)
 
 
-def main(out: Path, millions: Annotated[list[int], typer.Argument(help="Of rows.")]) -> None:
+@app.command()
+def partitions(
+    out: Path, millions: Annotated[list[int], typer.Argument(help="Of rows.")], nodes: int = 2
+) -> None:
+    """Two learners with a cap on their steps, on local nodes with 1 GiB of object store each."""
     runs = {size: new_run(out / f"run-{size}m") for size in millions}
     out.mkdir(parents=True, exist_ok=True)
     (out / "config.yaml").write_text(yaml.safe_dump(SETTINGS))
@@ -58,20 +81,53 @@ def main(out: Path, millions: Annotated[list[int], typer.Argument(help="Of rows.
         data = out / f"synthetic-{size}m"
         if not data.exists():
             write_ratings(data, size * 10**6)
-        cost = run_bdecf("train", data, "--config", out / "config.yaml", "--out", run.path)
+        with local_cluster(nodes, GIB) as cluster:
+            flags = ("--config", out / "config.yaml", "--address", cluster.address)
+            report(run, run_bdecf("train", data, *flags, "--out", run.path))
         metrics = run.read_metrics()
-        emit("size", **{key: metrics["data"][key] for key in ("rows", "users", "items")})
-        emit("whole run", seconds=cost.seconds, peak_gib=cost.peak)
-        # The stages run back to back, and the metrics are written as the last one ends.
-        end = (run.path / "metrics.json").stat().st_mtime
-        for stage, seconds in reversed(metrics["seconds"].items()):
-            times, sizes = np.array(cost.memory).T
-            peak = np.interp(np.linspace(end - seconds, end, 1000), times, sizes).max()
-            emit("stage", stage=stage, seconds=seconds, peak_gib=peak)
-            end -= seconds
+        emit("met", share_of_users=STEPS * 32 / metrics["data"]["users"])
         for model in ("ensemble", "popularity"):
             emit("sampled", model=model, **at_ten(metrics["test"]["sampled"][model]))
 
 
+@app.command()
+def default(out: Path, peers: Path, millions: int = 10, items: int = 20_000) -> None:
+    """The whole `default` preset beside popularity and implicit's tuned ALS, on one split."""
+    run, data, folder = new_run(out / "run"), out / "synthetic", out / "split"
+    out.mkdir(parents=True, exist_ok=True)
+    if not (folder / "answers.csv").exists():
+        write_ratings(data, millions * 10**6, items)
+        split.main(str(data), folder)
+    report(run, run_bdecf("train", folder / "train.csv", "--no-test", "--out", run.path))
+    emit(
+        "sampled", model="ensemble", **sampled_metrics(load_model(run.model), read_answers(folder))
+    )
+    flags = ("--only", "popularity", "ALS", "--threads", os.cpu_count())
+    for figures in run_peer(peers, "table", folder, *flags):
+        emit("peer", **figures)
+
+
+@app.command()
+def wide(out: Path, rows: int = 100_000, users: int = 10_000, items: int = 50_000) -> None:
+    """The size of the `default` preset's model, where each item has about two ratings."""
+    run, rng = new_run(out / "run"), np.random.default_rng(0)
+    out.mkdir(parents=True, exist_ok=True)
+    columns = {
+        "user": rng.integers(users, size=rows),
+        "item": np.append(np.arange(items), (items * rng.random(rows - items) ** 3).astype(int)),
+        "timestamp": rng.integers(1_500_000_000, 1_700_000_000, rows),
+    }
+    pq.write_table(pa.table(columns), out / "wide.parquet")
+    report(run, run_bdecf("train", out / "wide.parquet", "--no-test", "--out", run.path))
+
+
+def report(run: RunFolder, cost: Cost) -> None:
+    metrics, size = run.read_metrics(), sum(file.stat().st_size for file in run.model.iterdir())
+    emit("size", **{key: metrics["data"][key] for key in ("rows", "users", "items")})
+    emit("seconds", whole=cost.seconds, **metrics["seconds"])
+    emit("GiB", all_processes=cost.peak, largest_process=cost.largest, driver=cost.driver)
+    emit("model", megabytes=size / 1e6)
+
+
 if __name__ == "__main__":
-    typer.run(main)
+    app()

@@ -36,16 +36,8 @@ def large(out: Path, trials: int = 1000, nodes: int = 2) -> None:
 
     with local_cluster(nodes) as cluster:
         flags = ["--config", out / "config.yaml", "--space", out / "space.yaml", "--out", sweep]
-        command = [
-            sys.executable,
-            "-m",
-            "bdecf",
-            "tune",
-            data,
-            *flags,
-            "--address",
-            cluster.address,
-        ]
+        words = [sys.executable, "-m", "bdecf", "tune", data, *flags, "--address", cluster.address]
+        command = list(map(str, words))
         start, driver = time.perf_counter(), subprocess.Popen(command, stdout=subprocess.DEVNULL)
         while len(finished()) < trials // 2 and driver.poll() is None:
             time.sleep(1)

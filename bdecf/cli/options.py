@@ -13,8 +13,9 @@ if TYPE_CHECKING:
 
 
 def expanded(value: Path) -> Path:
-    """A shell leaves the ~ in --out=~/run as it is."""
-    return Path(value).expanduser()
+    from bdecf.io.remote import as_path  # Arrow would slow --help
+
+    return as_path(value)
 
 
 Data = Annotated[str, Argument(help="A ratings file, a folder of Parquet files, or a public set.")]

@@ -91,12 +91,12 @@ def recommend(
         raise InputError("--address and --workers are for --all, and choose their own device.")
     from bdecf.recommender import engine_of, open_folder
     from bdecf.serving.export.engine import Export
-    from bdecf.serving.request import read_request
+    from bdecf.serving.request import read_requests
 
     _check(out)
     model = open_folder(run, device)
     engine = engine_of(model)
-    audience, request = read_request(
+    requests = read_requests(
         engine.known,
         user + (more_users or []) if user else None,
         k,
@@ -116,7 +116,7 @@ def recommend(
         options=options,
     )
     if not on_ray:
-        _deliver((lists.table(engine.known) for lists in engine.lists(audience, request)), out)
+        _deliver((x.table(engine.known) for asked in requests for x in engine.lists(*asked)), out)
         return
     if isinstance(model, Export):
         raise InputError("An export is served in one process, without --address or --workers.")
@@ -124,7 +124,7 @@ def recommend(
     from bdecf.training.score import all_lists
 
     with open_workers(address, workers) as pool:
-        _deliver(all_lists(model, audience, request, pool), out)
+        _deliver(all_lists(model, requests, pool), out)
 
 
 @shared.reads_files

@@ -60,19 +60,22 @@ def tune_and_show(
     workers: int | None,
 ) -> Path:
     """Returns the file of tuned settings."""
+    from bdecf.model.run_files import on_disk
     from bdecf.report import write_report
     from bdecf.tuning import sweep
     from bdecf.tuning.sweep_folder import SweepFolder
 
-    folder = SweepFolder(out)
-    summary = sweep.tune(sources, settings, space, folder, address, workers)
+    with on_disk(out) as folder:
+        summary = sweep.tune(sources, settings, space, SweepFolder(folder), address, workers)
+        report = write_report(folder)
     print_table(
         f"Validation {summary['score']}",
         ["search", "trials", "before", "after"],
         ([name, s["trials"], s["before"], s["after"]] for name, s in summary["searches"].items()),
     )
-    errors.print(plain(f"Train with --config {folder.best}. A report is in {write_report(out)}."))
-    return folder.best
+    best = SweepFolder(out).best
+    errors.print(plain(f"Train with --config {best}. A report is in {report}."))
+    return best
 
 
 def reproduce(
@@ -108,6 +111,8 @@ def reproduce(
 
 def report(run: Annotated[Path, Argument(help="From train, tune or reproduce.")]) -> None:
     """Write RUN/report.html: one page that opens offline."""
+    from bdecf.model.run_files import on_disk
     from bdecf.report import write_report
 
-    print(write_report(run))
+    with on_disk(shared.expanded(run)) as folder:
+        print(write_report(folder))

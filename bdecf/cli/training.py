@@ -73,14 +73,17 @@ def train_and_show(
     sources: "Sources", settings: "Config", out: Path, address: str | None, workers: int | None
 ) -> None:
     from bdecf.cli.progress import make_progress
+    from bdecf.model.run_files import on_disk
     from bdecf.report import write_report
     from bdecf.training.run import launch
     from bdecf.training.run_folder import RunFolder
 
-    run = RunFolder(out)
-    model = launch(sources, settings, run, address, workers, make_progress())
-    print_metrics(run.read_metrics())
-    errors.print(plain(f"The model is in {run.model}, and a report in {write_report(out)}."))
+    with on_disk(out) as folder:
+        run = RunFolder(folder)
+        model = launch(sources, settings, run, address, workers, make_progress())
+        print_metrics(run.read_metrics())
+        report = write_report(folder)
+        errors.print(plain(f"The model is in {run.model}, and a report in {report}."))
     if model.ensemble.fitted.timeline is not None:
         errors.print(
             "For lists that users will see on a later visit, ask `recommend` for --when later. "

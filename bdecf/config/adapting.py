@@ -6,6 +6,7 @@ import numpy as np
 
 from bdecf.config.run import Config
 from bdecf.data.interactions import Interactions
+from bdecf.data.partitions import Stream
 from bdecf.errors import InputError
 from bdecf.members.kinds import find_kind
 from bdecf.members.shape import DataShape
@@ -14,7 +15,11 @@ LONG_TAIL = 100  # times the median
 
 
 def adapt(
-    config: Config, rows: Interactions, has_text: bool, has_features: bool = False
+    config: Config,
+    rows: Interactions,
+    has_text: bool,
+    has_features: bool = False,
+    stream: Stream | None = None,
 ) -> tuple[Config, list[str]]:
     """The config with every setting decided, and what the user should know of the decisions."""
     shape, rating = DataShape.of(rows), config.objective == "rating"
@@ -45,7 +50,8 @@ def adapt(
             if member.model_fields_set - {"kind"}:
                 notes.append(f"Left out {name} and its settings: its kind cannot use this data.")
             continue
-        defaults = kind.defaults(member, shape, config.objective) if kind.defaults else {}
+        read = shape.and_rest(rows, stream) if stream and member.kind == "bayesian" else shape
+        defaults = kind.defaults(member, read, config.objective) if kind.defaults else {}
         members[name] = member.with_defaults(**defaults)
         if kind.note and (note := kind.note(members[name], shape)):
             notes.append(f"{name} {note}")

@@ -69,6 +69,9 @@ def read_preset(name: str) -> Layer:
 
 
 def read_yaml(path: Path) -> Layer:
+    from bdecf.io.remote import as_path  # Arrow would delay the news of a mistyped --set
+
+    path = as_path(path)
     try:
         with path.open("rb") as file:
             text = file.read(MOST_BYTES + 1)

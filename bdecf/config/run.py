@@ -87,6 +87,7 @@ class RunSettings(Settings):
     repeats: bool = False
     events: dict[KindName, PositiveFloat] = Field(default={}, max_length=MOST_KINDS)
     targets: list[KindName] = Field(default=[], max_length=MOST_KINDS)
+    partition_rows: Annotated[int, Field(ge=100, le=10**8)] | None = None
     threads: Parts = 1
     deterministic: bool = False
     gpus_per_member: Parts = 1

@@ -8,6 +8,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bdecf.io.reading.parquet import is_parquet, open_parquet, parquet_files
+from bdecf.io.remote import as_path
+
 # As an integer prints itself, and short enough for 64 bits without a sign.
 WHOLE_NUMBER = r"^(0|-?[1-9]\d{0,19})$"
 
@@ -20,12 +23,14 @@ def text_roles(source: Any, columns: dict[str, str]) -> tuple[str, ...]:
         }
         texts = {name for name, first in firsts.items() if first and isinstance(first[0], str)}
     else:
-        path = Path(source).expanduser() if isinstance(source, str | Path) else None
-        if path is not None and not (path.is_dir() or path.suffix.lower() == ".parquet"):
+        path = as_path(source) if isinstance(source, str | Path) else None
+        if path is None:
+            schema = pa.table(source).schema
+        elif is_parquet(path):
+            with open_parquet(parquet_files(path)[0]) as reader:
+                schema = reader.schema_arrow
+        else:
             return ()
-        from pyarrow.dataset import dataset  # which would slow a server's start
-
-        schema = (dataset(path, exclude_invalid_files=True) if path else pa.table(source)).schema
         texts = {field.name.strip() for field in schema if "string" in str(field.type)}
     return tuple(role for role in ("user", "item") if columns.get(role) in texts)
 

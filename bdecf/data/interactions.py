@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bdecf.data.dataset import VALUES, Dataset
+from bdecf.data.dataset import Dataset
 from bdecf.data.events import RATINGS_ONLY, Events
 from bdecf.data.keys import occurrences, pair_keys, row_keys
 from bdecf.data.seeds import derive_seed, hash_ids, mix
+from bdecf.data.tally import VALUES
 
 if TYPE_CHECKING:
     from scipy import sparse

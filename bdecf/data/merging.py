@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from bdecf.data.dataset import VALUES, Dataset, rows_to_keep
+from bdecf.data.dataset import Dataset, rows_to_keep
 from bdecf.data.interactions import Interactions
 from bdecf.data.keys import pair_keys, row_keys
+from bdecf.data.tally import VALUES
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 

@@ -106,7 +106,7 @@ def _answers(node: str) -> bool:
 
 def _run_on_worker(job: Job, coordinator: Any, threads: int) -> None:
     context = ray.train.get_context()
-    group = WorkerGroup(context.get_world_rank(), context.get_world_size(), _average)
+    group = WorkerGroup(context.get_world_rank(), context.get_world_size(), _average, _gather)
     ray.get(coordinator.register.remote(ray.get_runtime_context().get_node_id()))
     try:
         placement: Placement = replace(this_placement(), group=group)
@@ -127,3 +127,9 @@ def _average(tensors: list[Tensor]) -> None:
     flat /= torch.distributed.get_world_size()
     for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
         tensor.copy_(part.view_as(tensor))
+
+
+def _gather(vector: Tensor) -> Tensor:
+    parts = [torch.empty_like(vector) for _ in range(torch.distributed.get_world_size())]
+    torch.distributed.all_gather(parts, vector)
+    return torch.cat(parts)

@@ -9,6 +9,7 @@ from ray import serve
 
 from bdecf.distributed.ray_internals import bind_replica_to
 from bdecf.errors import InputError
+from bdecf.io.remote import as_path
 from bdecf.serving.http.access import VARIABLE, is_loopback, read_token
 from bdecf.serving.http.app import make_app
 from bdecf.serving.http.live import LiveExport
@@ -36,6 +37,6 @@ def build(arguments: Arguments) -> serve.Application:
             )
         if is_loopback(node := ray.util.get_node_ip_address()):
             bind_replica_to(node)
-        return make_app(LiveExport(arguments.folder.expanduser()), token)
+        return make_app(LiveExport(as_path(arguments.folder)), token)
 
     return serve.deployment(serve.ingress(app)(), name="bdecf").bind()

@@ -3,7 +3,9 @@
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 
+from bdecf.data.partitioning import Mapper
 from bdecf.distributed.jobs import InProcess, Workers
 from bdecf.errors import InputError
 
@@ -30,6 +32,20 @@ def open_workers(
 
     with ray_session(address), closing(Pool(threads, most, deterministic)) as pool:
         yield pool
+
+
+@contextmanager
+def open_mapper(address: str | None, most: int | None) -> Iterator[Mapper]:
+    """As `open_workers`, for work on rows. Workers that are opened within it share its Ray."""
+    if most is not None and most < 1:
+        with open_workers(address, most):  # which checks the arguments
+            yield map
+        return
+    from bdecf.distributed.ray_data import map_on_ray
+    from bdecf.distributed.session import ray_session
+
+    with ray_session(address):
+        yield partial(map_on_ray, most=most)
 
 
 def groups_of(workers: Workers, size: int) -> Workers:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bdecf.data.interactions import Interactions
+from bdecf.data.partitions import Stream, all_counts
 from bdecf.data.splits import Cases, hide_where
 from bdecf.data.timeline import has_calendar
 from bdecf.evaluation.list_metrics import accuracy, target_ranks
@@ -30,13 +31,22 @@ class Popularity:
     half_life: float | None = None
 
     @classmethod
-    def of(cls, rows: Interactions, min_rating: float | None) -> "Popularity":
+    def of(
+        cls, rows: Interactions, min_rating: float | None, stream: Stream | None = None
+    ) -> "Popularity":
+        """Recent popularity is that of `rows` alone."""
         successes = rows.successes(min_rating)
         scores, half_life = {POPULARITY: successes.item_counts.astype(float)}, None
         if len(successes) and has_calendar(successes):
             half_life = best_half_life(successes)
             (scores[RECENT],) = faded_counts(successes, [half_life])
-        return cls(rows.item_counts, int((rows.lengths > 0).sum()), scores, half_life)
+        users = int((rows.lengths > 0).sum())
+        if stream is not None:
+            scores[POPULARITY], users = (
+                scores[POPULARITY] + stream.successes,
+                users + stream.n_users,
+            )
+        return cls(all_counts(rows, stream), users, scores, half_life)
 
 
 def ranked_lists(

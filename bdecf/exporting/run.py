@@ -16,6 +16,7 @@ from bdecf.exporting.distil import distil
 from bdecf.exporting.index import LARGE_CATALOGUE, check_indexable, typical_users, with_index
 from bdecf.exporting.vectors import write_vectors
 from bdecf.io.files import visible_names
+from bdecf.io.remote import info
 from bdecf.members.tensors import torch_threads
 from bdecf.model.run_files import MODEL_FOLDER
 from bdecf.model.storage import load_model
@@ -49,6 +50,7 @@ def export_run(
         raise InputError(f"{run} is an export already. Give the run that it came from.")
     LAYOUT.check_target(out)
     start, model = time.perf_counter(), load_model(run)
+    model = model.whole() if users else replace(model, partitions=None)
     validation = RunFolder(run).read_validation(model)
     if indexed := len(model.items) >= LARGE_CATALOGUE if index is None else index:
         check_indexable(len(model.items))
@@ -107,4 +109,4 @@ def _without_users(export: Export) -> Export:
 def _megabytes(*folders: Path) -> float:
     """Of the first of these that exists."""
     folder = next(folder for folder in folders if folder.is_dir())
-    return sum((folder / name).stat().st_size for name in visible_names(folder)) / 1e6
+    return sum(info(folder / name).size or 0 for name in visible_names(folder)) / 1e6

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,8 @@ from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from bdecf.errors import InputError
+from bdecf.io.mirror import publish
+from bdecf.io.remote import Address, copy_file
 
 LOCK = ".lock"
 
@@ -30,6 +33,11 @@ def writing_to(path: Path) -> Iterator[None]:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a name to write to, which takes the place of `path` once it is whole and on disk."""
+    if isinstance(path, Address):
+        with writing_to(path), tempfile.TemporaryDirectory(prefix="bdecf-") as folder:
+            yield Path(folder, path.name)
+            copy_file(Path(folder, path.name), path)
+        return
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     with writing_to(path):
         try:
@@ -38,6 +46,7 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+    publish(path)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -9,11 +9,14 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext, suppress
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -23,9 +26,19 @@ from safetensors.numpy import load_file
 
 from bdecf.errors import InputError
 from bdecf.io.files import LOCK, flush, save_arrays, visible_names, write_text, writing_to
+from bdecf.io.lease import leased
+from bdecf.io.remote import Address, copy_file, info
+
+
+class Stored(NamedTuple):
+    """A part that is a file already, and too large to pass through this machine needlessly."""
+
+    file: Path
+    checksum: str
+
 
 # Saved as Parquet, as safetensors, or as it is.
-Content: TypeAlias = pa.Table | dict[str, np.ndarray] | bytes
+Content: TypeAlias = pa.Table | dict[str, np.ndarray] | bytes | Stored
 T = TypeVar("T")
 
 STAGING = ".partial"  # within the folder, since a rename cannot cross a mount point
@@ -55,18 +68,17 @@ class Layout:
         with writing_to(folder):
             self.check_target(folder)
             folder.mkdir(parents=True, exist_ok=True)
-            staging = folder / STAGING
-            with FileLock(folder / LOCK):
-                shutil.rmtree(staging, ignore_errors=True)
-                staging.mkdir()
-                try:
-                    self._write(staging, manifest, parts)
-                    old, new = folder / self.manifest, staging / self.manifest
-                    same = old.exists() and old.read_bytes() == new.read_bytes()
-                    with nullcontext() if same else if_changed():
-                        self._switch(staging, folder)
-                finally:
-                    shutil.rmtree(staging, ignore_errors=True)
+            with _staging(folder) as (staging, check_turn):
+                files = self._write(staging, manifest, parts)
+                old, new = folder / self.manifest, staging / self.manifest
+                same = old.exists() and old.read_bytes() == new.read_bytes()
+                with nullcontext() if same else if_changed():
+                    for name, file in (files | {self.manifest: new}).items():
+                        check_turn()
+                        _place(file, folder / name, staging)
+                    for name in filter(self.is_part, visible_names(folder) - files.keys()):
+                        with suppress(OSError):  # all is saved, and the next save tries again
+                            (folder / name).unlink()
 
     def check_target(self, folder: Path) -> None:
         with writing_to(folder):
@@ -90,11 +102,13 @@ class Layout:
                     raise InputError(f"Cannot read the {self.noun} in {folder}: {error}") from None
                 raise
 
-    def last_save(self, folder: Path) -> tuple[int, int] | None:
+    def last_save(self, folder: Path) -> object:
         """Tells saves apart, even two of the same files with another between them."""
         try:
+            if isinstance(folder, Address):  # whose times are whole seconds
+                return info(folder / self.manifest).mtime_ns, checksum(folder / self.manifest)
             status = (folder / self.manifest).stat()
-        except OSError:
+        except (OSError, InputError):
             return None
         return status.st_ino, status.st_mtime_ns
 
@@ -121,9 +135,13 @@ class Layout:
 
     def _write(
         self, folder: Path, manifest: dict[str, Any], parts: Iterable[tuple[str, Content]]
-    ) -> None:
-        checksums = {}
+    ) -> dict[str, Path]:
+        """Returns where each part lies, by the name that it is to have."""
+        checksums, files = {}, {}
         for part, content in parts:
+            if isinstance(content, Stored):
+                files[_file_name(part, content.checksum)], checksums[part] = content
+                continue
             file = folder / part
             if isinstance(content, bytes):
                 file.write_bytes(content)
@@ -133,19 +151,36 @@ class Layout:
                 save_arrays(content, file)
             flush(file)
             checksums[part] = checksum(file)
-            file.rename(folder / _file_name(part, checksums[part]))
+            files[_file_name(part, checksums[part])] = file
         whole = {"format_version": self.version, **manifest, "checksums": checksums}
         write_text(
             folder / self.manifest, json.dumps(whole | {"checksum": _digest(whole)}, indent=1)
         )
+        return files
 
-    def _switch(self, staging: Path, folder: Path) -> None:
-        parts = visible_names(staging) - {self.manifest}
-        for name in (*parts, self.manifest):
-            (staging / name).replace(folder / name)
-        for name in filter(self.is_part, visible_names(folder) - parts):
-            with suppress(OSError):  # all is saved, and the next save tries again
-                (folder / name).unlink()
+
+@contextmanager
+def _staging(folder: Path) -> Iterator[tuple[Path, Callable[[], None]]]:
+    """This save's turn: a place on the disk, and a function that raises if the turn is lost."""
+    if isinstance(folder, Address):
+        with leased(folder) as lease, tempfile.TemporaryDirectory(prefix="bdecf-") as name:
+            yield Path(name), lease.check
+        return
+    staging = folder / STAGING
+    with FileLock(folder / LOCK):
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir()
+        try:
+            yield staging, lambda: None
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+def _place(file: Path, target: Path, staging: Path) -> None:
+    if file.parent == staging and not isinstance(target, Address):
+        file.replace(target)
+    elif file.resolve() != target.resolve():
+        copy_file(file, target)
 
 
 @dataclass(frozen=True)
@@ -168,13 +203,27 @@ class Parts:
     def arrays(self, part: str) -> dict[str, np.ndarray]:
         return load_file(self.file(part))
 
-    def file(self, part: str) -> Path:
+    def stored(self, part: str) -> Stored:
+        """Neither fetched nor checked against its checksum."""
         file = self.folder / (_file_name(part, self.checksums[part]) if part in self else part)
-        if not file.is_file():
+        if not (part in self and file.is_file()):
             raise self.layout.damaged(self.folder, f"{file.name} is missing")
-        if checksum(file) != self.checksums.get(part):
+        return Stored(file.absolute(), self.checksums[part])
+
+    def file(self, part: str) -> Path:
+        """On the disk, for as long as these parts are held."""
+        file, expected = self.stored(part)
+        if isinstance(file, Address):
+            copy_file(file, file := Path(self._downloads.name, file.name))
+        if checksum(file) != expected:
             raise self.layout.damaged(self.folder, f"{file.name} has changed")
         return file
+
+    @cached_property
+    def _downloads(self) -> tempfile.TemporaryDirectory[str]:
+        folder = tempfile.TemporaryDirectory(prefix="bdecf-")
+        weakref.finalize(self, folder.cleanup)
+        return folder
 
 
 def checksum(path: Path) -> str:

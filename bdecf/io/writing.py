@@ -17,6 +17,7 @@ from pyarrow import csv as arrow_csv
 
 from bdecf.errors import InputError
 from bdecf.io.files import replacing
+from bdecf.io.remote import Address, as_path
 
 _JSON_BATCH_ROWS = 65_536
 
@@ -37,9 +38,11 @@ def write_table(batches: pa.Table | Iterable[pa.Table], path: str | Path) -> Non
 
 def check_output_path(path: str | Path) -> Path:
     """Refuse a path that `write_table` could not write, before any work is spent on it."""
-    target = Path(path).expanduser()
+    target = as_path(path)
     if target.suffix.lower() not in _WRITERS:
         raise InputError(f"Cannot write {path}: end its name in one of {', '.join(_WRITERS)}.")
+    if isinstance(target, Address):
+        return target
     if not target.parent.is_dir():
         raise InputError(f"Cannot write {path}: there is no folder {target.parent}.")
     if not os.access(target.parent, os.W_OK):

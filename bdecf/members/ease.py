@@ -2,6 +2,8 @@
 
 With P = (XᵀX + λI)⁻¹, the scores are x − xP / diag(P). When users are fewer than items the
 dual form is smaller: λP = I − XᵀKX, with K = (XXᵀ + λI)⁻¹.
+
+Few ratings leave most of B or K near zero, so a large table may keep only each row's largest.
 """
 
 from typing import Any, Literal
@@ -24,6 +26,7 @@ from bdecf.members.tensors import (
     csr_parts,
     pack_csr,
     parts_product,
+    shared_tensor,
     sparse_product,
     to_device,
     unpack_csr,
@@ -31,6 +34,10 @@ from bdecf.members.tensors import (
 
 BLOCK = 512  # rows of a product that are dense at a time
 COLUMN_PARTS = ("column_values", "column_users", "column_bounds")
+TIE_PARTS = ("tie_values", "tie_columns", "tie_bounds")
+# A table is kept whole while it is small, or has at most this many numbers for each rating.
+SMALL_SIDE, DENSE_FOR_A_RATING = 4096, 100
+TIES_FOR_A_RATING = 20
 
 
 class EaseSettings(MemberSettings):
@@ -41,6 +48,7 @@ class EaseSettings(MemberSettings):
     damping: Exponent = 0.0
     half_life: PositiveFloat | None = None
     max_side: PositiveInt = 10_000
+    ties: PositiveInt | None = None
 
 
 class EaseTrainer:
@@ -88,20 +96,28 @@ class EaseTrainer:
 
     def _primal(self, matrix: sparse.csr_array) -> State:
         precision = self._inverse_gram(matrix.T.tocsr())
-        return {"coefficients": precision.div_(-precision.diagonal().clone()).fill_diagonal_(0)}
+        table = precision.div_(-precision.diagonal().clone()).fill_diagonal_(0)
+        return self._stored("coefficients", table)
 
     def _dual(self, matrix: sparse.csr_array) -> State:
         kernel = self._inverse_gram(matrix)
-        columns = matrix.T.tocsr()
+        stored, columns = self._stored("kernel", kernel), matrix.T.tocsr()
         leverage = []
         for first in range(0, columns.shape[0], BLOCK):
             block = columns[first : first + BLOCK]
             leverage.append(block.multiply(sparse_product(block, kernel).cpu().numpy()).sum(axis=1))
-        return {
-            "kernel": kernel,
-            "leverage": torch.from_numpy(np.concatenate(leverage)),
-            **pack_csr(columns, COLUMN_PARTS),
-        }
+        leverages = torch.from_numpy(np.concatenate(leverage))
+        return stored | {"leverage": leverages} | pack_csr(columns, COLUMN_PARTS)
+
+    def _stored(self, name: str, table: Tensor) -> State:
+        """What is not kept is also set to zero in `table`."""
+        if (count := self.settings.ties) is None or count >= len(table):
+            return {name: table}
+        columns = torch.cat([rows.abs().topk(count).indices for rows in table.split(BLOCK)])
+        values = table.gather(1, columns)
+        table.zero_().scatter_(1, columns, values)
+        parts = values.flatten(), columns.flatten().int(), count * torch.arange(len(table) + 1)
+        return dict(zip(TIE_PARTS, parts, strict=True))
 
 
 class EaseScorer:
@@ -111,8 +127,12 @@ class EaseScorer:
         self.knows = state["knows"]
         self.kept = state["items"].cpu().numpy()
         self.weights = sparse.diags_array(state["weights"].cpu().numpy())
-        if "kernel" in state:
-            columns = unpack_csr(state, COLUMN_PARTS, len(state["kernel"]))
+        self.ties = None
+        if TIE_PARTS[0] in state:
+            self.ties = unpack_csr(state, TIE_PARTS, len(state[TIE_PARTS[2]]) - 1)
+        if "leverage" in state:
+            n_users = len(state["kernel"]) if self.ties is None else self.ties.shape[0]
+            columns = unpack_csr(state, COLUMN_PARTS, n_users)
             self.columns, self.rows = csr_parts(columns, self.knows.device), columns.T.tocsr()
 
     def score(self, query: Query) -> Scores:
@@ -128,27 +148,37 @@ class EaseScorer:
         return Scores(scores.index_add_(1, self.state["items"], regressed))
 
     def _regress(self, matrix: sparse.csr_array) -> Tensor:
-        if "coefficients" in self.state:
-            return sparse_product(matrix, self.state["coefficients"])
-        kernel, leverage = self.state["kernel"], self.state["leverage"]
-        dense = ((matrix @ self.rows.T).toarray(), matrix.toarray())
-        overlaps, own = (x.float() for x in to_device(kernel.device, *dense))
-        projected = parts_product(self.columns, (overlaps @ kernel).T).T
-        return (projected - own * leverage) / (1 - leverage)
+        state, device = self.state, self.knows.device
+        if "coefficients" in state:
+            return sparse_product(matrix, state["coefficients"])
+        if "leverage" not in state:
+            return shared_tensor((matrix @ self.ties).toarray(), device).float()
+        overlaps = matrix @ self.rows.T
+        overlaps = overlaps if self.ties is None else overlaps @ self.ties
+        neighbours, own = (
+            x.float() for x in to_device(device, overlaps.toarray(), matrix.toarray())
+        )
+        neighbours = neighbours @ state["kernel"] if self.ties is None else neighbours
+        projected = parts_product(self.columns, neighbours.T).T
+        return (projected - own * state["leverage"]) / (1 - state["leverage"])
 
 
 def _defaults(settings: EaseSettings, shape: DataShape, objective: ObjectiveName) -> dict[str, Any]:
+    side = min(shape.users, shape.items, settings.max_side)
+    is_dense = side <= SMALL_SIDE or side**2 <= DENSE_FOR_A_RATING * shape.ratings
+    size = {} if is_dense else {"ties": TIES_FOR_A_RATING * shape.ratings // side}
     if objective == "rating":
-        return {"l2": 600.0}
+        return size | {"l2": 600.0}
     l2 = 1000.0 if shape.column_length < THIN_COLUMN else 400.0
-    return {"l2": l2, "damping": 0.25, "half_life": 3.0 if shape.ordered else None}
+    return size | {"l2": l2, "damping": 0.25, "half_life": 3.0 if shape.ordered else None}
 
 
 def _cost(settings: EaseSettings, shape: DataShape) -> Cost:
     side = min(shape.users, shape.items, settings.max_side)
     memory = 3 * FLOAT * side**2 + 4 * SPARSE_COPY * shape.ratings
     work = side**3 + 50 * shape.ratings**2 / shape.users
-    return Cost(work, memory, FLOAT * side**2, "max_side")
+    row = SPARSE_COPY * settings.ties if settings.ties and settings.ties < side else FLOAT * side
+    return Cost(work, memory, row * side, "max_side")
 
 
 def _note(settings: EaseSettings, shape: DataShape) -> str | None:

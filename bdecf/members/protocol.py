@@ -11,6 +11,7 @@ from torch import Tensor
 
 from bdecf.data.dislikes import Dislikes
 from bdecf.data.interactions import Interactions
+from bdecf.data.partitions import Stream, all_counts
 from bdecf.members.settings import ObjectiveName
 from bdecf.nn.noise import Noise
 
@@ -47,6 +48,13 @@ class Task:
     features: sparse.csr_array | None = None
     # To save memory, a learner cuts each batch into this many parts, and sums their gradients.
     batch_parts: int = 1
+    # If `rows` are a sample of the users: the others', for a kind that can read them in turn.
+    stream: Stream | None = None
+
+    @property
+    def item_counts(self) -> np.ndarray:
+        """In `rows` and `stream` together."""
+        return all_counts(self.rows, self.stream)
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,7 @@ class WorkerGroup:
     rank: int = 0
     size: int = 1
     average: Callable[[list[Tensor]], None] | None = None  # across the workers, in place
+    gather: Callable[[Tensor], Tensor] | None = None  # every worker's vector, end to end
 
 
 ALONE = WorkerGroup()

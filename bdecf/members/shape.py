@@ -1,11 +1,12 @@
 """The size of the data, and the rough cost of a fit on it. Both are known before work starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from bdecf.data.interactions import Interactions
+from bdecf.data.partitions import Stream, all_counts
 from bdecf.data.timeline import has_calendar
 from bdecf.members.kinds import find_kind
 from bdecf.members.settings import MemberSettings
@@ -44,6 +45,11 @@ class DataShape:
         return cls(
             next(sizes), next(sizes), len(rows), ordered, has_calendar(rows), rows.events.sequences
         )
+
+    def and_rest(self, rows: Interactions, stream: Stream) -> "DataShape":
+        """Of a sample's `rows` together with all others."""
+        counts, users = all_counts(rows, stream), self.users + stream.n_users
+        return replace(self, users=users, items=int((counts > 0).sum()), ratings=int(counts.sum()))
 
     @property
     def column_length(self) -> float:

@@ -43,6 +43,7 @@ class ModelEngine:
             ranks=ensemble.objective.ranks,
             knows_later=ensemble.later_stack is not None,
             reads_order=any(learner.ordered for learner in config.learners.values()),
+            partitions=model.partitions,
         )
 
     @property

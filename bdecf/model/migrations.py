@@ -17,7 +17,7 @@ LEARNERS_THEN = {
     "shared_negatives": False,
 }
 # Added since, and no reason to refuse a folder that lacks them.
-AS_ASKED = ("evidence", "step")
+AS_ASKED = ("evidence", "step", "ties")
 CHANGED_DEFAULTS = (
     "views",
     "history",

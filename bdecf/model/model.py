@@ -1,6 +1,6 @@
 """Everything that serving needs, and nothing else."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,7 @@ from bdecf.config.run import Config
 from bdecf.data.content import Lexicon
 from bdecf.data.features import FeatureEncoder
 from bdecf.data.interactions import Interactions
+from bdecf.data.partitions import Partitions, UserRows, joined
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.ensemble.ensemble import Ensemble
 
@@ -26,10 +27,28 @@ class Model:
     # The items table's other columns, as text aligned with `items`. A missing value is empty.
     item_columns: dict[str, pa.Array] = field(default_factory=dict)
     feature_encoder: FeatureEncoder | None = None
+    partitions: Partitions | None = None  # further users, whose rows are fetched when asked for
 
     @property
     def config(self) -> Config:
         return self.ensemble.fitted.config
+
+    def holding(self, ids: pa.Array) -> "Model":
+        """With these users among its own, as far as it knows them."""
+        if self.partitions is None:
+            return self
+        held = UserRows(self.users, self.rows)
+        users, rows = joined([held, *self.partitions.fetch(held, ids)])
+        rest = self.partitions.less(len(users) - len(self.users))
+        return replace(self, users=users, rows=rows, partitions=rest)
+
+    def whole(self) -> "Model":
+        """With every user's row in memory."""
+        if self.partitions is None:
+            return self
+        held = UserRows(self.users, self.rows)
+        users, rows = joined([held, *self.partitions.each(held)])
+        return replace(self, users=users, rows=rows, partitions=None)
 
     def titled(self, table: pa.Table, item_nums: np.ndarray) -> pa.Table:
         if self.titles is None:

@@ -8,7 +8,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from bdecf.errors import InputError
-from bdecf.io.files import LOCK, writing_to
+from bdecf.io.files import LOCK, visible_names, writing_to
+from bdecf.io.mirror import mirrored, origin
+from bdecf.io.remote import Address
 
 IDENTITY, METRICS = "identity.json", "metrics.json"
 MODEL_FOLDER, SUPERSEDED = "model", "superseded"
@@ -23,8 +25,8 @@ log = logging.getLogger("bdecf")
 
 
 @contextmanager
-def sole_writer(run: Path) -> Iterator[None]:
-    lock = FileLock(run / LOCK)  # the system frees it if the process is killed
+def sole_writer(run: Path, name: str = LOCK) -> Iterator[None]:
+    lock = FileLock(run / name)  # the system frees it if the process is killed
     with writing_to(run):
         try:
             lock.acquire(blocking=False)
@@ -37,6 +39,22 @@ def sole_writer(run: Path) -> Iterator[None]:
 
 
 @contextmanager
+def on_disk(folder: Path) -> Iterator[Path]:
+    """A run's or a sweep's folder to write to, which may stand for one in an object store."""
+    if not isinstance(folder, Address):
+        yield folder
+        return
+    check_ours(folder)
+    with mirrored(folder, never=MODEL_FOLDER) as local:
+        yield local
+
+
+def check_ours(folder: Path) -> None:
+    if folder.exists() and not (folder / IDENTITY).exists() and visible_names(folder):
+        raise InputError(f"{folder} holds other files. Choose a new or empty folder.")
+
+
+@contextmanager
 def figures_set_aside(model_folder: Path) -> Iterator[None]:
     """If the folder is a run's, move the figures that will not hold for its next model."""
     names = (model_folder.absolute(), model_folder.resolve())  # either may be a link
@@ -44,15 +62,15 @@ def figures_set_aside(model_folder: Path) -> Iterator[None]:
     if not runs:
         yield
         return
-    run, aside = runs[0], runs[0] / SUPERSEDED
-    with sole_writer(run):
+    with on_disk(runs[0]) as run, sole_writer(run):
+        aside = run / SUPERSEDED
         aside.mkdir(exist_ok=True)
-        if moved := [(run / n).replace(aside / n) for n in FIGURES if (run / n).exists()]:
-            log.warning("Moved the old model's figures to %s.", moved[0].parent)
+        if [(run / n).replace(aside / n) for n in FIGURES if (run / n).exists()]:
+            log.warning("Moved the old model's figures to %s.", origin(aside))
         yield
 
 
 def is_superseded(run: Path) -> bool:
     """Whether a run holds a model that it did not train."""
     replaced = (run / SUPERSEDED).is_dir() and not (run / METRICS).exists()
-    return replaced and (run / MODEL_FOLDER).exists()
+    return replaced and (origin(run) / MODEL_FOLDER).exists()

@@ -16,6 +16,7 @@ from bdecf.config.run import Config
 from bdecf.data.content import Lexicon
 from bdecf.data.features import FeatureEncoder
 from bdecf.data.interactions import Interactions
+from bdecf.data.partitions import Partition, Partitions
 from bdecf.data.timeline import Timeline
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.ensemble.ensemble import Ensemble
@@ -23,6 +24,7 @@ from bdecf.ensemble.later_stack import LaterStack
 from bdecf.ensemble.members import FittedMembers
 from bdecf.ensemble.stack import Stack, count_features
 from bdecf.errors import InputError
+from bdecf.io.mirror import origin
 from bdecf.io.parts import Content, Layout, Parts, checksum
 from bdecf.members.kinds import installed_kinds, package_of
 from bdecf.members.protocol import Weights
@@ -38,7 +40,7 @@ LAYOUT = Layout(
     "model",
     MANIFEST,
     FORMAT_VERSION,
-    "users|items|columns|features|words|ratings|stack|member-.+",
+    "users|items|columns|features|words|ratings|stack|member-.+|rows-[0-9]+",
     first_checked=2,
 )
 
@@ -48,6 +50,8 @@ class Manifest(BaseModel):
     packages: dict[str, str] = {}  # that each kind of member came from
     timeline: Timeline | None = None
     text_ids: tuple[str, ...] = ()
+    first_users: list[str] = []  # of each partition
+    partitioned_users: int = 0
 
 
 def save_model(model: Model, folder: Path, by_user: bool = False) -> None:
@@ -58,6 +62,9 @@ def save_model(model: Model, folder: Path, by_user: bool = False) -> None:
         timeline=model.ensemble.fitted.timeline,
         text_ids=model.text_ids,
     )
+    if model.partitions:
+        manifest.first_users = [part.first_user for part in model.partitions.parts]
+        manifest.partitioned_users = model.partitions.n_users
     if_changed = partial(figures_set_aside, folder) if by_user else nullcontext
     LAYOUT.save(folder, json.loads(manifest.model_dump_json()), _parts(model), if_changed)
 
@@ -101,7 +108,19 @@ def _load(parts: Parts, place: torch.device) -> Model:
         manifest.text_ids,
         {name: columns[name].combine_chunks() for name in columns.column_names} if columns else {},
         None if features is None else FeatureEncoder.from_table(features),
+        _partitions(parts, manifest),
     )
+
+
+def _partitions(parts: Parts, manifest: Manifest) -> Partitions | None:
+    firsts = enumerate(manifest.first_users)
+    stored = tuple(Partition(parts.stored(f"rows-{n}.parquet"), first) for n, first in firsts)
+    return Partitions(stored, manifest.partitioned_users) if stored else None
+
+
+def saved_partitions(path: Path) -> Partitions | None:
+    parts = LAYOUT.open(_model_folder(path))
+    return _partitions(parts, _manifest(parts))
 
 
 def saved_config(path: Path) -> Config:
@@ -114,6 +133,7 @@ def manifest_digest(path: Path) -> str:
 
 
 def _model_folder(path: Path) -> Path:
+    path = origin(path)
     folder = path / MODEL_FOLDER if (path / MODEL_FOLDER).is_dir() else path
     if not (folder / MANIFEST).is_file():
         raise InputError(f"There is no trained model in {folder}. Make one with `bdecf train`.")
@@ -147,6 +167,8 @@ def _parts(model: Model) -> Iterator[tuple[str, Content]]:
     if model.lexicon is not None:
         yield "words.parquet", pa.table({"word": model.lexicon.words})
     yield "ratings.safetensors", model.rows.to_arrays()
+    for number, part in enumerate(model.partitions.parts if model.partitions else ()):
+        yield f"rows-{number}.parquet", part.stored
     yield (
         "stack.safetensors",
         to_weights(_above_members(model.ensemble).state_dict()),

@@ -29,6 +29,7 @@ log = logging.getLogger("bdecf")
 
 def with_ratings(model: Model, ratings: Dataset) -> Model:
     """More inputs, for old users and new. Rows of items outside the catalogue are left out."""
+    model = model.holding(ratings.users.ids)
     ratings = shaped_like(ratings, model.rows)
     for note in ratings.notes:
         log.info("%s", note)

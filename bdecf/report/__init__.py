@@ -4,6 +4,7 @@ from pathlib import Path
 
 from bdecf.errors import InputError
 from bdecf.io.files import write_text
+from bdecf.io.mirror import origin
 from bdecf.report.page import render
 from bdecf.report.reproduction import findings
 from bdecf.report.run import run_sections
@@ -18,4 +19,4 @@ def write_report(folder: Path) -> Path:
         raise InputError(f"{folder} was not made by `bdecf train`, `tune` or `reproduce`.")
     report = folder / "report.html"
     write_text(report, render(f"bdecf {kind}: {folder.resolve().name}", SECTIONS[kind](folder)))
-    return report
+    return origin(report)

@@ -57,13 +57,14 @@ class Engine(Protocol):
 def pair_table(engine: Engine, pairs: pa.Table, when: When, options: ReadOptions) -> pa.Table:
     """One row for each pair of ids, in order."""
     known = engine.known
-    user_nums, item_nums = known.users.nums(pairs["user"]), known.items.nums(pairs["item"])
+    found = known.among(pairs["user"])
+    user_nums, item_nums = found.users.nums(pairs["user"]), known.items.nums(pairs["item"])
     is_known = (user_nums >= 0) & (item_nums >= 0)
     by_user = np.flatnonzero(is_known)
     by_user = by_user[np.argsort(user_nums[by_user], kind="stable")]
     distinct, places = np.unique(user_nums[by_user], return_inverse=True)
 
-    ids, rows = known.users.take(distinct), known.rows.select(distinct)
+    ids, rows = found.users.take(distinct), found.rows.select(distinct)
     context = context_for(known, when, ids, rows, options)
     audience = Audience(ids, rows, np.zeros(len(ids), bool), context=context, stored=distinct)
     columns = engine.unknown_pairs(item_nums)

@@ -1,5 +1,6 @@
 """What a model knows apart from its weights. It is all that is needed to read a request."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Literal
@@ -15,6 +16,7 @@ from bdecf.data.events import Events
 from bdecf.data.id_types import as_integers
 from bdecf.data.interactions import Interactions
 from bdecf.data.merging import shaped_like
+from bdecf.data.partitions import Partitions, UserRows, joined
 from bdecf.data.timeline import Timeline
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
@@ -41,6 +43,28 @@ class Known:
     ranks: bool = True  # the objective is ranking, so there are probabilities
     knows_later: bool = False  # it has learned what a later visit is like
     reads_order: bool = False
+    partitions: Partitions | None = None  # further users, whose rows are fetched when asked for
+
+    @property
+    def n_users(self) -> int:
+        return len(self.users) + (self.partitions.n_users if self.partitions else 0)
+
+    def among(self, ids: pa.Array | pa.ChunkedArray) -> UserRows:
+        """Users and their rows, among whom are all of these that the model knows."""
+        held = UserRows(self.users, self.rows)
+        if self.partitions is None:
+            return held
+        nums = np.unique(self.users.nums(ids))
+        return joined([held.select(nums[nums >= 0]), *self.partitions.fetch(held, ids)])
+
+    def by_partition(self) -> Iterator["Known"]:
+        """Every user, some at a time."""
+        yield self
+        for users, rows in (
+            self.partitions.each(UserRows(self.users, self.rows)) if self.partitions else ()
+        ):
+            if len(users):
+                yield replace(self, users=users, rows=rows)
 
     @cached_property
     def typical_row(self) -> Dataset:

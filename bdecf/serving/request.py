@@ -1,7 +1,9 @@
 """From the arguments of `recommend` to whose lists are wanted, and of what kind."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import get_args
+from itertools import chain, islice
+from typing import Any, get_args
 
 from bdecf.data.items import read_items
 from bdecf.data.timeline import NEXT
@@ -16,6 +18,17 @@ from bdecf.serving.filters import Where, passing
 from bdecf.serving.known import Known
 from bdecf.serving.rules import Request, Rules, Seen
 from bdecf.serving.when import When, context_for
+
+
+def read_requests(
+    known: Known, users: Ids | None, k: int, **arguments: Any
+) -> Iterator[tuple[Audience, Request]]:
+    """As `read_request`, once. A request for every user comes a partition at a time."""
+    first = read_request(known, users, k, **arguments)
+    if known.partitions is None or first[0].rows is not known.rows:
+        return iter([first])
+    others = islice(known.by_partition(), 1, None)
+    return chain([first], (read_request(part, users, k, **arguments) for part in others))
 
 
 def read_request(

@@ -35,7 +35,7 @@ def context_for(
     elif isinstance(when, date | np.datetime64) or (word is not None and not _is_file(str(when))):
         context = Context(np.full(len(user_ids), float(_one_time(when, options))))
     else:
-        context = Context(_from_table(when, user_ids, options))
+        context = Context(_from_table(when, user_ids, options, known.partitions is not None))
 
     if known.timeline is None:
         log.warning("--when can change nothing, since %s.", _why_timeless(known))
@@ -60,6 +60,8 @@ def context_for(
 
 
 def _is_file(text: str) -> bool:
+    if text.startswith(("s3://", "gs://")):
+        return True
     # Path takes empty text for the working folder, and raises on the home of an unknown user.
     return os.path.lexists(os.path.expanduser(text))  # noqa: PTH111
 
@@ -79,10 +81,12 @@ def _one_time(when: When, options: ReadOptions) -> int:
         ) from None
 
 
-def _from_table(source: Source, user_ids: pa.Array, options: ReadOptions) -> np.ndarray:
+def _from_table(
+    source: Source, user_ids: pa.Array, options: ReadOptions, is_part: bool
+) -> np.ndarray:
     listed, times = read_user_times(source, options)
     places = Vocabulary(listed).nums(user_ids)
-    if len(places) and (places < 0).all():
+    if len(places) and (places < 0).all() and not is_part:
         raise InputError("--when has a time for none of these users.")
     if missing := int((places < 0).sum()):
         log.warning("--when has no time for %s, who are given `next`.", counted(missing, "user"))

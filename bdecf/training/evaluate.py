@@ -39,7 +39,7 @@ def evaluate_test(model: Model, inputs: Inputs, run: RunFolder, workers: Workers
     assert inputs.test is not None
     for_lists = None
     if inputs.test_users is not None:
-        popularity = Popularity.of(inputs.train, inputs.config.min_rating)
+        popularity = Popularity.of(inputs.train, inputs.config.min_rating, inputs.stream)
         for_lists = EvaluationSet(inputs.test_users, popularity)
     run.write_test(inputs.test, for_lists)
     judged = judge_test(model, inputs.test, for_lists, [LIST_LENGTH], workers)
@@ -103,8 +103,9 @@ def evaluate_later(
     if backtest.cases is None or stack is None:
         note = "Too few users return within the training rows to test `later` on them."
         return {"note": note, "segments": {}}
-    fitted = members_of(inputs, plan, fits, [fold.snapshot for fold in plan.folds if fold.snapshot])
-    popularity = Popularity.of(backtest.before(inputs.train), inputs.config.min_rating)
+    snapshots = [fold.snapshot for fold in plan.folds if fold.snapshot]
+    fitted, before = members_of(inputs, plan, fits, snapshots), backtest.before(inputs.train)
+    popularity = Popularity.of(before, inputs.config.min_rating, snapshots[0].stream)
     listable = known_items(fitted, popularity.counts)
     cases = backtest.cases.select(slice(LATER_USERS))  # they come in a random order
 

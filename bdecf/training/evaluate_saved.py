@@ -65,8 +65,13 @@ def evaluate_saved(
     )
     if on is not None:
         dataset = shaped_like(read_dataset(on, options, model.config.log), model.rows)
+        model, other = model.holding(dataset.users.ids), other and other.holding(dataset.users.ids)
         return _on_fresh_rows(model, other, dataset, ks, start)
-    rival = None if other is None or against is None else (other, RunFolder(against))
+    rival = (
+        None
+        if other is None or against is None
+        else (other.holding(model.users.ids), RunFolder(against))
+    )
     return _on_test_rows(model, RunFolder(run), rival, ks, start)
 
 

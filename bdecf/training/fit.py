@@ -31,6 +31,7 @@ def make_task(inputs: Inputs, member: str, fold: Fold) -> Task:
         content=inputs.content,
         min_rating=config.min_rating,
         features=inputs.features,
+        stream=fold.stream,
     )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from bdecf.data.interactions import Interactions
 from bdecf.data.moments import Situation
+from bdecf.data.partitions import Stream, all_counts
 from bdecf.data.seeds import generator
 from bdecf.data.splits import Cases, Holdout, answerable, hide_after
 from bdecf.data.timeline import Context, Timeline
@@ -29,6 +30,11 @@ class Fold:
     name: str
     rows: Interactions  # all that its fits see: no hidden row is in these arrays
     snapshot: "Fold | None" = None  # the same rows, up to the backtest's cut
+    stream: Stream | None = None  # other users' rows, if these are a sample's
+
+    @property
+    def item_counts(self) -> np.ndarray:
+        return all_counts(self.rows, self.stream)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,15 +79,19 @@ def make_plan(inputs: Inputs) -> Plan:
     # Any holdout past the last fold's is hidden from every fold.
     common = [holdout.hidden for holdout in holdouts[config.folds :]]
     common += [] if early is None else [early.hidden]
-    folds, validations = [], []
+    folds, validations, before_cut = [], [], None
+    if inputs.rest and backtest is not None and backtest.cases is not None:
+        before_cut = inputs.rest.before(backtest.cut)
     for number, holdout in enumerate(holdouts[: config.folds]):
         rows = _without(holdout.visible, common)
-        fold = Fold(f"fold{number}", rows if out_of_fold else train)
+        fold = Fold(f"fold{number}", rows if out_of_fold else train, stream=inputs.stream)
         if backtest is not None and backtest.cases is not None:
-            fold = replace(fold, snapshot=Fold(f"backtest{number}", backtest.before(rows)))
+            snapshot = Fold(f"backtest{number}", backtest.before(rows), stream=before_cut)
+            fold = replace(fold, snapshot=snapshot)
         folds.append(fold)
         situation = Situation.NEXT if len(holdouts) == config.folds else None
-        validations.append(_validation(inputs, [fold], holdout, rows.item_counts > 0, situation))
+        rated = all_counts(rows, inputs.stream) > 0
+        validations.append(_validation(inputs, [fold], holdout, rated, situation))
 
     rankable = np.all([validation.rankable for validation in validations], 0)
     for holdout in holdouts[config.folds :]:
@@ -170,7 +180,7 @@ def _newcomers(
 
 def _returns(snapshots: list[Fold], returning: Cases) -> Validation:
     """Half of the users are asked about at the time of their return, and half at `later`."""
-    rankable = np.all([fold.rows.item_counts > 0 for fold in snapshots], 0)
+    rankable = np.all([fold.item_counts > 0 for fold in snapshots], 0)
     hidden = returning.holdout.hidden
     # A probability speaks of the first item, so a user counts only if that one can be listed.
     cases = returning.select(np.flatnonzero(rankable[hidden.items[hidden.starts]]))
@@ -190,7 +200,8 @@ def _cold_fold(inputs: Inputs, first: Fold) -> Fold | None:
         return None
     lots = generator(config.seed, COLD).random(len(described))
     cold = (lots < config.stack.cold_share) & described
-    return Fold(COLD, first.rows.keep(~cold[first.rows.items]))
+    stream = first.stream and first.stream.without(cold)
+    return Fold(COLD, first.rows.keep(~cold[first.rows.items]), stream=stream)
 
 
 def _without(rows: Interactions, hidden: list[Interactions]) -> Interactions:

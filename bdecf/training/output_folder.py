@@ -13,7 +13,7 @@ import yaml
 from bdecf.config.loading import read_yaml
 from bdecf.config.run import Config, RunSettings
 from bdecf.errors import InputError
-from bdecf.io.files import read_json, visible_names, write_text, writing_to
+from bdecf.io.files import read_json, write_text, writing_to
 from bdecf.model.migrations import (
     as_in_format_1,
     with_earlier_defaults,
@@ -25,6 +25,7 @@ from bdecf.model.run_files import (
     METRICS,
     MODEL_FOLDER,
     SUPERSEDED,
+    check_ours,
     is_superseded,
     sole_writer,
 )
@@ -42,8 +43,7 @@ def claimed(path: Path, kind: str, fingerprint: str, settings: dict[str, Any]) -
     identity, config = path / IDENTITY, path / "config.yaml"
     with writing_to(path):
         path.mkdir(parents=True, exist_ok=True)
-        if not identity.exists() and visible_names(path):
-            raise InputError(f"{path} holds other files. Choose a new or empty folder.")
+        check_ours(path)
     with sole_writer(path):
         resumes = identity.exists() and config.exists()
         if resumes and (change := _change(path, kind, fingerprint, settings)):

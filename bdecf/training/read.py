@@ -18,6 +18,8 @@ from bdecf.data.features import FeatureEncoder, has_content
 from bdecf.data.id_types import text_roles
 from bdecf.data.interactions import Interactions
 from bdecf.data.items import Columns, ItemInfo, updated_columns
+from bdecf.data.partitioning import Mapper
+from bdecf.data.partitions import Stream
 from bdecf.data.public import public_items
 from bdecf.data.splits import (
     Cases,
@@ -46,6 +48,7 @@ from bdecf.training.refresh import (
     refreshed_features,
 )
 from bdecf.training.split import parse_cutoff, split_test, with_test_rows
+from bdecf.training.streams import Rest, TrainingRows, is_too_large_to_hold, partition
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,11 @@ class Inputs:
     item_columns: Columns = field(default_factory=dict)
     feature_encoder: FeatureEncoder | None = None
     features: sparse.csr_array | None = None
+    rest: Rest | None = None  # if there is one, the users above are a sample
+
+    @property
+    def stream(self) -> Stream | None:
+        return self.rest.stream if self.rest else None
 
     @property
     def described(self) -> np.ndarray | None:
@@ -104,7 +112,17 @@ def run_names(sources: list[str]) -> list[str]:
     return names
 
 
-def prepare(sources: Sources, config: Config) -> Inputs:
+def wants_partitions(sources: Sources, config: Config) -> bool:
+    can = sources.test_file is None and sources.earlier is None
+    if config.partition_rows and not can:
+        raise InputError("--test-file and --from need all rows at once. Leave out partition_rows.")
+    return bool(config.partition_rows) or (can and is_too_large_to_hold(sources.ratings))
+
+
+def prepare(sources: Sources, config: Config, shared: tuple[Path, Mapper] | None = None) -> Inputs:
+    """With a `shared` folder and a way to map, the rows are read into partitions."""
+    if config.partition_rows and shared is None:
+        raise InputError("partition_rows is for `train`. Search on a sample of the users instead.")
     own_splits = [split for split in (sources.test_file, sources.test_after) if split is not None]
     if len(own_splits) + (not config.test) > 1:
         kept = sources.earlier is not None and not config.test
@@ -114,15 +132,18 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         )
     if sources.item_features and sources.items is None:
         raise InputError("--item-features names columns of the --items table, so it needs one.")
-    dataset = read_dataset(sources.ratings, sources.options, config.log)
-    config = with_kinds(config, dataset)
-    summary, identity = dataset.summary(), [dataset.fingerprint]
+    if shared is None:
+        dataset, partitions = read_dataset(sources.ratings, sources.options, config.log), None
+        summary = dataset.summary()
+    else:
+        dataset, partitions, summary = partition(sources.ratings, sources.options, config, *shared)
+    config, identity = with_kinds(config, dataset), [summary["fingerprint"]]
     notes = summary["notes"]
     check_ratings(dataset, config)
 
     model = None
     if sources.earlier is not None:
-        model, digest = load_model(sources.earlier), manifest_digest(sources.earlier)
+        model, digest = load_model(sources.earlier).whole(), manifest_digest(sources.earlier)
         dataset = numbered_after(model, dataset)
         identity.append(digest)
 
@@ -152,9 +173,17 @@ def prepare(sources: Sources, config: Config) -> Inputs:
     rows = Interactions.from_dataset(dataset, config.seed)
     del dataset  # as large as the rows themselves
     earlier = None if model is None else Earlier.of(model, users, rows)
-    train, cases, test_users = rows, None, None
+    train, cases, test_users, rest = rows, None, None, None
+    if shared and partitions:
+        like = rows.select(slice(0)).compact()
+        rest = Rest.counted(TrainingRows(partitions, like, config, cutoff), shared[1])
+        notes.append(
+            f"The learners read all users, in {len(partitions.parts):,} partitions. The other "
+            f"members, the stack and the test read a random {len(users):,} of them."
+        )
+    stream = rest.stream if rest else None
     if config.test:
-        train, cases, listed = split_test(rows, config, test_keys, cutoff, earlier, notes)
+        train, cases, listed = split_test(rows, config, test_keys, cutoff, earlier, notes, stream)
         if objective_of(config).ranks:
             later = cutoff is not None or lie_after(test_times, train)
             test_users = replace(listed, context=Context(later=later))
@@ -165,8 +194,9 @@ def prepare(sources: Sources, config: Config) -> Inputs:
     elif model is not None:
         titles = carried_titles(model, items)
     if model is None:
-        config, decisions = adapt(config, train, has_text, has_features)
+        config, decisions = adapt(config, train, has_text, has_features, stream)
         notes += decisions
+        rest = rest and rest.under(config)
     else:
         check_refresh(model, train, has_text)
     columns = updated_columns(model.item_columns if model else {}, info, items)
@@ -191,6 +221,7 @@ def prepare(sources: Sources, config: Config) -> Inputs:
         columns,
         catalogue.encoder,
         catalogue.features,
+        rest,
     )
 
 

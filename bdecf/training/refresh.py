@@ -11,9 +11,10 @@ import pyarrow as pa
 
 from bdecf.config.loading import from_layers, load_config
 from bdecf.config.run import Config
-from bdecf.data.dataset import VALUES, Dataset
+from bdecf.data.dataset import Dataset
 from bdecf.data.interactions import Interactions
 from bdecf.data.merging import renumbered
+from bdecf.data.tally import VALUES
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.ensemble.ensemble import Ensemble
 from bdecf.errors import InputError
@@ -23,7 +24,15 @@ from bdecf.model.storage import saved_config
 from bdecf.training.output_folder import differences
 
 # The other settings made the weights that a refresh starts from.
-FREE_SETTINGS = ("seed", "test", "threads", "deterministic", "gpus_per_member", "evaluation")
+FREE_SETTINGS = (
+    "seed",
+    "test",
+    "partition_rows",
+    "threads",
+    "deterministic",
+    "gpus_per_member",
+    "evaluation",
+)
 LEAST_KEPT = 0.5  # share of the earlier model's rows that the data should still have
 log = logging.getLogger("bdecf")
 
@@ -59,6 +68,7 @@ def refresh_config(
     """The earlier run's settings. Any others that are given must be free, or agree with them."""
     saved = saved_config(run)
     old = saved.model_dump(mode="json")
+    old["partition_rows"] = None  # a refresh holds all rows
     if preset is None and file is None:
         given = from_layers([old], overrides)
     else:

@@ -3,21 +3,22 @@
 import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from bdecf.config.run import Config
 from bdecf.data.dataset import columns_taken
+from bdecf.data.partitions import all_counts
 from bdecf.distributed.jobs import Workers
-from bdecf.distributed.start import open_workers, runs_here
+from bdecf.distributed.start import open_mapper, open_workers, runs_here
 from bdecf.ensemble.ensemble import Ensemble
 from bdecf.ensemble.members import FittedMembers
 from bdecf.errors import InputError
 from bdecf.members.tensors import CPU
 from bdecf.model.model import Model
-from bdecf.model.storage import load_model, save_model
+from bdecf.model.storage import load_model, save_model, saved_partitions
 from bdecf.objectives import objective_of
 from bdecf.training.anchor import anchor_later
 from bdecf.training.evaluate import evaluate_later, evaluate_test
@@ -27,10 +28,11 @@ from bdecf.training.folds import WHOLE, Plan, make_plan
 from bdecf.training.memory import check_memory, machine_memory
 from bdecf.training.output_folder import as_first_meant
 from bdecf.training.progress import Progress
-from bdecf.training.read import Inputs, Sources, prepare
+from bdecf.training.read import Inputs, Sources, prepare, wants_partitions
 from bdecf.training.run_folder import RunFolder
 from bdecf.training.score import out_of_fold
 from bdecf.training.stack import Stacked, stack_members
+from bdecf.training.streams import rows_folder
 
 log = logging.getLogger("bdecf")
 
@@ -45,13 +47,18 @@ def launch(
 ) -> Model:
     if sources.earlier is not None and run.path.resolve().is_relative_to(sources.earlier.resolve()):
         raise InputError("--from leaves its run as it is, so --out must lie outside it.")
-    with progress.stage("read"):
-        inputs = prepare(sources, as_first_meant(run.path, config))
-    describe(inputs.summary)
-    room = check_memory(inputs, runs_here(address), machine_memory())
-    most = room if workers is None else workers
-    start = partial(open_workers, address, most, config.threads, config.deterministic)
-    return run_training(inputs, run, start, progress)
+    here, shared = runs_here(address), None
+    with ExitStack() as open_until_done:
+        with progress.stage("read"):
+            if wants_partitions(sources, config):
+                folder = open_until_done.enter_context(rows_folder(run.path))
+                shared = folder, open_until_done.enter_context(open_mapper(address, workers))
+            inputs = prepare(sources, as_first_meant(run.path, config), shared)
+        describe(inputs.summary)
+        room = check_memory(inputs, here, machine_memory())
+        most = room if workers is None else workers
+        start = partial(open_workers, address, most, config.threads, config.deterministic)
+        return run_training(inputs, run, start, progress)
 
 
 def describe(summary: dict[str, Any]) -> None:
@@ -93,6 +100,8 @@ def run_training(
                 anchor_later(model.ensemble, inputs.train, plan.backtest, stacked.later)
         with progress.stage("save"):
             save_model(model, run.model)
+            if model.partitions:
+                model = replace(model, partitions=saved_partitions(run.model))
             if config.stack.rows == "out-of-fold" and (unseen := plan.unseen_cases):
                 run.write_validation(unseen)
         tested = later = None
@@ -127,7 +136,9 @@ def _assemble(inputs: Inputs, plan: Plan, fits: dict[FitKey, Fit], stacked: Stac
         for name in config.members
     }
     baseline = objective_of(config).baseline(train)
-    fitted = FittedMembers(config, weights, train.item_counts, plan.timeline)
+    if inputs.stream and objective_of(config).ranks:
+        baseline += inputs.stream.successes
+    fitted = FittedMembers(config, weights, all_counts(train, inputs.stream), plan.timeline)
     ensemble = Ensemble(fitted, stacked.stack, stacked.calibrator, stacked.later_stack)
     return Model(
         ensemble,
@@ -140,4 +151,5 @@ def _assemble(inputs: Inputs, plan: Plan, fits: dict[FitKey, Fit], stacked: Stac
         inputs.text_ids,
         inputs.item_columns,
         inputs.feature_encoder,
+        inputs.rest.rows.partitions if inputs.rest else None,
     )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from safetensors import SafetensorError
-from safetensors.numpy import load_file
+from safetensors.numpy import load
 
 from bdecf.config.run import Config
 from bdecf.data.interactions import Interactions
@@ -19,6 +19,7 @@ from bdecf.errors import InputError
 from bdecf.evaluation.baselines import Popularity
 from bdecf.evaluation.segments import EvaluationSet
 from bdecf.io.files import replacing, save_arrays, write_text
+from bdecf.io.mirror import origin
 from bdecf.model.model import Model
 from bdecf.model.storage import MODEL_FOLDER
 from bdecf.training.metrics_file import read_metrics
@@ -33,7 +34,7 @@ class RunFolder:
 
     @property
     def model(self) -> Path:
-        return self.path / MODEL_FOLDER
+        return origin(self.path) / MODEL_FOLDER
 
     @property
     def fits(self) -> Path:
@@ -102,7 +103,7 @@ class RunFolder:
         if not self.validation.exists():
             return None
         try:
-            return _from_arrays(load_file(self.validation), model)
+            return _from_arrays(load(self.validation.read_bytes()), model)
         except (OSError, SafetensorError, KeyError):
             raise InputError(f"{self.validation} is damaged. Delete it to do without it.") from None
 
@@ -125,7 +126,7 @@ class RunFolder:
 
     def _test_arrays(self) -> Arrays:
         try:
-            return load_file(self.test)
+            return load(self.test.read_bytes())
         except (OSError, SafetensorError):
             raise InputError(
                 f"{self.path} holds no test rows. `evaluate` needs a run's folder, "

@@ -3,7 +3,7 @@
 Shards have a fixed size, so the number of workers cannot change a result.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -44,7 +44,7 @@ def out_of_fold(
 def members_of(
     inputs: Inputs, plan: Plan, fits: dict[FitKey, Fit], folds: list[Fold]
 ) -> FittedMembers:
-    config, timeline, counts = inputs.config, plan.timeline, folds[0].rows.item_counts
+    config, timeline, counts = inputs.config, plan.timeline, folds[0].item_counts
     if plan.backtest and folds[0] is plan.folds[0].snapshot:
         timeline = plan.backtest.timeline_at_cut
         if inputs.earlier:  # it ends at the cut, so it is the snapshot
@@ -60,16 +60,18 @@ def members_of(
 
 
 def all_lists(
-    model: Model, audience: Audience, request: Request, workers: Workers
+    model: Model, requests: Iterable[tuple[Audience, Request]], workers: Workers
 ) -> Iterator[pa.Table]:
-    """The audience's lists, in its order and in bounded memory."""
-    shared, firsts = (
-        (workers.share(model), workers.share(request)),
-        range(0, len(audience), SHARD_USERS),
-    )
-    for start in range(0, len(firsts), SHARDS_IN_MEMORY):
-        wave = firsts[start : start + SHARDS_IN_MEMORY]
-        yield from gather(workers, [_lists_job(*shared, audience, first) for first in wave])
+    """The audiences' lists, in their order and in bounded memory."""
+    shared_model = workers.share(model)
+    for audience, request in requests:
+        shared, firsts = (
+            (shared_model, workers.share(request)),
+            range(0, len(audience), SHARD_USERS),
+        )
+        for start in range(0, len(firsts), SHARDS_IN_MEMORY):
+            wave = firsts[start : start + SHARDS_IN_MEMORY]
+            yield from gather(workers, [_lists_job(*shared, audience, first) for first in wave])
 
 
 def shards(cases: Cases) -> Iterator[Cases]:

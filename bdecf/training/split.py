@@ -7,6 +7,7 @@ from bdecf.data.dataset import Dataset
 from bdecf.data.interactions import Interactions
 from bdecf.data.keys import pair_keys
 from bdecf.data.merging import completed, keys_of, merged, renumbered
+from bdecf.data.partitions import Stream, all_counts
 from bdecf.data.seeds import generator
 from bdecf.data.splits import (
     Cases,
@@ -54,6 +55,14 @@ def basket_advice(rows: Interactions) -> str:
     return " A user's rows at one time are one basket, and count as one. See --time-column."
 
 
+def held_out(
+    rows: Interactions, config: Config, cutoff: int | None, rng: np.random.Generator
+) -> Holdout:
+    if cutoff is not None and rows.times is not None:
+        return hide_where(rows, rows.times >= cutoff)
+    return objective_of(config).test_holdout(rows, rng)
+
+
 def split_test(
     rows: Interactions,
     config: Config,
@@ -61,20 +70,19 @@ def split_test(
     cutoff: int | None,
     earlier: Earlier | None,
     notes: list[str],
+    stream: Stream | None = None,
 ) -> tuple[Interactions, Cases, Cases]:
     """The training rows, the test rows that a model can rank or rate, and those for lists."""
     objective, rng = objective_of(config), generator(config.seed, "test")
     if test_keys is not None:
         holdout = hide_where(rows, rows.among(test_keys))
-    elif cutoff is not None and rows.times is not None:
-        holdout = hide_where(rows, rows.times >= cutoff)
     else:
-        holdout = objective.test_holdout(rows, rng)
+        holdout = held_out(rows, config, cutoff, rng)
     if earlier is not None:
         holdout = Holdout(holdout.visible, earlier.unseen(holdout.hidden))
         notes.append("Only new rows are tested, since the earlier run may have learned the others.")
     train, asked = holdout.visible, objective.targets(holdout.hidden)
-    fair = answerable(Holdout(train, asked), train.item_counts > 0)
+    fair = answerable(Holdout(train, asked), all_counts(train, stream) > 0)
     if not len(fair.hidden):
         raise InputError(
             "No rating can be tested: that takes a user with other ratings (two for the default "

@@ -19,7 +19,7 @@ def test_an_earlier_run_is_refused_before_any_work_and_kept(script, tmp_path):
         (tmp_path / name / "fits").mkdir(parents=True)
     before = set(tmp_path.rglob("*"))
     with pytest.raises(SystemExit, match="run-2m is not empty"):
-        script("scale").main(tmp_path, [1, 2])
+        script("scale").partitions(tmp_path, [1, 2])
     with pytest.raises(SystemExit, match="workers-1 is not empty"):
         script("speed").ensemble(tmp_path / "split", tmp_path / "python", tmp_path)
     assert set(tmp_path.rglob("*")) == before

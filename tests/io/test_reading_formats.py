@@ -15,7 +15,7 @@ import pytest
 
 from bdecf.data.dataset import read_dataset
 from bdecf.errors import InputError
-from bdecf.io.reading import ReadOptions, formats, read_item_ids, read_pairs
+from bdecf.io.reading import ReadOptions, formats, parquet, read_item_ids, read_pairs
 
 NAMES = ["user", "item", "rating", "timestamp"]
 ROWS = [
@@ -142,6 +142,7 @@ def test_frames(frame):
 
 def test_a_parquet_folder_is_read_in_batches(tmp_path, monkeypatch):
     monkeypatch.setattr(formats, "BATCH_ROWS", 2)
+    monkeypatch.setattr(parquet, "BATCH_ROWS", 2)
     FRAME[3:].to_parquet(tmp_path / "a.parquet", index=False)
     FRAME[2::-1][NAMES[::-1]].to_parquet(tmp_path / "b.parquet", index=False)
     (tmp_path / "_unfinished.parquet").touch()

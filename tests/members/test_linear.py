@@ -33,6 +33,29 @@ def test_ease_matches_its_closed_form(users, form):
     np.testing.assert_allclose(scores, x - x @ precision / precision.diagonal(), atol=1e-4)
 
 
+@pytest.mark.parametrize("users", [200, 40], ids=["primal", "dual"])
+def test_a_sparse_ease_keeps_each_rows_largest_numbers(users):
+    rows = rows_of(ratings()).select(slice(users))
+    x = rows.to_csr().toarray().astype(float)
+    rated = x.any(0)
+    x = x[:, rated]
+
+    def largest(table):
+        return table * (np.argsort(np.argsort(-np.abs(table), 1), 1) < 12)
+
+    if users > x.shape[1]:
+        precision = np.linalg.inv(x.T @ x + 20 * np.eye(x.shape[1]))
+        coefficients = largest(np.eye(len(precision)) - precision / precision.diagonal())
+    else:
+        projection = x.T @ largest(np.linalg.inv(x @ x.T + 20 * np.eye(users))).T @ x
+        coefficients = (projection.T - np.diag(projection.diagonal())) / (1 - projection.diagonal())
+    state, scores = fitted(EaseSettings(l2=20, ties=12), rows)
+    assert (
+        len(state["tie_values"]) == 12 * min(x.shape) and max(t.dim() for t in state.values()) == 1
+    )
+    np.testing.assert_allclose(scores[:, rated], x @ coefficients, atol=1e-3)
+
+
 def test_ease_keeps_the_most_rated_items_past_its_limit():
     rows = rows_of(ratings())
     knows = fitted(EaseSettings(max_side=30), rows)[0]["knows"].numpy()

@@ -3,47 +3,59 @@
 import json
 import re
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from bdecf.errors import InputError
+from bdecf.io.mirror import local_copy
 from bdecf.io.reading.columns import ITEMS, Shape, find_label, has_role
 from bdecf.io.reading.delimited import read_delimited
 from bdecf.io.reading.doubts import check_kind_of_text
 from bdecf.io.reading.layouts import read_matrix_market, read_user_lists
 from bdecf.io.reading.options import ArrowStream, ReadOptions, Source
+from bdecf.io.reading.parquet import (
+    BATCH_ROWS,
+    Piece,
+    is_parquet,
+    pieces_of,
+    read_pieces,
+    without_views,
+)
 from bdecf.io.reading.raw import SAMPLE_ROWS, Chunk, RawTable, nth_row, positions, shown
 from bdecf.io.reading.spreadsheets import read_spreadsheet
 from bdecf.io.reading.text import read_text
+from bdecf.io.remote import Address, as_path
 
-BATCH_ROWS = 2_000_000
-_PARQUET = (".parquet", ".parq", ".pq")
 _SPREADSHEET = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _JSON = (".json", ".jsonl", ".ndjson")
 _STARTS_AS_JSON = re.compile(rb'\s*(\[\s*)?\{\s*"')
 
 
-def open_table(source: Source, shape: Shape, options: ReadOptions) -> RawTable:
+def open_table(source: Source | Piece, shape: Shape, options: ReadOptions) -> RawTable:
     if options.layout not in (None, "table", "lists"):
         raise InputError(f"--layout is table or lists, not {shown(options.layout)}.")
+    if isinstance(source, Piece):
+        _require_table_layout(options)
+        return read_pieces([source])
     if not isinstance(source, str | Path):
         _require_table_layout(options)
         return (
             _from_frame(source) if isinstance(source, pd.DataFrame) else _from_arrow(source, shape)
         )
-    path = Path(source).expanduser()
+    path = as_path(source)
     if source == "" or not path.exists():
         raise InputError(f"There is no file {str(source)!r}.")
-    if path.is_dir() or path.suffix.lower() in _PARQUET:
+    if is_parquet(path):
         _require_table_layout(options)
-        return _from_parquet(path)
+        return read_pieces(pieces_of(path))
+    if isinstance(path, Address):
+        with local_copy(path) as local:
+            return replace(open_table(local, shape, options), label=str(path))
     if path.suffix.lower() in _SPREADSHEET:
         _require_table_layout(options)
         return read_spreadsheet(path, shape, options)
@@ -80,20 +92,13 @@ def _from_arrow(source: object, shape: Shape) -> RawTable:
     def chunks(position: int) -> Iterator[Chunk]:
         for chunk in columns[position].chunks:
             for start in range(0, len(chunk), BATCH_ROWS):
-                yield _without_views(chunk[start : start + BATCH_ROWS])
+                yield without_views(chunk[start : start + BATCH_ROWS])
 
     def head(position: int) -> list[Chunk]:
         return columns[position][:SAMPLE_ROWS].chunks
 
     names = [column.name for column in rows.type]
     return RawTable("The table", names, len(rows), chunks, nth_row, head=head)
-
-
-def _without_views(values: pa.Array) -> pa.Array:
-    """Polars keeps text as views, which few of Arrow's functions take."""
-    if pa.types.is_dictionary(values.type):
-        return _without_views(values.dictionary).take(values.indices)
-    return values.cast(pa.large_string()) if pa.types.is_string_view(values.type) else values
 
 
 def _from_frame(frame: pd.DataFrame) -> RawTable:
@@ -118,46 +123,6 @@ def _from_frame(frame: pd.DataFrame) -> RawTable:
         return [frame.iloc[:SAMPLE_ROWS, position].tolist()]
 
     return RawTable("The data frame", names, len(frame), chunks, nth_row, has_header, head=head)
-
-
-def _from_parquet(path: Path) -> RawTable:
-    files = _parquet_files(path) if path.is_dir() else [path]
-    names = pq.read_schema(files[0]).names
-    for file in files[1:]:
-        if set(pq.read_schema(file).names) != set(names):
-            raise InputError(f"{file} and {files[0]} have different columns.")
-    starts = np.cumsum([0] + [pq.read_metadata(file).num_rows for file in files])
-    notes = []
-    if any("=" in folder for folder in files[0].relative_to(path).parts[:-1]):
-        notes.append("Values in folder names, as in key=value, are not read as columns.")
-
-    def chunks(position: int, rows: int = BATCH_ROWS) -> Iterator[Chunk]:
-        for file in files:
-            with pq.ParquetFile(file) as reader:
-                for batch in reader.iter_batches(rows, columns=[names[position]]):
-                    yield _without_views(batch.column(0))
-
-    def place(row: int) -> str:
-        index = int(np.searchsorted(starts, row, side="right")) - 1
-        within = f" of {files[index].relative_to(path)}" if path.is_dir() else ""
-        return nth_row(row - starts[index]) + within
-
-    head = partial(chunks, rows=SAMPLE_ROWS)
-    return RawTable(str(path), names, int(starts[-1]), chunks, place, notes=notes, head=head)
-
-
-def _parquet_files(folder: Path) -> list[Path]:
-    # Spark and its kin keep logs and unfinished parts under names that start with _ or a dot.
-    files = [
-        file
-        for file in sorted(folder.rglob("*"))
-        if file.suffix.lower() in _PARQUET
-        and file.is_file()
-        and not any(part.startswith(("_", ".")) for part in file.relative_to(folder).parts)
-    ]
-    if not files:
-        raise InputError(f"{folder} is a folder with no Parquet files. Give one file instead.")
-    return files
 
 
 def _from_json(content: bytes, label: str, shape: Shape, options: ReadOptions) -> RawTable:

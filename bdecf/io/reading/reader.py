@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,7 @@ from bdecf.io.reading.columns import (
 from bdecf.io.reading.doubts import check_id_columns, note_dates
 from bdecf.io.reading.formats import open_table
 from bdecf.io.reading.options import MAX_ROWS, ReadOptions, Source
+from bdecf.io.reading.parquet import Piece
 from bdecf.io.reading.raw import Chunk, counted, shown
 from bdecf.io.reading.times import to_times
 from bdecf.io.reading.values import (
@@ -56,7 +57,7 @@ _UNREADABLE = (
 
 
 @contextmanager
-def _readable(label: object) -> Iterator[None]:
+def readable(label: object) -> Iterator[None]:
     try:
         yield
     except MemoryError:
@@ -66,22 +67,38 @@ def _readable(label: object) -> Iterator[None]:
         raise InputError(f"{label} cannot be read: {reason}") from error
 
 
+class Skipped(NamedTuple):
+    reason: str
+    rows: int
+    first: str
+
+    def __str__(self) -> str:
+        return f"Skipped {counted(self.rows, 'row')} {self.reason}, from {self.first} on."
+
+
 class Reader:
     """Opens a source, settles which column is which, and reads them one at a time."""
 
     def __init__(
-        self, source: Source, shape: Shape, options: ReadOptions, *, may_be_empty: bool = False
+        self,
+        source: Source | Piece,
+        shape: Shape,
+        options: ReadOptions,
+        *,
+        may_be_empty: bool = False,
     ) -> None:
-        with _readable(source if isinstance(source, str | Path) else "The table"):
+        named = source.file if isinstance(source, Piece) else source
+        with readable(named if isinstance(named, str | Path) else "The table"):
             self._table = table = open_table(source, shape, options)
         self.label, self.notes, self._options = table.label, list(table.notes), options
+        self.skipped: list[Skipped] = []
         if not (table.row_count or may_be_empty):
             raise InputError(f"{table.label} has no rows: there are no {shape.noun}.")
         if table.row_count > MAX_ROWS:
             raise InputError(
                 f"{table.label} has {table.row_count:,} rows, over the limit of {MAX_ROWS:,}."
             )
-        with _readable(table.label):
+        with readable(table.label):
             self._positions = choose_columns(table, shape, options)
             check_id_columns(table, self._positions, shape, options)
             if not table.has_header and table.row_count:
@@ -156,8 +173,8 @@ class Reader:
 
     def _leave_out(self, rows: NDArray[np.bool_], reason: str) -> None:
         if count := int(rows.sum()):
-            first = self._table.place(int(rows.argmax()))
-            self.notes.append(f"Skipped {counted(count, 'row')} {reason}, from {first} on.")
+            self.skipped.append(Skipped(reason, count, self._table.place(int(rows.argmax()))))
+            self.notes.append(str(self.skipped[-1]))
             self._table = self._table.only(~rows)
 
     def _note_ignored(self, shape: Shape) -> None:
@@ -221,7 +238,7 @@ class Reader:
         """A column that has no role."""
         column = f"column {shown(self.names[position])}"
         try:
-            with _readable(f"{self.label}: {column}"):
+            with readable(f"{self.label}: {column}"):
                 return convert(self._table.chunks(position))
         except BadValue as error:
             place = self._table.place(error.index)
@@ -230,7 +247,7 @@ class Reader:
     @contextmanager
     def _column(self, role: str) -> Iterator[Iterable[Chunk]]:
         try:
-            with _readable(f"{self.label}: column {shown(self.columns[role])}"):
+            with readable(f"{self.label}: column {shown(self.columns[role])}"):
                 yield self._table.chunks(self._positions[role])
         except BadValue as error:
             place = f"{self.label}: {self._table.place(error.index)}"

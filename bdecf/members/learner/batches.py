@@ -1,19 +1,21 @@
 """An epoch's batches: which users, their windows, their negatives, and the items these touch."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bdecf.data.seeds import generator
+from bdecf.data.interactions import Interactions
+from bdecf.data.seeds import derive_seed, generator
 from bdecf.errors import InputError
 from bdecf.members.learner.columns import LeftOut
 from bdecf.members.learner.losses import EXCLUDED
 from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.learner.windows import DeviceRows
-from bdecf.members.protocol import Task
+from bdecf.members.protocol import ALONE, Task, WorkerGroup
 from bdecf.nn.encoders import Window
 from bdecf.nn.noise import Noise
 from bdecf.nn.tables import distinct, round_size
@@ -33,9 +35,12 @@ class Batch:
     corrections: Tensor  # (B, N)
     user_weights: Tensor  # (B,)
     left_out: LeftOut
+    is_shard: bool = False  # it is one worker's part already
 
     def shard(self, index: int, count: int) -> "Batch":
         """One data-parallel worker's users. All workers keep all items, so their rows align."""
+        if self.is_shard:
+            return self
         window = self.window.map(lambda field: field.chunk(count)[index])
         per_user = (self.negatives, self.corrections, self.user_weights)
         negatives, corrections, weights = (field.chunk(count)[index] for field in per_user)
@@ -48,35 +53,50 @@ class Batches:
     def __init__(
         self, settings: LearnerSettings, task: Task, on_device: DeviceRows, multiple_of: int
     ) -> None:
-        self.settings, self.task, self.rows = settings, task, on_device
-        rows, device = task.rows, task.device
-        self.users = np.flatnonzero(rows.lengths >= 2)
-        if len(self.users) < multiple_of:
+        self.settings, self.group, self.in_columns = settings, ALONE, True
+        users, device = int((task.rows.lengths >= 2).sum()), task.device
+        if users < multiple_of:
             raise InputError(f"Too few users have the two ratings that {task.name} learns from.")
-        size = min(settings.batch_users, len(self.users) // MIN_BATCHES)
+        size = min(settings.batch_users, users // MIN_BATCHES)
         self.size = max(1, size // multiple_of) * multiple_of
-        self.longest = np.sort(rows.lengths)[-self.size :]
-
-        weights = np.ones(rows.n_users)
-        if settings.resample == "weights":
-            rng = generator(task.seed, "resample")
-            weights = rng.gamma(RESAMPLE_SHAPE, 1 / RESAMPLE_SHAPE, rows.n_users)
-        self.user_weights = torch.tensor(weights, dtype=torch.float32, device=device)
+        self._read(task, on_device)
 
         # Items with no rating are never negatives: nothing is known against them.
-        chances = (rows.item_counts > 0) * (rows.item_counts + 1.0) ** settings.negative_power
+        chances = (task.item_counts > 0) * (task.item_counts + 1.0) ** settings.negative_power
         chances /= chances.sum()
         self.edges = torch.tensor(chances.cumsum(), device=device)
         draws = torch.tensor(chances * settings.negatives, dtype=torch.float32, device=device)
         self.corrections = -draws.clamp(min=1e-30).log()
         # Scratch space: each item's place among the batch's items, or −1.
-        self.places = torch.full((rows.n_items + 1,), -1, device=device)
+        self.places = torch.full((task.rows.n_items + 1,), -1, device=device)
+
+    def _read(self, task: Task, on_device: DeviceRows) -> None:
+        self.task, self.rows, rows = task, on_device, task.rows
+        self.users = np.flatnonzero(rows.lengths >= 2)
+        self.longest = np.sort(rows.lengths)[-self.size :]
+        weights = np.ones(rows.n_users)
+        if self.settings.resample == "weights":
+            rng = generator(task.seed, "resample")
+            weights = rng.gamma(RESAMPLE_SHAPE, 1 / RESAMPLE_SHAPE, rows.n_users)
+        self.user_weights = torch.tensor(weights, dtype=torch.float32, device=task.device)
+
+    def over(self, rows: Interactions, partition: int, group: WorkerGroup) -> "Batches":
+        """One worker's share of each batch, from a partition that it alone reads."""
+        other, task = copy(self), self.task
+        other.group, other.size, other.in_columns = group, self.size // group.size, not partition
+        if partition:
+            task = replace(
+                task, rows=rows, seed=derive_seed(task.seed, partition), changed_users=None
+            )
+        other._read(task, DeviceRows(rows, self.rows.scale, self.rows.gap_scale, task.device))
+        return other
 
     def __len__(self) -> int:
         return len(self.users) // self.size
 
     def groups(self, number: int, most: int | None = None) -> np.ndarray:
         """An epoch's users, by batch. A batch's rows are of like length, so little is padding."""
+        number = number * self.group.size + self.group.rank
         rng, lengths = generator(self.task.seed, "epoch", number), self.task.rows.lengths
         users, count = rng.permutation(self.users), len(self)
         if self.task.start is not None and (changed := self.task.changed_users) is not None:
@@ -100,11 +120,17 @@ class Batches:
 
     def _batch(self, users: Tensor, lengths: np.ndarray, noise: Noise) -> Batch:
         length = min(round_size(int(lengths.max()) - 1), self.settings.history) + 1
+        if self.group.gather:  # the workers' noise stays in step only if their shapes are alike
+            length = self.settings.history + 1
         cut = self.rows.latest if self.settings.ordered else self.rows.anywhere
         window = cut(users, length, noise)
         negatives = self._negatives(len(users), noise)
         both = torch.cat([window.items.flatten(), negatives.flatten()])
-        items, places = distinct(both, len(self.places))
+        # All workers keep all of the step's items, so that their gradients align.
+        items, places = distinct(
+            self.group.gather(both) if self.group.gather else both, len(self.places)
+        )
+        places = places.chunk(self.group.size)[self.group.rank]
         own, drawn = places.split([window.items.numel(), negatives.numel()])
         drawn = drawn.view(negatives.shape).expand(len(users), -1)
 
@@ -125,7 +151,8 @@ class Batches:
             drawn,
             corrections,
             self.user_weights[users],
-            LeftOut(users, rated),
+            LeftOut(users if self.in_columns else None, rated),
+            self.group.size > 1,
         )
 
     def _negatives(self, n_users: int, noise: Noise) -> Tensor:

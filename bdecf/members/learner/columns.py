@@ -21,7 +21,7 @@ BASIS_RATINGS = 5_000_000
 
 
 class LeftOut(NamedTuple):
-    users: Tensor  # (B,)
+    users: Tensor | None  # (B,); None for streamed users, who are in no column
     rated: Tensor  # (B, R), 1 where the user rated the item
 
 
@@ -63,7 +63,7 @@ class SpectralColumns(nn.Module):
 
     def forward(self, items: Tensor, left_out: LeftOut | None) -> Tensor:
         sums = self.sums[items]
-        if left_out is None:
+        if left_out is None or left_out.users is None:
             return sums
         return torch.addmm(sums, left_out.rated.T, self.basis[left_out.users], alpha=-1)
 
@@ -78,7 +78,7 @@ class FullColumns(nn.Module):
 
     def forward(self, items: Tensor, left_out: LeftOut | None) -> Tensor:
         weights: Tensor = self.weights
-        if left_out is not None:
+        if left_out is not None and left_out.users is not None:
             weights = weights.index_fill(0, left_out.users, 0)
         return _ColumnProduct.apply(weights, self).index_select(0, items)
 

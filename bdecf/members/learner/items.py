@@ -31,7 +31,7 @@ class ItemTower(nn.Module):
         super().__init__()
         self.settings, self.rating = settings, task.objective == "rating"
         rows, width = task.rows, settings.width
-        self.register_buffer("counts", torch.tensor(rows.item_counts).float(), persistent=False)
+        self.register_buffer("counts", torch.tensor(task.item_counts).float(), persistent=False)
 
         embeddings = 0.1 * torch.randn(rows.n_items, width)
         biases = torch.zeros(rows.n_items)
@@ -94,7 +94,7 @@ class CarriedItemTower(nn.Module):
     def __init__(self, settings: LearnerSettings, task: Task, earlier: LearnerState) -> None:
         super().__init__()
         rows, items = task.rows, earlier.items
-        counts = torch.tensor(rows.item_counts).float()
+        counts = torch.tensor(task.item_counts).float()
         self.power = COUNT_POWER * (settings.skip and task.objective != "rating")
         # Without its share of the count, a bias rises by itself as the item gains ratings.
         then = counts[: len(earlier.knows)] if earlier.counts is None else earlier.counts

@@ -19,6 +19,7 @@ from bdecf.members.learner.network import Network
 from bdecf.members.learner.scorer import LearnerScorer
 from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.learner.state import LearnerState
+from bdecf.members.learner.streaming import Rounds
 from bdecf.members.learner.windows import DeviceRows, GapScale, RatingScale
 from bdecf.members.protocol import ALONE, Query, State, Task, WorkerGroup
 from bdecf.nn.encoders import Window
@@ -62,12 +63,21 @@ class LearnerTrainer:
         users = self.batches.size // group.size
         self.batch_parts = next((n for n in range(task.batch_parts, users) if not users % n), users)
 
-        usual = min(settings.epochs * len(self.batches), settings.max_steps or 2**62)
-        self.steps = math.ceil(task.effort * usual)
+        batches = [len(self.batches.users) // users]
+        batches += [count // users for count in task.stream.learnable] if task.stream else []
+        in_a_pass = max(1, sum(batches) // group.size)
+        self.steps = math.ceil(
+            task.effort * min(settings.epochs * in_a_pass, settings.max_steps or 2**62)
+        )
         self.peak_rate = settings.learning_rate * (CARRIED_RATE if earlier else 1)
-        self.epochs = -(-self.steps // len(self.batches))
-        self.epoch = 0
-        self.n_targets = int(task.rows.lengths.clip(max=settings.history).sum())
+        self.rounds = None
+        self.schedule = [min(in_a_pass, left) for left in range(self.steps, 0, -in_a_pass)]
+        if task.stream:
+            self.rounds = Rounds(batches, self.steps, task.seed, group, self._partition)
+            self.schedule = self.rounds.steps
+        self.epochs, self.epoch, self.current = len(self.schedule), 0, self.batches
+        read = int(task.rows.lengths.clip(max=settings.history).sum())
+        self.n_targets = read * int(task.item_counts.sum()) // len(task.rows)
         self.bf16 = _uses_bf16(settings.precision, task.device)
         # Posterior widths answer to the KL alone; decay would only inflate them.
         widths = [self.network.user_last.rho, self.network.item_last.rho]
@@ -92,8 +102,13 @@ class LearnerTrainer:
         return cause and f"ran without a captured step: {cause}."
 
     def train_epoch(self) -> dict[str, float]:
-        first = self.epoch * len(self.batches)
-        rates = [self._rate(step) for step in range(first, self.steps)[: len(self.batches)]]
+        first = sum(self.schedule[: self.epoch])
+        rates = [self._rate(first + step) for step in range(self.schedule[self.epoch])]
+        if self.rounds:
+            number = self.rounds.partitions[self.epoch]
+            self.current = self.batches.over(self.rounds.rows(self.epoch), number, self.group)
+            if self.captured and not self.captured.failure:  # a graph reads the rows that it met
+                self.captured = CapturedStep(self._fixed_step, self.current.size, self.task.device)
         # This is the one moment in an epoch when the host waits for the device.
         figures = torch.stack(self._steps(rates, self.steps - first)).cpu()
         diverged = (~figures.isfinite().all(1)).nonzero()
@@ -105,21 +120,29 @@ class LearnerTrainer:
         self.epoch += 1
         return dict(zip(("loss", "kl", "gradient"), figures.mean(0).tolist(), strict=True))
 
+    def _partition(self, number: int) -> Interactions:
+        if not number or self.task.stream is None:
+            return self.task.rows
+        rows = self.task.stream.load(number - 1)
+        if self.settings.resample == "bootstrap":
+            return _bootstrap(rows, derive_seed(self.task.seed, number), at_least=2)
+        return rows
+
     def _steps(self, rates: list[float], left: int) -> list[Tensor]:
         seed = derive_seed(self.task.seed, "noise", self.epoch)
         if self.captured:
             self.captured.generator.manual_seed(seed)
-            groups = torch.tensor(self.batches.groups(self.epoch, left)).to(self.task.device)
+            groups = torch.tensor(self.current.groups(self.epoch, left)).to(self.task.device)
             return [self.captured(users, rate) for rate, users in zip(rates, groups, strict=False)]
         whole = Noise(torch.Generator(self.task.device).manual_seed(seed))
         mine = replace(whole, shard=self.group.rank, n_shards=self.group.size)
-        batches = self.batches.epoch(self.epoch, whole, left)
+        batches = self.current.epoch(self.epoch, mine if self.rounds else whole, left)
         return [self.step(batch, mine, rate) for rate, batch in zip(rates, batches, strict=False)]
 
     def _fixed_step(self, users: Tensor, noise: Noise, rate: Tensor) -> Tensor:
         for group in self.optimiser.param_groups:  # torch objects to any other value
             group["capturable"] = users.is_cuda and torch.cuda.is_current_stream_capturing()
-        return self.step(self.batches.of_fixed_shape(users, noise), noise, rate)
+        return self.step(self.current.of_fixed_shape(users, noise), noise, rate)
 
     def step(self, batch: Batch, noise: Noise, rate: float | Tensor) -> Tensor:
         """One update. Returns the loss, the KL for each target, and the gradient's norm."""
@@ -249,10 +272,16 @@ class LearnerTrainer:
         self.epoch = epoch
 
 
-def _bootstrap(rows: Interactions, seed: int) -> Interactions:
-    """The distinct ratings of a bootstrap sample: each is missed with chance 1/e."""
+def _bootstrap(rows: Interactions, seed: int, at_least: int = 0) -> Interactions:
+    """The distinct ratings of a bootstrap sample: each is missed with chance 1/e.
+
+    A user's first `at_least` are kept, so that a partition fills the batches that were planned.
+    """
     rows = rows.keep()
-    return rows.keep(generator(seed, "bootstrap").random(len(rows), np.float32) > np.exp(-1))
+    drawn = generator(seed, "bootstrap").random(len(rows), np.float32) > np.exp(-1)
+    return rows.keep(
+        drawn | (np.arange(len(rows)) < np.repeat(rows.starts, rows.lengths) + at_least)
+    )
 
 
 def _uses_bf16(precision: str, device: torch.device) -> bool:

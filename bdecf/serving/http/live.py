@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from bdecf.errors import InputError
 from bdecf.io.parts import checksum
+from bdecf.io.remote import Address
 from bdecf.serving.engine import Engine
 from bdecf.serving.export.folder import LAYOUT, load_export
 from bdecf.serving.http import answers
@@ -88,7 +89,9 @@ class LiveExport:
             thread.join()
 
     def _last_save(self) -> Save:
-        folder = Path(os.path.realpath(self._folder))  # Path.resolve raises on a loop of links
+        folder = self._folder
+        if not isinstance(folder, Address):
+            folder = Path(os.path.realpath(folder))  # Path.resolve raises on a loop of links
         return Save(folder, LAYOUT.last_save(folder))
 
 

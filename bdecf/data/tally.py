@@ -1,0 +1,125 @@
+"""What was read, as counts that add up over the parts of the data, and what to say of them."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bdecf.data.events import Events
+from bdecf.io.reading.raw import counted, shown
+
+VALUES = ("ratings", "times", "kinds", "weights")  # what a row may have besides its pair
+MANY_REPEATS, REPEATED_SHARE = 10, 0.02  # past both, they are hardly slips
+
+
+@dataclass(frozen=True)
+class Tally:
+    users: int
+    rows: int
+    values: tuple[str, ...]  # those of `VALUES` that the rows have
+    unrated: int
+    negative: int
+    ratings: tuple[float, ...]  # among which are the lowest and the highest
+    times: tuple[int, ...]
+    kinds: tuple[int, ...]  # rows of each
+
+    @classmethod
+    def of(cls, users: int, rows: int, values: dict[str, Any], events: Events) -> "Tally":
+        ratings, times, kinds = (values.get(name) for name in VALUES[:3])
+        unrated = negative = 0
+        rated: tuple[float, ...] = ()
+        if ratings is not None:
+            unrated, negative = int(np.isnan(ratings).sum()), int((ratings < 0).sum())
+        if ratings is not None and unrated < rows:
+            # Going through text gives 0.1, where a cast gives 0.10000000149.
+            rated = tuple(float(str(end(ratings))) for end in (np.nanmin, np.nanmax))
+        timed = () if times is None or not rows else (int(times.min()), int(times.max()))
+        counts = [] if kinds is None else np.bincount(kinds, minlength=len(events.kinds)).tolist()
+        present = tuple(name for name in VALUES if values.get(name) is not None)
+        return cls(users, rows, present, unrated, negative, rated, timed, tuple(counts))
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.users + other.users,
+            self.rows + other.rows,
+            self.values,
+            self.unrated + other.unrated,
+            self.negative + other.negative,
+            self.ratings + other.ratings,
+            self.times + other.times,
+            tuple(map(sum, zip(self.kinds, other.kinds, strict=True))),
+        )
+
+    def notes(self, rows_read: int, decimal_ids: dict[str, str | None]) -> list[str]:
+        """`decimal_ids` has each role's `decimal_id`."""
+        notes = []
+        if merged := rows_read - self.rows:
+            rules = {"kinds": "the kind that weighs most", "times": "the latest"}
+            rules |= {"ratings": "the higher rating", "weights": "the higher weight"}
+            rule = ", then ".join(rules[name] for name in rules if name in self.values)
+            notes.append(
+                f"Merged {counted(merged, 'repeated row')}, keeping {rule or 'one of each'}."
+            )
+            if merged > max(MANY_REPEATS, REPEATED_SHARE * rows_read):
+                notes.append("If users take an item more than once, train with --set repeats=true.")
+        if self.unrated:
+            notes.append(f'Took {counted(self.unrated, "row")} as "seen, not rated".')
+        notes += [
+            f"Ids are exact text, so {role}s such as {shown(id_)} keep their .0."
+            for role, id_ in decimal_ids.items()
+            if id_
+        ]
+        if 0 < self.negative < self.rows / 4:  # where many are negative, that is the scale
+            notes.append(
+                f"Found {counted(self.negative, 'rating')} below 0. For returns or dislikes, pass "
+                '--set min_rating=0, and for "not rated", --unrated.'
+            )
+        return notes
+
+    def summary(self, items: int, columns: dict[str, str], events: Events) -> dict[str, Any]:
+        """Ready for JSON. A range is None where there are no such values."""
+        time_range = None
+        if self.times:
+            ends = np.array([min(self.times), max(self.times)], "datetime64[us]")
+            time_range = np.datetime_as_string(ends, unit="s", timezone="UTC").tolist()
+        kinds = {"kinds": dict(zip(events.kinds, self.kinds, strict=True))} if self.kinds else {}
+        return {
+            "users": self.users,
+            "items": items,
+            "rows": self.rows,
+            "columns": dict(columns),
+            "rating_range": [min(self.ratings), max(self.ratings)] if self.ratings else None,
+            "time_range": time_range,
+            **kinds,
+        }
+
+    def fingerprint(self, items: pa.Array, events: Events, read: Callable[[str], Iterable]) -> str:
+        """A digest of the ids and the rows' values, and of nothing else.
+
+        `read` gives the users' ids, or a column of a `Dataset`, in any number of chunks.
+        """
+        digest = hashlib.sha256()
+        for count, chunks in ((self.users, lambda: read("users")), (len(items), lambda: [items])):
+            digest.update(f"{count};".encode())
+            for ids in chunks():
+                digest.update(pc.binary_length(ids).to_numpy().tobytes())
+            for ids in chunks():
+                digest.update("".join(ids.to_pylist()).encode())
+        for name in ("user_nums", "item_nums", *VALUES):
+            is_there = name not in VALUES or name in self.values
+            if name not in ("kinds", "weights"):
+                digest.update(f"{self.rows if is_there else None};".encode())
+            elif is_there:
+                digest.update(repr((name, *events.kinds)).encode())
+            for values in read(name) if is_there else ():
+                digest.update(np.ascontiguousarray(values).data)
+        return digest.hexdigest()[:16]
+
+
+def decimal_id(ids: pa.Array) -> str | None:
+    """The first id, if all of them end in .0, as whole numbers do that have been floats."""
+    return ids[0].as_py() if pc.all(pc.match_substring_regex(ids, r"^\d+\.0$")).as_py() else None

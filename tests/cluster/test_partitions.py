@@ -1,0 +1,95 @@
+"""Rows in partitions, on several nodes. Every run must end with an undisturbed run's scores."""
+
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import ray
+
+from bdecf.data.partitioning import Partitioner
+from bdecf.distributed import ray_data
+from bdecf.distributed.session import ray_session
+from bdecf.recommender import Recommender
+from bdecf.training.progress import Progress
+from bdecf.training.read import Sources
+from bdecf.training.run import launch
+from bdecf.training.run_folder import RunFolder
+from tests.support import BRIEF, ratings, some_pairs, tiny_config, train_briefly
+
+pytestmark = pytest.mark.slow
+SETTINGS = {"partition_rows": 800, "test": False}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    file = tmp_path_factory.mktemp("data") / "ratings.parquet"
+    ratings().to_parquet(file, row_group_size=400)
+    return file
+
+
+def scores(model):
+    return model.predict(some_pairs())["score"].tolist()
+
+
+def replace_a_node(cluster, node_id=None):
+    nodes = [node for node in cluster.worker_nodes if node_id in (None, node.node_id)]
+    cluster.remove_node(nodes[0], allow_graceful=False)
+    cluster.add_node(num_cpus=2, num_gpus=2, object_store_memory=100 << 20)
+
+
+def test_a_node_killed_in_reading_and_one_in_a_fit_change_nothing(
+    cluster, data, tmp_path, monkeypatch
+):
+    struck, map_on_ray, signal = [], ray_data.map_on_ray, tmp_path / "node"
+
+    def stalling(function, values, most):
+        """One task writes its files, names its node, and waits there to be killed."""
+        if getattr(function, "__func__", None) is not Partitioner._scatter:
+            return map_on_ray(function, values, most)
+
+        def task(value):
+            function(value)
+            if value[0] == 1 and not signal.exists():
+                signal.with_suffix(".new").write_text(ray.get_runtime_context().get_node_id())
+                signal.with_suffix(".new").replace(signal)
+                time.sleep(600)
+
+        def strike():
+            deadline = time.monotonic() + 120
+            while not signal.exists() and time.monotonic() < deadline:
+                time.sleep(0.1)
+            replace_a_node(cluster, signal.read_text())
+            struck.append("reading")
+
+        with ThreadPoolExecutor(1) as background:
+            striking = background.submit(strike)
+            done = list(map_on_ray(task, values, most))
+            striking.result()
+        return done
+
+    class Saboteur(Progress):
+        def epoch(self, fit, done, epochs, figures):
+            if fit.startswith("gaussian") and "fit" not in struck:
+                struck.append("fit")
+                for node in list(cluster.worker_nodes):
+                    replace_a_node(cluster, node.node_id)
+
+    monkeypatch.setattr(ray_data, "map_on_ray", stalling)
+    config, run = tiny_config(BRIEF | SETTINGS), RunFolder(tmp_path / "run")
+    model = launch(Sources(data), config, run, cluster.address, 2, Saboteur())
+    assert struck == ["reading", "fit"]
+    assert scores(Recommender(model)) == scores(train_briefly(data, None, SETTINGS))
+
+
+def test_the_workers_of_a_group_learn_from_partitions_of_their_own(cluster, data, tmp_path):
+    settings = SETTINGS | {"members": {"gaussian": BRIEF["members"]["gaussian"]}, "stack.timed": 0}
+    with ray_session(cluster.address):
+        together = train_briefly(data, None, settings | {"gpus_per_member": 2}, workers=None)
+    alone = train_briefly(data, None, settings)
+    (two,), (one,) = (model.metrics["fits"] for model in (together, alone))
+    assert "and 1 more" in two["worker"] and len(two["curve"]) < len(one["curve"])
+    last = [np.mean([epoch["loss"] for epoch in fit["curve"][-3:]]) for fit in (two, one)]
+    assert last[0] == pytest.approx(last[1], rel=0.1) and last[0] < two["curve"][0]["loss"]
+    assert np.corrcoef(scores(together), scores(alone))[0, 1] > 0.7

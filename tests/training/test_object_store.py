@@ -1,0 +1,158 @@
+"""Data, runs and exports at s3:// addresses, on moto's server. Set BDECF_TEST_S3 for another."""
+
+import os
+import threading
+import time
+import uuid
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+
+import bdecf
+from bdecf.errors import InputError
+from bdecf.io import lease, parts
+from bdecf.io.remote import as_path, listing
+from bdecf.model.storage import LAYOUT
+from bdecf.serving.http.live import LiveExport
+from bdecf.training import run as running
+from tests.support import ratings, some_pairs, train_briefly
+
+
+@pytest.fixture(scope="module")
+def server():
+    """On loopback. While `failing` is set, it answers every request with an error."""
+    state = SimpleNamespace(url=os.environ.get("BDECF_TEST_S3"), failing=False, refused=0)
+    if state.url:
+        yield state
+        return
+    from moto.moto_server.werkzeug_app import create_backend_app
+    from werkzeug.serving import make_server
+
+    moto = create_backend_app("s3")
+
+    def app(environ, start_response):
+        if not state.failing:
+            return moto(environ, start_response)
+        state.refused += 1
+        start_response("503 Slow Down", [("Content-Length", "0"), ("Connection", "close")])
+        return []
+
+    http = make_server("127.0.0.1", 0, app, threaded=True)
+    threading.Thread(target=http.serve_forever, daemon=True).start()
+    state.url = f"http://127.0.0.1:{http.port}"
+    yield state
+    http.shutdown()
+
+
+@pytest.fixture
+def bucket(server, no_cloud, monkeypatch):
+    from pyarrow.fs import S3FileSystem
+
+    monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+    monkeypatch.setattr(lease, "SECONDS", 6.0)
+    name = uuid.uuid4().hex
+    S3FileSystem(endpoint_override=server.url, allow_bucket_creation=True).create_dir(name)
+    return f"s3://{name}"
+
+
+def scores(model):
+    return model.predict(some_pairs())["score"].tolist()
+
+
+def test_a_run_that_is_lost_with_its_machine_keeps_its_fits(bucket, monkeypatch, caplog, cli):
+    as_path(f"{bucket}/ratings.csv").write_bytes(ratings().to_csv(index=False).encode())
+    arguments = f"{bucket}/ratings.csv", f"{bucket}/run"
+    with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
+        patched.setattr(running, "out_of_fold", lambda *_: 1 / 0)
+        train_briefly(*arguments, test=True)
+    with caplog.at_level("INFO", "bdecf"):
+        train_briefly(*arguments, test=True)
+    assert "Keeping" in caplog.text and "epoch" not in caplog.text.rpartition("Keeping")[2]
+    assert scores(bdecf.load(f"{bucket}/run")) == scores(train_briefly(ratings(), test=True))
+    assert bdecf.evaluate(f"{bucket}/run", workers=0)["sampled"]["ensemble"]["HR@10"] > 0.1
+    assert cli("recommend", f"{bucket}/run", "--user", "u1", "--out", f"{bucket}/top.csv").code == 0
+    assert len(pd.read_csv(as_path(f"{bucket}/top.csv").open("rb"))) == 10
+    assert cli("report", f"{bucket}/run").out.strip() == f"{bucket}/run/report.html"
+
+    bdecf.load(f"{bucket}/run").pruned(0.5).save(f"{bucket}/run/model")
+    assert as_path(f"{bucket}/run/superseded/metrics.json").is_file()
+    assert not as_path(f"{bucket}/run/metrics.json").exists()
+
+
+@pytest.mark.slow
+def test_partitions_and_an_export_lie_in_the_store(bucket, tmp_path):
+    for number, part in ratings().groupby(ratings().index % 2):
+        as_path(f"{bucket}/data/{number}.parquet").write_bytes(part.to_parquet(index=False))
+        part.to_parquet(tmp_path / f"{number}.parquet", index=False)
+    settings = {"partition_rows": 1000}
+    train_briefly(f"{bucket}/data", f"{bucket}/run", settings)
+    assert scores(bdecf.load(f"{bucket}/run")) == scores(train_briefly(tmp_path, None, settings))
+    assert not any(".rows/" in str(x) for x in listing(as_path(f"{bucket}/run"), recursive=True))
+    bdecf.export(f"{bucket}/run", f"{bucket}/export", verbose=False)
+    live = LiveExport(as_path(f"{bucket}/export"))
+    assert len(live.current.engine.known.users) == 200
+    bdecf.export(f"{bucket}/run", f"{bucket}/export", users=False, verbose=False)
+    live.refresh()
+    assert (live.switches, len(live.current.engine.known.users)) == (1, 0)
+
+
+def test_a_kill_at_any_point_of_a_save_leaves_the_last_model(bucket, model, monkeypatch):
+    model.save(folder := f"{bucket}/model")
+    other, copy, done = model.pruned(0.9), parts.copy_file, []
+
+    def copy_and_look(source, target):
+        copy(source, target)
+        if source.parent != as_path(folder):
+            manifest = LAYOUT.open(as_path(folder))
+            assert all(manifest.stored(part) for part in manifest.checksums)
+            done.append(target.name)
+            if len(done) == 8:
+                raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(parts, "copy_file", copy_and_look)
+        other.save(folder)
+    assert scores(bdecf.load(folder)) == scores(model)
+    other.save(folder)
+    assert scores(bdecf.load(folder)) == scores(other) != scores(model)
+
+
+def test_a_second_writer_is_refused_and_a_dead_one_is_outwaited(bucket, model):
+    folder = as_path(f"{bucket}/model")
+    with lease.leased(folder), pytest.raises(InputError, match=f"Another run is using {folder}"):
+        model.save(folder)
+    dead = lease._acquire(folder)
+    with lease.leased(folder), pytest.raises(InputError, match=r"has taken .* over"):
+        dead.check()
+
+
+@pytest.mark.skipif("BDECF_TEST_S3" in os.environ, reason="only moto's server can be made to fail")
+def test_a_server_that_fails_for_a_while_loses_nothing(bucket, server, model, monkeypatch):
+    copy = parts.copy_file
+
+    def recover():
+        time.sleep(1.5)
+        server.failing = False
+
+    def fail_once(source, target):
+        if not server.refused and target.name.startswith("stack"):
+            server.failing = True
+            threading.Thread(target=recover).start()
+        copy(source, target)
+
+    monkeypatch.setattr(parts, "copy_file", fail_once)
+    model.save(f"{bucket}/model")
+    assert server.refused > 2 and scores(bdecf.load(f"{bucket}/model")) == scores(model)
+
+
+def test_mistakes_name_the_address(bucket):
+    as_path(f"{bucket}/notes/a.csv").write_bytes(b"user,item,rating\n1,2,good\n")
+    for data, out, message in (
+        (f"{bucket}/absent.csv", None, f"no file '{bucket}/absent.csv'"),
+        (f"{bucket}/notes/a.csv", None, f"{bucket}/notes/a.csv: line 2"),
+        (ratings(), f"{bucket}/notes", f"{bucket}/notes holds other files"),
+        (ratings(), f"{bucket}x/run", f"Cannot reach {bucket}x/run"),
+    ):
+        with pytest.raises(InputError, match=message):
+            train_briefly(data, out)
