@@ -1,6 +1,5 @@
 """Rows in partitions, on several nodes. Every run must end with an undisturbed run's scores."""
 
-
 import time
 from concurrent.futures import ThreadPoolExecutor
 
