@@ -7,9 +7,12 @@ search:
     weight_decay: {low: 0.01, high: 0.3, log: true}
     kl_weight: {low: 0.01, high: 1.0, log: true}
     epochs: [4, 6, 9]
-    width: [64, 96, 128]
-    history: [96, 128, 200]
+    views: [48, 96]
+    history: [64, 128]
     horizon: [0, 1, 2, 4]
+  transitions:
+    distance: {low: 2, high: 32, log: true}
+    half_life: {low: 0.25, high: 4.0, log: true}
   ease:
     l2: {low: 100.0, high: 2000.0, log: true}
     half_life: {low: 1.0, high: 20.0, log: true}

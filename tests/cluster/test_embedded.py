@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from bdecf.training.run_folder import RunFolder
-from tests.support import ROOT, items_with_text, some_pairs, start, train, wait_for
+from tests.support import ROOT, items_with_text, ratings, some_pairs, start, train, wait_for
 
 
 def alive(processes):
@@ -44,6 +44,22 @@ def test_two_data_parallel_workers_match_one_with_the_same_batch(tmp_path):
     assert two.metrics["fits"][0]["worker"].endswith("and 1 more")
     np.testing.assert_allclose(*(m.predict(some_pairs())["score"] for m in (two, one)), atol=0.01)
     assert not list(tmp_path.glob("fits/*.checkpoint"))
+
+
+@pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two cores")
+@pytest.mark.slow
+def test_data_parallel_workers_learn_from_partitions_of_their_own(tmp_path):
+    ratings().to_parquet(data := tmp_path / "ratings.parquet", row_group_size=400)
+    settings = {"partition_rows": 800, "stack.timed": 0}
+    settings["members"] = {"solo": {"resample": "none"}}  # random weights would blur the loss
+    together = train(data, None, settings | {"gpus_per_member": 2}, workers=None, test=False)
+    alone = train(data, None, settings, test=False)
+    (two,), (one,) = (model.metrics["fits"] for model in (together, alone))
+    assert "and 1 more" in two["worker"] and len(two["curve"]) < len(one["curve"])
+    last = [np.mean([epoch["loss"] for epoch in fit["curve"][-3:]]) for fit in (two, one)]
+    assert last[0] == pytest.approx(last[1], rel=0.1) and last[0] < two["curve"][0]["loss"]
+    scores = [model.predict(some_pairs())["score"] for model in (together, alone)]
+    assert np.corrcoef(scores)[0, 1] > 0.7
 
 
 def test_it_listens_on_loopback_and_ctrl_c_leaves_no_process(files, tmp_path):

@@ -3,13 +3,11 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 import ray
 
 from bdecf.data.partitioning import Partitioner
 from bdecf.distributed import ray_data
-from bdecf.distributed.session import ray_session
 from bdecf.recommender import Recommender
 from bdecf.training.progress import Progress
 from bdecf.training.read import Sources
@@ -55,18 +53,14 @@ def test_a_node_killed_in_reading_and_one_in_a_fit_change_nothing(
                 signal.with_suffix(".new").replace(signal)
                 time.sleep(600)
 
-        def strike():
-            deadline = time.monotonic() + 120
-            while not signal.exists() and time.monotonic() < deadline:
+        # Ray adds a node only from the main thread.
+        with ThreadPoolExecutor(1) as background:
+            done = background.submit(lambda: list(map_on_ray(task, values, most)))
+            while not (signal.exists() or done.done()):
                 time.sleep(0.1)
             replace_a_node(cluster, signal.read_text())
             struck.append("reading")
-
-        with ThreadPoolExecutor(1) as background:
-            striking = background.submit(strike)
-            done = list(map_on_ray(task, values, most))
-            striking.result()
-        return done
+            return done.result()
 
     class Saboteur(Progress):
         def epoch(self, fit, done, epochs, figures):
@@ -80,15 +74,3 @@ def test_a_node_killed_in_reading_and_one_in_a_fit_change_nothing(
     model = launch(Sources(data), config, run, cluster.address, 2, Saboteur())
     assert struck == ["reading", "fit"]
     assert scores(Recommender(model)) == scores(train_briefly(data, None, SETTINGS))
-
-
-def test_the_workers_of_a_group_learn_from_partitions_of_their_own(cluster, data, tmp_path):
-    settings = SETTINGS | {"members": {"gaussian": BRIEF["members"]["gaussian"]}, "stack.timed": 0}
-    with ray_session(cluster.address):
-        together = train_briefly(data, None, settings | {"gpus_per_member": 2}, workers=None)
-    alone = train_briefly(data, None, settings)
-    (two,), (one,) = (model.metrics["fits"] for model in (together, alone))
-    assert "and 1 more" in two["worker"] and len(two["curve"]) < len(one["curve"])
-    last = [np.mean([epoch["loss"] for epoch in fit["curve"][-3:]]) for fit in (two, one)]
-    assert last[0] == pytest.approx(last[1], rel=0.1) and last[0] < two["curve"][0]["loss"]
-    assert np.corrcoef(scores(together), scores(alone))[0, 1] > 0.7
