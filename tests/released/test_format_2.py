@@ -49,3 +49,9 @@ def test_an_export_with_transitions_gives_the_stored_lists():
     )
     found = export.recommend(stored["user"].unique())
     pd.testing.assert_frame_equal(found[stored.columns], stored, check_dtype=False, atol=1e-3)
+
+
+def test_a_model_with_partitions_and_a_sparse_ease_gives_the_stored_lists():
+    stored, model = pd.read_csv(STORED / "partitioned.csv"), bdecf.load(STORED / "partitioned")
+    found = model.recommend(stored["user"].unique(), 3)
+    pd.testing.assert_frame_equal(found[stored.columns], stored, check_dtype=False, atol=1e-3)

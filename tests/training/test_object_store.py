@@ -152,7 +152,12 @@ def test_mistakes_name_the_address(bucket):
         (f"{bucket}/absent.csv", None, f"no file '{bucket}/absent.csv'"),
         (f"{bucket}/notes/a.csv", None, f"{bucket}/notes/a.csv: line 2"),
         (ratings(), f"{bucket}/notes", f"{bucket}/notes holds other files"),
-        (ratings(), f"{bucket}x/run", f"Cannot reach {bucket}x/run"),
     ):
         with pytest.raises(InputError, match=message):
             train_briefly(data, out)
+
+
+@pytest.mark.skipif("BDECF_TEST_S3" in os.environ, reason="a server may make a bucket on demand")
+def test_a_bucket_that_does_not_exist_is_named(bucket):
+    with pytest.raises(InputError, match=f"Cannot reach {bucket}x/run"):
+        train_briefly(ratings(), f"{bucket}x/run")
