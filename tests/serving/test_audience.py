@@ -51,7 +51,7 @@ def test_a_visit_gives_the_rows_that_with_ratings_gives(
     known = Known(data.users, data.items, rows, ItemColumns({}), events, seed=3)
 
     monkeypatch.setattr(updating, "replace", lambda _, **fields: SimpleNamespace(**fields))
-    model = SimpleNamespace(**vars(known), config=SimpleNamespace(seed=3))
+    model = SimpleNamespace(**vars(known), config=SimpleNamespace(seed=3), holding=lambda _: model)
     read = read_dataset(visit, options_for(visit), events)
     fresh = updating.with_ratings(model, read)
     users = [3, 7, 1, 2]
