@@ -15,6 +15,8 @@ import pytest
 from bdecf.training.run_folder import RunFolder
 from tests.support import ROOT, items_with_text, ratings, some_pairs, start, train, wait_for
 
+needs_two_cores = pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two cores")
+
 
 def alive(processes):
     return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
@@ -35,7 +37,7 @@ def test_lists_for_everyone_spread_over_ray_and_land_in_the_users_home(
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "lists.parquet"), model.recommend())
 
 
-@pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two cores")
+@needs_two_cores
 @pytest.mark.slow
 def test_two_data_parallel_workers_match_one_with_the_same_batch(tmp_path):
     exact = {"members": {"solo": {"precision": "fp32", "batch_users": 24, "dropout": 0.1}}}
@@ -46,7 +48,7 @@ def test_two_data_parallel_workers_match_one_with_the_same_batch(tmp_path):
     assert not list(tmp_path.glob("fits/*.checkpoint"))
 
 
-@pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two cores")
+@needs_two_cores
 @pytest.mark.slow
 def test_data_parallel_workers_learn_from_partitions_of_their_own(tmp_path):
     ratings().to_parquet(data := tmp_path / "ratings.parquet", row_group_size=400)

@@ -13,7 +13,7 @@ from bdecf.training.progress import Progress
 from bdecf.training.read import Sources
 from bdecf.training.run import launch
 from bdecf.training.run_folder import RunFolder
-from tests.support import BRIEF, ratings, some_pairs, tiny_config, train_briefly
+from tests.support import BRIEF, ratings, some_pairs, tiny_config, train_briefly, wait_for
 
 pytestmark = pytest.mark.slow
 SETTINGS = {"partition_rows": 800, "test": False}
@@ -56,8 +56,7 @@ def test_a_node_killed_in_reading_and_one_in_a_fit_change_nothing(
         # Ray adds a node only from the main thread.
         with ThreadPoolExecutor(1) as background:
             done = background.submit(lambda: list(map_on_ray(task, values, most)))
-            while not (signal.exists() or done.done()):
-                time.sleep(0.1)
+            wait_for(lambda: signal.exists() or done.done(), seconds=120)
             replace_a_node(cluster, signal.read_text())
             struck.append("reading")
             return done.result()
