@@ -92,6 +92,19 @@ def with_earlier_defaults(config: Config, stored: dict[str, Any]) -> Config:
     return config.model_copy(update={"members": members})
 
 
+def with_earlier_widths(settled: Config, asked: Config, stored: dict[str, Any]) -> Config:
+    """A wide catalogue's default width has changed, so the folder's holds unless one is given."""
+    then = stored["members"] if isinstance(stored.get("members"), dict) else {}
+    kept = {
+        name: learner.model_copy(update={"width": then[name]["width"]})
+        for name, learner in settled.learners.items()
+        if "width" not in asked.members[name].model_fields_set
+        and isinstance(then.get(name), dict)
+        and then[name].get("width") == 32
+    }
+    return settled.model_copy(update={"members": settled.members | kept})
+
+
 def _earlier_learners(stored: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Those of a folder that is older than `evidence`, which came with today's defaults."""
     members = stored["members"] if isinstance(stored.get("members"), dict) else {}

@@ -11,12 +11,11 @@ from typing import Any
 import yaml
 
 from bdecf.config.loading import read_yaml
-from bdecf.config.run import Config, RunSettings
+from bdecf.config.run import RunSettings
 from bdecf.errors import InputError
 from bdecf.io.files import read_json, write_text, writing_to
 from bdecf.model.migrations import (
     as_in_format_1,
-    with_earlier_defaults,
     with_later_member_settings,
 )
 from bdecf.model.run_files import (
@@ -64,14 +63,6 @@ def claimed(path: Path, kind: str, fingerprint: str, settings: dict[str, Any]) -
             for partial in path.glob("fits/.*.partial"):  # left by a kill
                 partial.unlink()
         yield
-
-
-def as_first_meant(path: Path, config: Config) -> Config:
-    """Defaults change between releases, and the command that made a folder must still fit it."""
-    stored = path / "config.yaml"
-    if not (stored.is_file() and (path / IDENTITY).is_file()):
-        return config
-    return with_earlier_defaults(config, read_yaml(stored))
 
 
 def kind_of(path: Path) -> str | None:

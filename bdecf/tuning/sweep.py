@@ -20,12 +20,13 @@ from bdecf.errors import InputError
 from bdecf.io.files import write_text
 from bdecf.objectives import objective_of
 from bdecf.objectives.examples import Examples
+from bdecf.training.earlier_defaults import as_first_meant, prepare_in
 from bdecf.training.fit import fit_all, make_task
 from bdecf.training.folds import Plan, make_plan
 from bdecf.training.memory import check_memory, machine_memory
-from bdecf.training.output_folder import as_first_meant, differences
+from bdecf.training.output_folder import differences
 from bdecf.training.progress import Progress
-from bdecf.training.read import Inputs, Sources, prepare
+from bdecf.training.read import Inputs, Sources
 from bdecf.training.run import describe
 from bdecf.training.score import out_of_fold
 from bdecf.tuning.sweep_folder import SweepFolder
@@ -49,7 +50,7 @@ def tune(
     config = as_first_meant(folder.path, config)
     axes = space.axes(config)
     config = with_searched_heads(config, axes)
-    inputs = prepare(sources, config)
+    inputs = prepare_in(folder.path, sources, config)
     describe(inputs.summary)
     room = check_memory(inputs, runs_here(address), machine_memory(), extremes(inputs.config, axes))
     config, most = inputs.config, most or room

@@ -2,6 +2,8 @@
 
 import json
 
+import numpy as np
+import pandas as pd
 import pytest
 import yaml
 
@@ -13,7 +15,9 @@ from bdecf.members.learner.defaults import defaults_for
 from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.shape import DataShape
 from bdecf.model.migrations import LEARNERS_THEN
-from bdecf.training.output_folder import as_first_meant, claimed
+from bdecf.training.earlier_defaults import as_first_meant, prepare_in
+from bdecf.training.output_folder import claimed
+from bdecf.training.read import Sources
 from tests.support import ratings, rows_of
 
 
@@ -72,3 +76,24 @@ def test_the_default_command_still_fits_a_folder_with_the_first_releases_default
         claimed(tmp_path, "sweep", "rows", other),
     ):
         pass
+
+
+@pytest.mark.parametrize(("column", "width"), [(2, 16), (3.5, 32), (5, 64)])
+def test_only_very_few_ratings_for_an_item_narrow_a_wide_catalogues_vectors(column, width):
+    learner, shape = LearnerSettings(), DataShape(8000, 25_000, int(25_000 * column), False, False)
+    assert learner.with_defaults(**defaults_for(learner, shape, "ranking")).width == width
+
+
+def test_a_folder_keeps_the_width_that_its_wide_catalogue_was_given(tmp_path):
+    cells = np.arange(21_000 * 6)
+    sources = Sources(pd.DataFrame({"user": cells % 4001, "item": cells // 6}))
+
+    def settled(**overrides):
+        return prepare_in(tmp_path, sources, load_config(overrides=overrides)).config
+
+    assert settled().learners["gaussian-1"].width == 64
+    with claimed(tmp_path, "sweep", "rows", settled(learner={"width": 32}).model_dump(mode="json")):
+        pass
+    with claimed(tmp_path, "sweep", "rows", settled().model_dump(mode="json")):
+        assert settled().learners["gaussian-1"].width == 32
+    assert settled(learner={"width": 48}).learners["gaussian-1"].width == 48

@@ -10,7 +10,7 @@ from bdecf.members.settings import ObjectiveName
 from bdecf.members.shape import THIN_COLUMN, DataShape
 
 Defaults = dict[str, Any]
-WIDE_CATALOGUE = 20_000
+WIDE_CATALOGUE, SCARCE_COLUMN = 20_000, 4  # at five ratings an item, a width of 32 loses a fifth
 SHORT_ROW, LONG_HISTORY = 20, 200
 ATTENDED_ROWS, SHORT_ROWS = 38_000_000, 4_000_000  # that a deep learner reads in all its epochs
 FOR_LONG_ROWS = {
@@ -53,9 +53,9 @@ def defaults_for(learner: LearnerSettings, shape: DataShape, objective: Objectiv
                 raise InputError(
                     f"{name} needs an encoder that reads order, and {why} gets encoder=row."
                 )
-    if shape.items > WIDE_CATALOGUE and shape.column_length < THIN_COLUMN and not learner.deep:
+    if shape.items > WIDE_CATALOGUE and shape.column_length < SCARCE_COLUMN and not learner.deep:
         # A few ratings cannot fill a long vector, and the items' tables are most of the model.
-        defaults["width"] = 32 if shape.column_length >= THIN_COLUMN / 2 else 16
+        defaults["width"] = 32 if shape.column_length >= SCARCE_COLUMN - 1 else 16
     return {"blocks": 1} | defaults if learner.encoder == "attention" else defaults
 
 
