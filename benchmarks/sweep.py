@@ -1,9 +1,9 @@
 """A large sweep on several local nodes across a killed driver, and what tuning gains."""
 
-import json
 import subprocess
 import sys
 import time
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -11,8 +11,12 @@ import typer
 import yaml
 from measuring import emit, local_cluster, new_run, run_bdecf
 
-import bdecf
 from bdecf.data.synthetic import synthetic_ratings
+from bdecf.evaluation.bootstrap import Bootstrap
+from bdecf.evaluation.summary import by_model
+from bdecf.model.storage import saved_config
+from bdecf.objectives.metrics import gains
+from bdecf.training.run_folder import RunFolder
 
 app = typer.Typer(help=__doc__, add_completion=False)
 SMALL = {"epochs": 9, "width": 32, "views": 24, "history": 32}
@@ -65,8 +69,18 @@ def gain(data: str, space: Path, out: Path, trials: int | None = None) -> None:
     cost = run_bdecf("tune", data, "--space", space, *budget, "--out", out / "sweep")
     run_bdecf("train", data, "--out", out / "default")
     run_bdecf("train", data, "--config", out / "sweep/best.yaml", "--out", out / "tuned")
-    figures = bdecf.evaluate(out / "tuned", against=out / "default", workers=0)
-    emit("gain", sweep_seconds=cost.seconds, figures=json.loads(json.dumps(figures["against"])))
+    emit("sweep", seconds=cost.seconds)
+    runs = {name: RunFolder(out / name) for name in ("default", "tuned")}
+    learners = list(saved_config(runs["default"].path).learners)
+    outcomes = {name: pd.read_parquet(run.outcomes) for name, run in runs.items()}
+    for protocol, who in product(("sampled", "catalogue"), ("ensemble", "learners")):
+        models = learners if who == "learners" else [who]
+        ranks = {name: by_model(own, protocol)[models] for name, own in outcomes.items()}
+        ndcg = pd.DataFrame(
+            {name: own.apply(gains, metric="NDCG@10").mean(axis=1) for name, own in ranks.items()}
+        )
+        change = Bootstrap(ndcg, ndcg.index).difference("tuned", "default")
+        emit("gain", of=who, protocol=protocol, ndcg=f"{change:+.4f}")
 
 
 if __name__ == "__main__":
