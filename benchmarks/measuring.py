@@ -83,10 +83,13 @@ def new_run(path: Path) -> RunFolder:
 
 
 def run_bdecf(*arguments: object) -> Cost:
+    return cost_of([sys.executable, "-m", "bdecf", *map(str, arguments)])
+
+
+def cost_of(command: list[str]) -> Cost:
     """Run a command to its end. Memory that processes share is counted once."""
-    start, memory = time.perf_counter(), []
-    command = [sys.executable, "-m", "bdecf", *map(str, arguments)]
-    process, driver, largest = psutil.Popen(command, stdout=subprocess.DEVNULL), 0.0, 0.0
+    start, memory, driver, largest = time.perf_counter(), [], 0.0, 0.0
+    process = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.Error, subprocess.TimeoutExpired):
             # These include the nodes of a `local_cluster`.

@@ -15,16 +15,22 @@ from measuring import (
     GIB,
     Cost,
     at_ten,
+    cost_of,
     emit,
+    held_out,
     local_cluster,
     new_run,
+    peer_command,
     read_answers,
     run_bdecf,
     run_peer,
     sampled_metrics,
 )
 
+from bdecf.distributed.start import open_workers
+from bdecf.evaluation.summary import summarise
 from bdecf.model.storage import load_model
+from bdecf.training.evaluate import evaluate_cases
 from bdecf.training.run_folder import RunFolder
 from bdecf.training.streams import PARTITION_ROWS
 
@@ -40,7 +46,7 @@ SETTINGS = {
         "laplace": {"prior": "laplace", "depth": 2, "max_steps": STEPS},
     },
     "stack": {"max_rows": 2000},
-    "evaluation": {"max_rows": 2000, "catalogue_rows": 2000},
+    "evaluation": {"max_rows": 2000, "catalogue_rows": 256},
 }
 
 
@@ -85,7 +91,7 @@ def partitions(
             flags = ("--config", out / "config.yaml", "--address", cluster.address)
             report(run, run_bdecf("train", data, *flags, "--out", run.path))
         metrics = run.read_metrics()
-        emit("met", share_of_users=STEPS * 32 / metrics["data"]["users"])
+        emit("met", **shares_met(run, metrics["data"]["users"]))
         for model in ("ensemble", "popularity"):
             emit("sampled", model=model, **at_ten(metrics["test"]["sampled"][model]))
 
@@ -99,12 +105,21 @@ def default(out: Path, peers: Path, millions: int = 10, items: int = 20_000) -> 
         write_ratings(data, millions * 10**6, items)
         split.main(str(data), folder)
     report(run, run_bdecf("train", folder / "train.csv", "--no-test", "--out", run.path))
-    emit(
-        "sampled", model="ensemble", **sampled_metrics(load_model(run.model), read_answers(folder))
-    )
-    flags = ("--only", "popularity", "ALS", "--threads", os.cpu_count())
-    for figures in run_peer(peers, "table", folder, *flags):
-        emit("peer", **figures)
+    threads = ("--threads", os.cpu_count())
+    popularity, als = run_peer(peers, "table", folder, "--only", "popularity", "ALS", *threads)
+    emit("peer", **popularity)
+    emit("peer", **als)
+    # With nothing on its input, --in-turns ends after the fit.
+    tuned = [f"--{key}={value}" for key, value in als["settings"].items()]
+    cost = cost_of(peer_command(peers, "als", folder, *tuned, *threads, "--in-turns"))
+    emit("ALS, from the file to one fit", seconds=cost.seconds, GiB=cost.peak)
+
+    model, answers = load_model(run.model), read_answers(folder)
+    emit("sampled", model="ensemble", **sampled_metrics(model, answers))
+    with open_workers(None, None) as workers:
+        outcomes = evaluate_cases(model, held_out(model, answers), workers)
+    for name, metrics in summarise(outcomes)["catalogue"].items():
+        emit("catalogue", model=name, **at_ten(metrics))
 
 
 @app.command()
@@ -119,6 +134,15 @@ def wide(out: Path, rows: int = 100_000, users: int = 10_000, items: int = 50_00
     }
     pq.write_table(pa.table(columns), out / "wide.parquet")
     report(run, run_bdecf("train", out / "wide.parquet", "--no-test", "--out", run.path))
+
+
+def shares_met(run: RunFolder, users: int) -> dict[str, float]:
+    """By each learner, which reads only the latest rows of a user. The sample stands for all."""
+    model = load_model(run.model)
+    learner, lengths = model.ensemble.fitted.config.learners["gaussian"], model.rows.lengths
+    of_users = min(1, STEPS * learner.batch_users / users)
+    of_a_row = lengths.clip(max=learner.history + 1).sum() / lengths.sum()
+    return {"users": of_users, "rows": of_users * of_a_row}
 
 
 def report(run: RunFolder, cost: Cost) -> None:
