@@ -100,7 +100,7 @@ def with_earlier_widths(settled: Config, asked: Config, stored: dict[str, Any]) 
         for name, learner in settled.learners.items()
         if "width" not in asked.members[name].model_fields_set
         and isinstance(then.get(name), dict)
-        and then[name].get("width") == 32
+        and then[name].get("width") in (16, 32)
     }
     return settled.model_copy(update={"members": settled.members | kept})
 

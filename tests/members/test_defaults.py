@@ -84,7 +84,8 @@ def test_only_very_few_ratings_for_an_item_narrow_a_wide_catalogues_vectors(colu
     assert learner.with_defaults(**defaults_for(learner, shape, "ranking")).width == width
 
 
-def test_a_folder_keeps_the_width_that_its_wide_catalogue_was_given(tmp_path):
+@pytest.mark.parametrize("old", [16, 32])
+def test_a_folder_keeps_the_width_that_its_wide_catalogue_was_given(tmp_path, old):
     cells = np.arange(21_000 * 6)
     sources = Sources(pd.DataFrame({"user": cells % 4001, "item": cells // 6}))
 
@@ -92,8 +93,10 @@ def test_a_folder_keeps_the_width_that_its_wide_catalogue_was_given(tmp_path):
         return prepare_in(tmp_path, sources, load_config(overrides=overrides)).config
 
     assert settled().learners["gaussian-1"].width == 64
-    with claimed(tmp_path, "sweep", "rows", settled(learner={"width": 32}).model_dump(mode="json")):
+    with claimed(
+        tmp_path, "sweep", "rows", settled(learner={"width": old}).model_dump(mode="json")
+    ):
         pass
     with claimed(tmp_path, "sweep", "rows", settled().model_dump(mode="json")):
-        assert settled().learners["gaussian-1"].width == 32
+        assert settled().learners["gaussian-1"].width == old
     assert settled(learner={"width": 48}).learners["gaussian-1"].width == 48
