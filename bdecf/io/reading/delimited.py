@@ -103,7 +103,7 @@ def _escapes_quotes(body: bytes, delimiter: str) -> bool:
 def _find_separator(sample: list[bytes], shape: Shape, options: ReadOptions) -> str:
     """The separator that reveals a header or, failing that, splits the most lines alike."""
 
-    def tuning_score(separator: str) -> tuple[bool, float]:
+    def merit(separator: str) -> tuple[bool, float]:
         rows = [row for row in _split(sample, separator) if any(row)]
         wide = [row for row in rows if len(row) > 1]
         if not wide:
@@ -111,12 +111,12 @@ def _find_separator(sample: list[bytes], shape: Shape, options: ReadOptions) -> 
         has_header = any(names_required_roles(row, shape, options) for row in wide)
         return has_header, max(Counter(map(len, wide)).values()) / len(rows)
 
-    best = max(_SEPARATORS, key=tuning_score)
-    has_header, best_share = tuning_score(best)
+    best = max(_SEPARATORS, key=merit)
+    has_header, best_share = merit(best)
     if has_header or best_share > 0.5:
         return best
     # Spaces are the last resort, as a one-column list may have them in its ids.
-    has_header, share = tuning_score(" ")
+    has_header, share = merit(" ")
     if len(shape.required) > 1:
         # Ragged lines are split too, so that the message is about their lengths.
         return " " if share > 0.5 or share > best_share else best if best_share else ","
