@@ -4,14 +4,12 @@ import os
 from pathlib import Path
 
 import typer
-from measuring import at_ten, emit, held_out, new_run, read_answers, run_bdecf, sampled_metrics
+from measuring import emit, emit_accuracy, new_run, read_answers, run_bdecf
 
-from bdecf.distributed.start import open_workers
 from bdecf.evaluation.bootstrap import Bootstrap
 from bdecf.evaluation.summary import by_model, summarise
 from bdecf.model.storage import load_model
 from bdecf.objectives.metrics import gains
-from bdecf.training.evaluate import evaluate_cases
 from bdecf.training.run_folder import RunFolder
 
 
@@ -23,15 +21,8 @@ def main(split: Path, out: Path, preset: str = "default", workers: int | None = 
         cost = run_bdecf("train", ratings, "--no-test", "--preset", preset, "--out", run.path)
         stages = run.read_metrics()["seconds"]
         emit("cost", seconds=cost.seconds, peak_gib=cost.peak, cores=os.cpu_count(), stages=stages)
-    model = load_model(run.model)
-    emit("sampled", model="ensemble", **sampled_metrics(model, answers))
-
-    with open_workers(None, workers) as pool:
-        outcomes = evaluate_cases(model, held_out(model, answers), pool)
-    summary = summarise(outcomes)
-    for name, metrics in summary["catalogue"].items():
-        emit("catalogue", model=name, **at_ten(metrics))
-    for name, figures in summary["confidence"].items():
+    outcomes = emit_accuracy(load_model(run.model), answers, workers)
+    for name, figures in summarise(outcomes)["confidence"].items():
         emit("confidence", figure=name, **figures)
     for protocol in ("sampled", "catalogue"):
         ndcg = by_model(outcomes, protocol)[["ensemble", "mean"]].apply(gains, metric="NDCG@10")

@@ -21,9 +21,12 @@ import pyarrow as pa
 
 from bdecf.data.interactions import Interactions
 from bdecf.data.splits import Cases, Holdout
+from bdecf.distributed.start import open_workers
+from bdecf.evaluation.summary import summarise
 from bdecf.model.model import Model
 from bdecf.objectives.metrics import ranking_metrics
 from bdecf.recommender import Recommender
+from bdecf.training.evaluate import evaluate_cases
 from bdecf.training.run_folder import RunFolder
 
 GIB = 2**30
@@ -60,6 +63,16 @@ def held_out(model: Model, answers: pd.DataFrame) -> Cases:
 def sampled_metrics(model: Model, answers: pd.DataFrame) -> dict[str, float]:
     pairs = pa.table({name: pa.array(answers[name], pa.string()) for name in ("user", "item")})
     return judge(answers, Recommender(model).predict(pairs)["score"].to_numpy())
+
+
+def emit_accuracy(model: Model, answers: pd.DataFrame, workers: int | None = None) -> pd.DataFrame:
+    """Against the answers' negatives and over the catalogue. Returns each case's outcome."""
+    emit("sampled", model="ensemble", **sampled_metrics(model, answers))
+    with open_workers(None, workers) as pool:
+        outcomes = evaluate_cases(model, held_out(model, answers), pool)
+    for name, metrics in summarise(outcomes)["catalogue"].items():
+        emit("catalogue", model=name, **at_ten(metrics))
+    return outcomes
 
 
 def judge(answers: pd.DataFrame, scores: np.ndarray) -> dict[str, float]:

@@ -17,20 +17,16 @@ from measuring import (
     at_ten,
     cost_of,
     emit,
-    held_out,
+    emit_accuracy,
     local_cluster,
     new_run,
     peer_command,
     read_answers,
     run_bdecf,
     run_peer,
-    sampled_metrics,
 )
 
-from bdecf.distributed.start import open_workers
-from bdecf.evaluation.summary import summarise
 from bdecf.model.storage import load_model
-from bdecf.training.evaluate import evaluate_cases
 from bdecf.training.run_folder import RunFolder
 from bdecf.training.streams import PARTITION_ROWS
 
@@ -114,12 +110,7 @@ def default(out: Path, peers: Path, millions: int = 10, items: int = 20_000) -> 
     cost = cost_of(peer_command(peers, "als", folder, *tuned, *threads, "--in-turns"))
     emit("ALS, from the file to one fit", seconds=cost.seconds, GiB=cost.peak)
 
-    model, answers = load_model(run.model), read_answers(folder)
-    emit("sampled", model="ensemble", **sampled_metrics(model, answers))
-    with open_workers(None, None) as workers:
-        outcomes = evaluate_cases(model, held_out(model, answers), workers)
-    for name, metrics in summarise(outcomes)["catalogue"].items():
-        emit("catalogue", model=name, **at_ten(metrics))
+    emit_accuracy(load_model(run.model), read_answers(folder))
 
 
 @app.command()
