@@ -14,10 +14,14 @@ search:
   als:
     l2: {low: 10.0, high: 300.0, log: true}
     confidence: {low: 1.0, high: 40.0, log: true}
-  neighbours: &neighbours
-    neighbours: {low: 20, high: 500, log: true}
-  nearest: *neighbours
+  # Two ranges of power, so that the two stay different.
+  neighbours:
+    neighbours: &ties {low: 100, high: 500, log: true}
+    power: {low: 1.0, high: 2.5}
+  nearest:
+    neighbours: *ties
+    power: {low: 4.0, high: 8.0}
   stack:
-    penalty: {low: 0.1, high: 10.0, log: true}
-    depth: [1, 2]
-    hidden: [16, 32, 64]
+    penalty: {low: 0.3, high: 10.0, log: true}
+    hidden: [32, 64]
+    steps: [600, 1500]

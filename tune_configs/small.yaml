@@ -19,5 +19,5 @@ search:
     l2: {low: 10.0, high: 200.0, log: true}
     confidence: {low: 1.0, high: 10.0, log: true}
   stack:
-    penalty: {low: 0.1, high: 30.0, log: true}
+    penalty: {low: 1.0, high: 30.0, log: true}
     depth: [0, 1, 2]

@@ -63,13 +63,13 @@ def tune_and_show(
     from bdecf.model.run_files import on_disk
     from bdecf.report import write_report
     from bdecf.tuning import sweep
-    from bdecf.tuning.sweep_folder import SweepFolder
+    from bdecf.tuning.sweep_folder import SweepFolder, score_name
 
     with on_disk(out) as folder:
         summary = sweep.tune(sources, settings, space, SweepFolder(folder), address, workers)
         report = write_report(folder)
     print_table(
-        f"Validation {summary['score']}",
+        f"Validation {score_name(summary)}",
         ["search", "trials", "before", "after"],
         ([name, s["trials"], s["before"], s["after"]] for name, s in summary["searches"].items()),
     )

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 # Names become file names and table rows, beside the rows named below.
 MemberName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_-]{0,39}$")]
+# What a hidden item is ranked against: all unseen items, or a few that are drawn at random.
+ProtocolName = Literal["catalogue", "sampled"]
 DISLIKE = 0.3
 RESERVED_NAMES = ("ensemble", "mean", "popularity", "item-mean", "learner", "stack")
 

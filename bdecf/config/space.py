@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from bdecf.config.loading import read_yaml, validated
-from bdecf.config.run import Config
+from bdecf.config.run import Config, ProtocolName
 from bdecf.errors import InputError
 from bdecf.members.settings import Settings
 
@@ -39,9 +39,14 @@ class Space(Settings):
     trials: PositiveInt = 20  # for each search
     minutes: PositiveFloat | None = None
     validation_users: PositiveInt = 1000
+    protocol: ProtocolName = "catalogue"
 
     def axes(self, config: Config) -> dict[str, Axes]:
         """Each search's axes, once every end and choice has passed as a setting."""
+        if config.objective == "rating" and "protocol" in self.model_fields_set:
+            raise InputError(
+                "protocol is for rankings. With objective=rating, RMSE judges a trial."
+            )
         shared = self.search.get("learner")
         axes = dict.fromkeys(config.learners, shared) if shared else {}
         for name, own in self.search.items():

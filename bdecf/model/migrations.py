@@ -16,6 +16,7 @@ LEARNERS_THEN = {
     "temperature": None,
     "shared_negatives": False,
 }
+SWEEPS_THEN = {"protocol": "sampled"}
 # Added since, and no reason to refuse a folder that lacks them.
 AS_ASKED = ("evidence", "step", "ties")
 CHANGED_DEFAULTS = (

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from bdecf.config.run import Config
+from bdecf.config.run import Config, ProtocolName
 from bdecf.data.interactions import Interactions
 from bdecf.data.moments import Situation
 from bdecf.data.splits import Holdout
@@ -110,7 +110,7 @@ class Objective(ABC):
         """Figures on validation rows, from one model's (N, C) scores."""
 
     @abstractmethod
-    def tuning_score(self, examples: Examples, scores: np.ndarray) -> float:
+    def tuning_score(self, examples: Examples, scores: np.ndarray, protocol: ProtocolName) -> float:
         """The one figure that tuning raises."""
 
     def sort_keys(self, keys: Tensor, members: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from bdecf.config.run import ProtocolName
 from bdecf.data.interactions import Interactions
 from bdecf.data.moments import Situation
 from bdecf.data.splits import Holdout, hide_latest, users_with_history
@@ -73,8 +74,9 @@ class Ranking(Objective):
         """Over the whole catalogue, as the weighted candidates estimate it."""
         return ranking_metrics(_ranks(examples, scores))
 
-    def tuning_score(self, examples: Examples, scores: np.ndarray) -> float:
-        """Against sampled negatives, where every example has a say in the figure."""
+    def tuning_score(self, examples: Examples, scores: np.ndarray, protocol: ProtocolName) -> float:
+        if protocol == "catalogue":
+            return self.metrics(examples, scores)[self.tuning_metric]
         others = examples.weights[:, 1:].sum(1)
         return expected_ndcg(_ranks(examples, scores), others, self.config.evaluation.negatives)
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bdecf.config.run import ProtocolName
 from bdecf.data.interactions import Interactions
 from bdecf.data.moments import Situation
 from bdecf.data.splits import Holdout, hide_where
@@ -78,7 +79,7 @@ class Rating(Objective):
         predicted = self.from_members(torch.tensor(scores[:, 0])).numpy()
         return rating_errors(predicted - examples.ratings)
 
-    def tuning_score(self, examples: Examples, scores: np.ndarray) -> float:
+    def tuning_score(self, examples: Examples, scores: np.ndarray, protocol: ProtocolName) -> float:
         return -self.metrics(examples, scores)["RMSE"]
 
     def sort_keys(self, keys: Tensor, members: Tensor) -> Tensor:

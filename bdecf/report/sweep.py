@@ -11,7 +11,7 @@ from bdecf.io.files import read_json
 from bdecf.report import plots
 from bdecf.report.page import Section
 from bdecf.report.verdict import named_rows
-from bdecf.tuning.sweep_folder import SweepFolder
+from bdecf.tuning.sweep_folder import SweepFolder, score_name
 
 
 def sweep_sections(path: Path) -> Iterator[Section]:
@@ -25,8 +25,8 @@ def sweep_sections(path: Path) -> Iterator[Section]:
         for name, search in summary["searches"].items()
     }
     text = (
-        f"{summary['score']} on validation rows, before and after each search. The best of many "
-        "trials is partly luck, so expect less of the gain on test rows."
+        f"{score_name(summary)} on validation rows, before and after each search. The best of "
+        "many trials is partly luck, so expect less of the gain on test rows."
     )
     yield Section("Result", text, tables=[named_rows("search", rows)])
     if trials.empty or (complete := trials[trials["state"] == "complete"]).empty:

@@ -6,9 +6,10 @@ from typing import Any
 
 from bdecf.config.loading import read_yaml
 from bdecf.config.run import Config
+from bdecf.config.space import Space
 from bdecf.data.partitioning import Mapper
 from bdecf.members.learner.defaults import WIDE_CATALOGUE
-from bdecf.model.migrations import with_earlier_defaults, with_earlier_widths
+from bdecf.model.migrations import SWEEPS_THEN, with_earlier_defaults, with_earlier_widths
 from bdecf.model.run_files import IDENTITY
 from bdecf.training.read import Inputs, Sources, prepare
 
@@ -17,14 +18,18 @@ def prepare_in(
     folder: Path, sources: Sources, config: Config, shared: tuple[Path, Mapper] | None = None
 ) -> Inputs:
     """As `prepare`, with the defaults that held when the folder was made."""
-    inputs = prepare(sources, as_first_meant(folder, config), shared)
+    stored = _stored(folder)
+    inputs = prepare(sources, with_earlier_defaults(config, stored), shared)
+    # The catalogue's size is known only now, and only a wide one's width has changed.
     if len(inputs.items) <= WIDE_CATALOGUE:
         return inputs
-    return replace(inputs, config=with_earlier_widths(inputs.config, config, _stored(folder)))
+    return replace(inputs, config=with_earlier_widths(inputs.config, config, stored))
 
 
-def as_first_meant(folder: Path, config: Config) -> Config:
-    return with_earlier_defaults(config, _stored(folder))
+def space_in(folder: Path, space: Space) -> Space:
+    """Scores of two protocols cannot be compared, so an older sweep goes on with its own."""
+    stored = _stored(folder)
+    return space.with_defaults(**SWEEPS_THEN) if stored and "protocol" not in stored else space
 
 
 def _stored(folder: Path) -> dict[str, Any]:

@@ -14,10 +14,7 @@ from bdecf.config.loading import read_yaml
 from bdecf.config.run import RunSettings
 from bdecf.errors import InputError
 from bdecf.io.files import read_json, write_text, writing_to
-from bdecf.model.migrations import (
-    as_in_format_1,
-    with_later_member_settings,
-)
+from bdecf.model.migrations import SWEEPS_THEN, as_in_format_1, with_later_member_settings
 from bdecf.model.run_files import (
     FIGURES,
     IDENTITY,
@@ -88,8 +85,10 @@ def _change(path: Path, kind: str, fingerprint: str, settings: dict[str, Any]) -
     if "format" not in old and kind != "reproduction":
         settings = as_in_format_1(settings)
     # A setting that has been added since had its default then.
-    added = {key: x for key, x in RunSettings().model_dump(mode="json").items() if key in settings}
-    stored = added | read_yaml(path / "config.yaml")
+    then = RunSettings().model_dump(mode="json") | SWEEPS_THEN
+    stored = {key: x for key, x in then.items() if key in settings} | read_yaml(
+        path / "config.yaml"
+    )
     return next(differences(with_later_member_settings(stored, settings), settings), None)
 
 

@@ -20,7 +20,7 @@ from bdecf.errors import InputError
 from bdecf.io.files import write_text
 from bdecf.objectives import objective_of
 from bdecf.objectives.examples import Examples
-from bdecf.training.earlier_defaults import as_first_meant, prepare_in
+from bdecf.training.earlier_defaults import prepare_in, space_in
 from bdecf.training.fit import fit_all, make_task
 from bdecf.training.folds import Plan, make_plan
 from bdecf.training.memory import check_memory, machine_memory
@@ -47,8 +47,7 @@ def tune(
     """Returns the sweep's summary. The tuned settings are in `folder.best`."""
     if most == 0:
         raise InputError("A sweep runs on Ray Tune, so it needs --workers 1 or more.")
-    config = as_first_meant(folder.path, config)
-    axes = space.axes(config)
+    axes, space = space.axes(config), space_in(folder.path, space)
     config = with_searched_heads(config, axes)
     inputs = prepare_in(folder.path, sources, config)
     describe(inputs.summary)
@@ -70,7 +69,8 @@ def tune(
     ):
         sweep = Sweep(space, folder, config, most)
         tasks = {name: make_task(inputs, name, plan.folds[0]) for name in members}
-        trial_data = MemberTrialData(config, tasks, cases.compact(), plan.validations[0].rankable)
+        rankable = plan.validations[0].rankable
+        trial_data = MemberTrialData(config, tasks, cases.compact(), rankable, space.protocol)
         share = MEMBERS_SHARE if STACK in axes else 1.0
         sweep.search(members, try_member, trial_data, RUNGS, share)
         if STACK in axes:
@@ -115,8 +115,10 @@ class Sweep:
             self._adopt(name, self.folder.trials(name))
 
     def summary(self) -> dict[str, Any]:
+        objective = objective_of(self.best)
         return {
-            "score": objective_of(self.best).tuning_metric,
+            "score": objective.tuning_metric,
+            "protocol": self.space.protocol if objective.ranks else None,
             "searches": self.searches,
             "worker_seconds": self.held,
             "busy_seconds": self.used,
@@ -155,5 +157,6 @@ def _search_stack(
     fits = fit_all(inputs, plan, folder.path / "fits", events, workers, Progress())
     examples = Examples.join(out_of_fold(inputs, plan, fits, workers))
     workers.close()  # Tune needs their CPUs and GPUs
-    trial_data = StackTrialData(config, examples, np.isin(examples.users, cases.user_nums))
+    judged = np.isin(examples.users, cases.user_nums)
+    trial_data = StackTrialData(config, examples, judged, sweep.space.protocol)
     sweep.search({STACK: axes}, try_stack, trial_data, RUNGS[-1:], 1 - MEMBERS_SHARE)

@@ -65,3 +65,12 @@ class SweepFolder:
         write_text(self.path / "trials.csv", self.table().to_csv(index=False))
         write_text(self.best, to_yaml(best))
         write_text(self.summary, json.dumps(summary, indent=1))
+
+
+def score_name(summary: dict[str, Any]) -> str:
+    """
+    >>> score_name({"score": "NDCG@10", "protocol": "catalogue"})
+    'NDCG@10 (catalogue)'
+    """
+    protocol = summary.get("protocol")
+    return f"{summary['score']} ({protocol})" if protocol else summary["score"]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bdecf.config.run import Config
+from bdecf.config.run import Config, ProtocolName
 from bdecf.config.space import changed
 from bdecf.data.splits import Cases
 from bdecf.distributed.jobs import Placement
@@ -28,6 +28,7 @@ class MemberTrialData:
     tasks: dict[str, Task]
     cases: Cases
     rankable: np.ndarray
+    protocol: ProtocolName
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class StackTrialData:
     config: Config
     examples: Examples
     judged: np.ndarray  # (N,) bool: the examples of the users that tuning may read
+    protocol: ProtocolName
 
 
 def try_member(
@@ -51,7 +53,8 @@ def try_member(
                 alone, {name: [to_weights(trainer.state())]}, task.rows.item_counts
             )
             examples = make_examples(fitted.to(placement.device), data.cases, data.rankable)
-            score, done = objective_of(alone).tuning_score(examples, examples.features[..., 0]), due
+            own, done = examples.features[..., 0], due
+            score = objective_of(alone).tuning_score(examples, own, data.protocol)
         yield score
 
 
@@ -60,4 +63,6 @@ def try_stack(
 ) -> Iterator[float]:
     config, judged = changed(data.config, name, changes), data.judged
     scores = fit_stack(config, data.examples, placement.device).scores.numpy()
-    yield objective_of(config).tuning_score(data.examples.select(judged), scores[judged])
+    yield objective_of(config).tuning_score(
+        data.examples.select(judged), scores[judged], data.protocol
+    )

@@ -44,7 +44,9 @@ def test_a_sweep_survives_a_kill_and_writes_a_config_for_train(cli, files, tmp_p
     assert trials.groupby("search").size().to_dict() == {"gaussian": 7, "laplace": 7, "stack": 7}
     assert set(trials["state"]) == {"complete", "stopped"}
     assert not trials["learning_rate"].dropna().duplicated().any()
-    assert "Best score so far" in (out / "report.html").read_text("utf-8")
+    page = (out / "report.html").read_text("utf-8")
+    assert "Best score so far" in page
+    assert "NDCG@10 (catalogue)" in page
 
     best = load_config(file=out / "best.yaml")
     assert [(m.prior, m.depth) for m in best.learners.values()] == [("gaussian", 1), ("laplace", 0)]

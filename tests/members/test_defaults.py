@@ -14,10 +14,11 @@ from bdecf.errors import InputError
 from bdecf.members.learner.defaults import defaults_for
 from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.shape import DataShape
-from bdecf.model.migrations import LEARNERS_THEN
-from bdecf.training.earlier_defaults import as_first_meant, prepare_in
+from bdecf.model.migrations import LEARNERS_THEN, with_earlier_defaults
+from bdecf.training.earlier_defaults import prepare_in, space_in
 from bdecf.training.output_folder import claimed
 from bdecf.training.read import Sources
+from bdecf.tuning.sweep_folder import SweepFolder
 from tests.support import ratings, rows_of
 
 
@@ -68,9 +69,9 @@ def test_the_default_command_still_fits_a_folder_with_the_first_releases_default
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(stored))
     (tmp_path / "identity.json").write_text(json.dumps({"kind": "sweep", "fingerprint": "rows"}))
 
-    with claimed(tmp_path, "sweep", "rows", settings(as_first_meant(tmp_path, load_config()))):
+    with claimed(tmp_path, "sweep", "rows", settings(with_earlier_defaults(load_config(), stored))):
         assert yaml.safe_load((tmp_path / "config.yaml").read_text()) == stored
-    other = settings(as_first_meant(tmp_path, load_config(overrides={"learner.views": 48})))
+    other = settings(with_earlier_defaults(load_config(overrides={"learner.views": 48}), stored))
     with (
         pytest.raises(InputError, match="views was 100, not 48"),
         claimed(tmp_path, "sweep", "rows", other),
@@ -100,3 +101,18 @@ def test_a_folder_keeps_the_width_that_its_wide_catalogue_was_given(tmp_path, ol
     with claimed(tmp_path, "sweep", "rows", settled().model_dump(mode="json")):
         assert settled().learners["gaussian-1"].width == old
     assert settled(learner={"width": 48}).learners["gaussian-1"].width == 48
+
+
+def test_a_sweep_from_before_the_protocol_was_a_choice_goes_on_against_sampled_negatives(tmp_path):
+    def resumed(**given):
+        space = space_in(tmp_path, Space(search={"ease": {"l2": [1.0, 2.0]}}, **given))
+        with SweepFolder(tmp_path).claim(load_config(), space, "rows"):
+            return space.protocol
+
+    assert [resumed(), resumed()] == ["catalogue"] * 2
+    stored = yaml.safe_load((tmp_path / "config.yaml").read_text())
+    del stored["protocol"]
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(stored))
+    assert [resumed(), resumed(protocol="sampled")] == ["sampled"] * 2
+    with pytest.raises(InputError, match="protocol was sampled, not catalogue"):
+        resumed(protocol="catalogue")

@@ -1,7 +1,7 @@
 """The stack's losses and the intervals of ratings, against sums worked out in plain loops."""
 
 from dataclasses import replace
-from math import exp, log
+from math import exp, log, log2
 from statistics import fmean
 
 import numpy as np
@@ -63,6 +63,19 @@ def test_mse_is_squared_error_on_the_hidden_item_and_four_uniform_negatives():
 @pytest.mark.parametrize("other", [np.nan, 0, -1])
 def test_mse_aims_at_one_unless_every_rating_is_positive(other):
     assert objective("ranking", "mse").labels(torch.tensor([4.0, other])).tolist() == [1, 1]
+
+
+def test_a_trial_is_scored_over_the_catalogue_or_against_negatives_drawn_from_it():
+    ranking = objective_of(tiny_config({"evaluation.negatives": 1}))
+    examples = Examples(*[None] * 6, np.float32(WEIGHTS), None)
+    # Ahead of the hidden item are 1 of 11 others, all 13, and twice none.
+    by_protocol = {
+        "catalogue": [1 / log2(3), 0, 1, 1],
+        "sampled": [10 / 11 + 1 / 11 / log2(3), 1 / log2(3), 1, 1],
+    }
+    for protocol, gains in by_protocol.items():
+        found = ranking.tuning_score(examples, np.float32(SCORES), protocol)
+        assert found == pytest.approx(fmean(gains))
 
 
 def test_the_rating_loss_fits_the_score_by_squares_and_its_scale_by_a_laplace_likelihood():

@@ -169,6 +169,6 @@ def test_the_same_tune_command_resumes(command):
     assert finished.items() < contents("sweep/trials").items()
     found, stored = (read_json(root / "sweep/sweep.json") for root in (Path(), STORED))
     assert_holds(found["searches"]["ease"], stored["searches"]["ease"])
-    assert found["searches"]["stack"]["trials"] == 2
+    assert (found["searches"]["stack"]["trials"], found["protocol"]) == (2, "sampled")
     best = yaml.safe_load(Path("sweep/best.yaml").read_text())
     assert best["members"]["ease"]["l2"] == stored["searches"]["ease"]["changes"]["l2"]

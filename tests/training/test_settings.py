@@ -4,7 +4,7 @@ import yaml
 
 from bdecf.config.adapting import adapt
 from bdecf.config.loading import PRESETS, load_config, to_yaml
-from bdecf.config.space import load_space
+from bdecf.config.space import Space, load_space
 from bdecf.errors import InputError
 from bdecf.training import fit_jobs
 from tests.support import ROOT, ratings, rows_of, some_pairs, train, train_briefly
@@ -37,6 +37,13 @@ def test_a_bad_space_is_refused(tmp_path, search, message):
     (tmp_path / "space.yaml").write_text(yaml.safe_dump({"search": search}))
     with pytest.raises(InputError, match=message):
         load_space(tmp_path / "space.yaml").axes(load_config())
+
+
+def test_a_space_for_ratings_may_not_name_a_protocol():
+    config, search = load_config(overrides={"objective": "rating"}), {"ease": {"l2": [1.0]}}
+    assert list(Space(search=search).axes(config)) == ["ease"]
+    with pytest.raises(InputError, match="protocol is for rankings"):
+        Space(search=search, protocol="catalogue").axes(config)
 
 
 @pytest.mark.parametrize(
