@@ -24,7 +24,7 @@ def main(data: str, first: int = 4) -> None:
     inputs = prepare(Sources(data), load_config("paper", overrides=SETTINGS))
     plan, best = make_plan(inputs), 0.0
     tasks, rows = {LEARNER: make_task(inputs, LEARNER, plan.folds[0])}, plan.validations[0]
-    trial = MemberTrialData(inputs.config, tasks, rows.cases, rows.rankable)
+    trial = MemberTrialData(inputs.config, tasks, rows.cases, rows.rankable, "sampled")
     for epochs in (first * 2**doublings for doublings in count()):
         start, job = (
             time.perf_counter(),
