@@ -100,7 +100,9 @@ class NeighbourScorer:
         if query.dislikes is None:
             scores = np.log(closeness(matrix) + FLOOR)
         else:
-            likes, dislikes = closeness(matrix.maximum(0)) + FLOOR, closeness((-matrix).maximum(0))
+            zero = np.float32(0)  # SciPy 1.13 widens to float64 for a Python number
+            likes = closeness(matrix.maximum(zero)) + FLOOR
+            dislikes = closeness((-matrix).maximum(zero))
             scores = np.log(likes) - np.log1p(dislikes / likes)
         return Scores(torch.from_numpy(scores))
 
