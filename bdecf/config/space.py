@@ -90,12 +90,17 @@ def with_searched_heads(config: Config, axes: dict[str, Axes]) -> Config:
 def extremes(config: Config, axes: dict[str, Axes]) -> list[Config]:
     """The config at each end and choice of each axis, but for members that it has lost."""
     return [
-        changed(config, name, {key: value})
+        changed(config, name, _in_every_trial(own) | {key: value})
         for name, own in axes.items()
         if name in (STACK, *config.members)
         for key, axis in own.items()
         for value in ((axis.low, axis.high) if isinstance(axis, Range) else axis)
     ]
+
+
+def _in_every_trial(axes: Axes) -> dict[str, Any]:
+    """Axes with one choice. Another may depend on them, as `blocks` does on `encoder`."""
+    return {key: axis[0] for key, axis in axes.items() if isinstance(axis, list) and len(axis) == 1}
 
 
 def changed(config: Config, name: str, changes: dict[str, Any]) -> Config:

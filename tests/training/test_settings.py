@@ -39,6 +39,16 @@ def test_a_bad_space_is_refused(tmp_path, search, message):
         load_space(tmp_path / "space.yaml").axes(load_config())
 
 
+def test_an_axis_is_checked_beside_the_settings_that_every_trial_has():
+    def axes(*encoders):
+        search = {"laplace-1": {"blocks": [1, 2], "encoder": list(encoders)}}
+        return Space(search=search).axes(load_config())
+
+    assert list(axes("attention")) == ["laplace-1"]
+    with pytest.raises(InputError, match="blocks is for encoder=attention"):
+        axes("attention", "recency")
+
+
 def test_a_space_for_ratings_may_not_name_a_protocol():
     config, search = load_config(overrides={"objective": "rating"}), {"ease": {"l2": [1.0]}}
     assert list(Space(search=search).axes(config)) == ["ease"]
