@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tensorboardX import SummaryWriter
-
 from bdecf.config.run import Config
 from bdecf.distributed.jobs import Job, Placement, Workers
 from bdecf.distributed.start import groups_of
@@ -21,6 +19,7 @@ from bdecf.members.protocol import Task, Weights
 from bdecf.members.settings import MemberSettings
 from bdecf.members.shape import DataShape, fit_cost
 from bdecf.members.tensors import to_state, to_weights
+from bdecf.training.curves import write_epoch
 from bdecf.training.fit_store import Checkpoint, Fit, FitKey, Record, file_name
 from bdecf.training.progress import Progress
 from bdecf.training.read import Inputs
@@ -71,7 +70,7 @@ def run_fits(
     for key, report in _run(config, missing, starts, resume_points, workers):
         if isinstance(report, Epoch):
             progress.epoch(_label(config, key), *report)
-            _log_curves(events / "-".join(key), report)
+            write_epoch(events / "-".join(key), report.done, report.figures)
         elif isinstance(report, Checkpoint):
             report.write(checkpoints[key])
             resume_points[key].checkpoint = report
@@ -133,13 +132,6 @@ def _run(
 def _is_too_small_to_share(config: Config, member: str, work: float) -> bool:
     users = config.learners[member].batch_users / config.gpus_per_member
     return users < LEAST_SHARED_USERS or work < LEAST_SHARED_WORK
-
-
-def _log_curves(folder: Path, epoch: Epoch) -> None:
-    # A file is named by the second, so without the suffix quick epochs would overwrite each other.
-    with writing_to(folder), SummaryWriter(str(folder), filename_suffix=f".{epoch.done}") as writer:
-        for name, value in epoch.figures.items():
-            writer.add_scalar(name, value, epoch.done)
 
 
 def _label(config: Config, key: FitKey) -> str:
