@@ -58,10 +58,10 @@ class GroupCoordinator(Worker):
         super().__init__(threads)
         self.group = group
         self.inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.nodes: set[str] = set()  # of the present job's workers
+        self.nodes: list[str] = []  # one for each of the present job's workers that has started
 
     def register(self, node: str) -> None:
-        self.nodes.add(node)
+        self.nodes.append(node)
 
     def receive(self, report: Any) -> None:
         self.inbox.put(report)
@@ -71,6 +71,7 @@ class GroupCoordinator(Worker):
         # Ray Train pickles the function below, so it must not refer to `self`.
         group, threads = self.group, self.threads
         self.nodes.clear()
+        gone = {node["NodeID"] for node in ray.nodes() if not node["Alive"]}
         with scratch_folder() as scratch, ThreadPoolExecutor(1) as background:
             trainer = ray.train.torch.TorchTrainer(
                 lambda: _run_on_worker(job, coordinator, threads),
@@ -88,9 +89,15 @@ class GroupCoordinator(Worker):
                     background.shutdown(wait=False)
                     raise report
                 yield report
-            if fitting.exception() and not all(map(_answers, self.nodes)):
+            if fitting.exception() and not all(map(_answers, self._possible_nodes(gone))):
                 raise MachineLostError
             fitting.result()
+
+    def _possible_nodes(self, gone_before: set[str]) -> set[str]:
+        """A worker takes seconds to start, and until then it may be on any machine."""
+        if len(self.nodes) >= self.group.number:
+            return set(self.nodes)
+        return {node["NodeID"] for node in ray.nodes()} - gone_before
 
 
 def _answers(node: str) -> bool:
