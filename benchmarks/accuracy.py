@@ -7,7 +7,7 @@ import typer
 from measuring import emit, emit_accuracy, new_run, read_answers, run_bdecf
 
 from bdecf.evaluation.bootstrap import Bootstrap
-from bdecf.evaluation.summary import by_model, summarise
+from bdecf.evaluation.summary import by_model
 from bdecf.model.storage import load_model
 from bdecf.objectives.metrics import gains
 from bdecf.training.run_folder import RunFolder
@@ -21,8 +21,8 @@ def main(split: Path, out: Path, preset: str = "default", workers: int | None = 
         cost = run_bdecf("train", ratings, "--no-test", "--preset", preset, "--out", run.path)
         stages = run.read_metrics()["seconds"]
         emit("cost", seconds=cost.seconds, peak_gib=cost.peak, cores=os.cpu_count(), stages=stages)
-    outcomes = emit_accuracy(load_model(run.model), answers, workers)
-    for name, figures in summarise(outcomes)["confidence"].items():
+    outcomes, summary = emit_accuracy(load_model(run.model), answers, workers)
+    for name, figures in summary["confidence"].items():
         emit("confidence", figure=name, **figures)
     for protocol in ("sampled", "catalogue"):
         ndcg = by_model(outcomes, protocol)[["ensemble", "mean"]].apply(gains, metric="NDCG@10")

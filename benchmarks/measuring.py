@@ -65,14 +65,17 @@ def sampled_metrics(model: Model, answers: pd.DataFrame) -> dict[str, float]:
     return judge(answers, Recommender(model).predict(pairs)["score"].to_numpy())
 
 
-def emit_accuracy(model: Model, answers: pd.DataFrame, workers: int | None = None) -> pd.DataFrame:
-    """Against the answers' negatives and over the catalogue. Returns each case's outcome."""
+def emit_accuracy(
+    model: Model, answers: pd.DataFrame, workers: int | None = None
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Against the answers' negatives and over the catalogue. Returns the outcomes and summary."""
     emit("sampled", model="ensemble", **sampled_metrics(model, answers))
     with open_workers(None, workers) as pool:
         outcomes = evaluate_cases(model, held_out(model, answers), pool)
-    for name, metrics in summarise(outcomes)["catalogue"].items():
+    summary = summarise(outcomes)
+    for name, metrics in summary["catalogue"].items():
         emit("catalogue", model=name, **at_ten(metrics))
-    return outcomes
+    return outcomes, summary
 
 
 def judge(answers: pd.DataFrame, scores: np.ndarray) -> dict[str, float]:
