@@ -28,8 +28,9 @@ def prepare_in(
 
 def space_in(folder: Path, space: Space) -> Space:
     """Scores of two protocols cannot be compared, so an older sweep goes on with its own."""
-    stored = _stored(folder)
-    return space.with_defaults(**SWEEPS_THEN) if stored and "protocol" not in stored else space
+    if not (stored := _stored(folder)):
+        return space
+    return space.with_defaults(**{key: x for key, x in SWEEPS_THEN.items() if key not in stored})
 
 
 def _stored(folder: Path) -> dict[str, Any]:

@@ -86,9 +86,8 @@ def _change(path: Path, kind: str, fingerprint: str, settings: dict[str, Any]) -
         settings = as_in_format_1(settings)
     # A setting that has been added since had its default then.
     then = RunSettings().model_dump(mode="json") | SWEEPS_THEN
-    stored = {key: x for key, x in then.items() if key in settings} | read_yaml(
-        path / "config.yaml"
-    )
+    added = {key: x for key, x in then.items() if key in settings}
+    stored = added | read_yaml(path / "config.yaml")
     return next(differences(with_later_member_settings(stored, settings), settings), None)
 
 

@@ -47,7 +47,9 @@ def tune(
     """Returns the sweep's summary. The tuned settings are in `folder.best`."""
     if most == 0:
         raise InputError("A sweep runs on Ray Tune, so it needs --workers 1 or more.")
-    axes, space = space.axes(config), space_in(folder.path, space)
+    axes = space.axes(config)
+    # Only now, or an older sweep's protocol would be checked as if the user had given it.
+    space = space_in(folder.path, space)
     config = with_searched_heads(config, axes)
     inputs = prepare_in(folder.path, sources, config)
     describe(inputs.summary)
