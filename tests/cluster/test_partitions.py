@@ -72,4 +72,6 @@ def test_a_node_killed_in_reading_and_one_in_a_fit_change_nothing(
     config, run = tiny_config(BRIEF | SETTINGS), RunFolder(tmp_path / "run")
     model = launch(Sources(data), config, run, cluster.address, 2, Saboteur())
     assert struck == ["reading", "fit"]
-    assert scores(Recommender(model)) == scores(train_briefly(data, None, SETTINGS))
+    # Without a folder it would hold all users, in another order, which changes the rounding.
+    undisturbed = train_briefly(data, tmp_path / "undisturbed", SETTINGS)
+    assert scores(Recommender(model)) == scores(undisturbed)

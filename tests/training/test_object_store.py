@@ -82,12 +82,14 @@ def test_a_run_that_is_lost_with_its_machine_keeps_its_fits(bucket, monkeypatch,
 
 @pytest.mark.slow
 def test_partitions_and_an_export_lie_in_the_store(bucket, tmp_path):
+    (data := tmp_path / "data").mkdir()
     for number, part in ratings().groupby(ratings().index % 2):
         as_path(f"{bucket}/data/{number}.parquet").write_bytes(part.to_parquet(index=False))
-        part.to_parquet(tmp_path / f"{number}.parquet", index=False)
+        part.to_parquet(data / f"{number}.parquet", index=False)
     settings = {"partition_rows": 1000}
     train_briefly(f"{bucket}/data", f"{bucket}/run", settings)
-    assert scores(bdecf.load(f"{bucket}/run")) == scores(train_briefly(tmp_path, None, settings))
+    on_disk = train_briefly(data, tmp_path / "run", settings)
+    assert scores(bdecf.load(f"{bucket}/run")) == scores(on_disk)
     assert not any(".rows/" in str(x) for x in listing(as_path(f"{bucket}/run"), recursive=True))
     bdecf.export(f"{bucket}/run", f"{bucket}/export", verbose=False)
     live = LiveExport(as_path(f"{bucket}/export"))
