@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,7 @@ def train(
     config: str | Path | Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
     seed: int | None = None,
+    horizon: str | timedelta | None = None,
     test: bool | None = None,
     test_file: Source | None = None,
     test_after: str | date | None = None,
@@ -70,6 +71,7 @@ def train(
         config: A YAML file of settings, or a dictionary of what one would hold.
         settings: What `--set` would hold, such as {"learner.epochs": 3}.
         seed: The seed of all randomness.
+        horizon: How long lists are shown before the next refresh, such as "2h" or "7D".
         test: False to hold out no test rows.
         test_file: Rows to test on, in place of a split of `data`.
         test_after: A date from which all rows are the test's.
@@ -94,9 +96,8 @@ def train(
     from bdecf.training.run_folder import RunFolder
     from bdecf.training.settings import chosen_config
 
-    chosen = {
-        key: value for key, value in {"seed": seed, "test": test}.items() if value is not None
-    }
+    given = {"seed": seed, "horizon": horizon, "test": test}
+    chosen = {key: value for key, value in given.items() if value is not None}
     overrides = {**(settings or {}), **chosen}
     earlier = None if from_ is None else as_path(from_)
     resolved = chosen_config(

@@ -86,7 +86,7 @@ class Recommender:
                 If "trending" is given, no `users` means one anonymous user.
             caution: Rank by the score less this many times the uncertainty.
             thompson: Rank by a draw from the posterior, with this seed.
-            min_confidence: Withhold a list whose probabilities sum to less than this.
+            min_confidence: Withhold a list whose chance of any hit in the visit is below this.
             ids: "original" for ids of the type that they had in training, or "text".
             options: How to read the tables and files among these arguments.
 

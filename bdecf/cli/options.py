@@ -39,6 +39,9 @@ ItemFeatures = Annotated[
 Address = Annotated[str | None, Option(help="A Ray cluster to join, or 'auto'.")]
 Workers = Annotated[int | None, Option(min=0, help="Most jobs at once. 0 runs without Ray.")]
 Device = Annotated[str, Option(help="For members from other packages: cpu, cuda, cuda:1.")]
+Horizon = Annotated[
+    str | None, Option(help="How long lists are shown before the next refresh, such as 2h or 7D.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Ids = Annotated[
     str, Option(help="In Parquet and JSON Lines: original, as training had them, or text.")
@@ -70,6 +73,7 @@ def settings(
     no_test: bool = False,
     earlier: Path | None = None,
     out: Path | None = None,
+    horizon: str | None = None,
 ) -> "Config":
     """Call this before importing torch, so that a mistyped setting is refused at once."""
     from bdecf.config.loading import parse_overrides
@@ -77,6 +81,7 @@ def settings(
 
     overrides = parse_overrides(assignments or [])
     overrides |= ({} if seed is None else {"seed": seed}) | ({"test": False} if no_test else {})
+    overrides |= {} if horizon is None else {"horizon": horizon}
     return chosen_config(preset, file, overrides, earlier, out)
 
 

@@ -34,6 +34,8 @@ class LiveProgress(Progress):
         if fit not in self.tasks:
             self.tasks[fit] = self.bars.add_task(f"  {fit}", total=epochs, figure="")
         self.bars.update(self.tasks[fit], completed=done, figure=headline(figures))
+        if done == epochs:  # a replay makes more fits than a terminal has lines
+            self.bars.remove_task(self.tasks.pop(fit))
 
 
 def make_progress() -> Progress:

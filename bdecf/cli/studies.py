@@ -30,6 +30,7 @@ def tune(
     config: shared.ConfigFile = None,
     assignments: shared.Assignments = None,
     seed: shared.Seed = None,
+    horizon: shared.Horizon = None,
     no_test: shared.NoTest = False,
     test_file: shared.TestFile = None,
     test_after: shared.TestAfter = None,
@@ -42,7 +43,7 @@ def tune(
     """Search each member's settings on validation rows, and write a config for `train`."""
     from bdecf.config.space import load_space
 
-    settings = shared.settings(preset, config, assignments, seed, no_test)
+    settings = shared.settings(preset, config, assignments, seed, no_test, horizon=horizon)
     searched = load_space(space, trials, minutes)
     from bdecf.training.read import Sources
 

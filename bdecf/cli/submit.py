@@ -28,20 +28,21 @@ def train_ensemble(
     config: shared.ConfigFile = None,
     assignments: shared.Assignments = None,
     seed: shared.Seed = None,
+    horizon: shared.Horizon = None,
     workers: shared.Workers = None,
 ) -> None:
     """Train and evaluate on ML-1M and Anime, on this cluster or else on an embedded Ray."""
     from bdecf.config.loading import load_config
     from bdecf.config.space import load_space
 
-    settings = shared.settings(preset, config, assignments, seed)
+    settings = shared.settings(preset, config, assignments, seed, horizon=horizon)
     space = tune and load_space(tune)
     sources = [*(data or []), *(more_data or [])] or DEFAULT_DATA
     from bdecf.data.public import is_public
     from bdecf.distributed.session import cluster_is_running
     from bdecf.training.read import Sources, run_names
 
-    papers = settings.with_defaults(split="last-item")
+    papers = settings if settings.horizon else settings.with_defaults(split="last-item")
     address = "auto" if workers != 0 and cluster_is_running() else None
     for name, source in zip(run_names(sources), map(Sources, sources), strict=True):
         output.print(plain(f"== {name} =="))

@@ -35,10 +35,10 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
     elif metrics["validation"]:
         scope = "" if metrics["objective"] == "rating" else ", estimated over the whole catalogue"
         print_nested(f"Validation rows{scope}", "model", metrics["validation"])
-    if later := metrics.get("later"):
+    if later := tables.later_apart(metrics):
         _print_heading("Lists for a later visit")
         if segment := later["segments"].get("returning"):
-            output.print(plain(tables.later_scope(later)))
+            output.print(plain(f"{tables.replay_scope(later)} {tables.scope(later, 'returning')}"))
             output.print(plain(segment["verdict"]))
             print_nested(*next(tables.metric_tables(segment, later["k"])))
         else:
@@ -62,6 +62,8 @@ def print_evaluation(figures: Mapping[str, Any]) -> None:
 
 
 def _print_lists(lists: dict[str, Any]) -> None:
+    if text := tables.replay_scope(lists):
+        output.print(f"\n{text}")
     for place, (name, segment) in enumerate(lists["segments"].items()):
         _print_heading(tables.scope(lists, name))
         output.print(plain(segment["verdict"]))

@@ -55,6 +55,7 @@ def train(
     config: shared.ConfigFile = None,
     assignments: shared.Assignments = None,
     seed: shared.Seed = None,
+    horizon: shared.Horizon = None,
     no_test: shared.NoTest = False,
     test_file: shared.TestFile = None,
     test_after: shared.TestAfter = None,
@@ -69,7 +70,7 @@ def train(
 ) -> None:
     """Train an ensemble on DATA, stack it, and report on a test split."""
     earlier = earlier and shared.expanded(earlier)
-    settings = shared.settings(preset, config, assignments, seed, no_test, earlier, out)
+    settings = shared.settings(preset, config, assignments, seed, no_test, earlier, out, horizon)
     from bdecf.training.read import Sources
 
     sources = Sources(

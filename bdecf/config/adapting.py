@@ -20,9 +20,10 @@ def adapt(
     has_text: bool,
     has_features: bool = False,
     stream: Stream | None = None,
+    period: float | None = None,
 ) -> tuple[Config, list[str]]:
     """The config with every setting decided, and what the user should know of the decisions."""
-    shape, rating = DataShape.of(rows), config.objective == "rating"
+    shape, rating = replace(DataShape.of(rows), period=period), config.objective == "rating"
     notes = []
     if rows.times is not None and not shape.ordered:
         notes.append("Nearly all of a user's ratings share one time, so order is not learned.")

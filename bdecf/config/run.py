@@ -1,5 +1,6 @@
 """Settings for a whole run."""
 
+from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
 
 from pydantic import (
@@ -15,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from bdecf.config.durations import format_duration, parse_duration
 from bdecf.data.events import Events
 from bdecf.io.event_kinds import MOST_KINDS, plain_kind
 from bdecf.members.kinds import find_kind
@@ -68,6 +70,7 @@ class StackSettings(Settings):
     cold_share: Share = 0.2
     timed: NonNegativeInt = 1500
     newcomers: NonNegativeInt = 2000
+    periods: Annotated[int, Field(ge=2, le=MOST_PARTS)] = 12
 
 
 class EvaluationSettings(Settings):
@@ -82,7 +85,8 @@ class RunSettings(Settings):
     objective: ObjectiveName = "ranking"
     seed: NonNegativeInt = 0
     test: bool = True
-    split: Literal["last-item"] | None = None
+    split: Literal["time", "last-item"] | None = None
+    horizon: str | None = None
     folds: Parts = 1
     min_rating: float | None = None
     lowest_rating: float | None = None
@@ -106,6 +110,26 @@ class RunSettings(Settings):
         kinds, targets = dict(sorted(self.events.items())), tuple(self.targets)
         return Events(self.repeats, kinds, targets, self.max_weight, self.unrated_likes)
 
+    @property
+    def replay_obstacle(self) -> str | None:
+        """The setting that rules out a replay of the log, as the end of a sentence."""
+        obstacles = {
+            "split=last-item holds out each user's last item": self.split == "last-item",
+            "objective=rating takes no notice of time": self.objective == "rating",
+            "folds above 1 are folds of users, for split=last-item": self.folds > 1,
+            "stack.timed=0 takes no notice of time": not self.stack.timed,
+            "stack.rows=in-sample hides no row": self.stack.rows == "in-sample",
+            "stack.loss=mse learns from one hidden row at a time": self.stack.loss == "mse",
+        }
+        return next((cause for cause, holds in obstacles.items() if holds), None)
+
+    @field_validator("horizon", mode="before")
+    @classmethod
+    def _as_duration(cls, horizon: Any) -> Any:
+        if isinstance(horizon, timedelta):
+            horizon = f"{horizon.total_seconds():.0f}s"
+        return None if horizon is None else format_duration(parse_duration(str(horizon)))
+
     @field_validator("targets", mode="before")
     @classmethod
     def _one_or_many(cls, targets: Any) -> Any:
@@ -115,6 +139,9 @@ class RunSettings(Settings):
     def _objective_fits(self) -> Self:
         if self.objective == "rating" and self.min_rating is not None:
             raise ValueError("min_rating is for ranking; objective=rating predicts every rating")
+        if (self.horizon or self.split == "time") and (obstacle := self.replay_obstacle):
+            asked = "a horizon" if self.horizon else "split=time"
+            raise ValueError(f"{asked} cannot be used, since {obstacle}")
         if self.log_ratings and self.objective != "rating":
             raise ValueError("log_ratings is for objective=rating")
         if self.min_rating is None and self.lowest_rating is not None:

@@ -38,7 +38,9 @@ def moments(rows: Interactions, context: Context, timeline: Timeline | None) -> 
         times = np.where(np.isnan(times), np.fmax(last, timeline.end) + timeline.delay, times)
     # No example has a gap longer than the data, so a longer one would only be guessed at.
     gaps = (times - last).clip(0, timeline.end - timeline.start)
-    returns = context.later | ((times > timeline.end) & (gaps > timeline.session_gap))
+    # Folds have examples of a long gap within the data. A replay has them only among its returns.
+    is_after = (times > timeline.end) | (timeline.horizon is not None)
+    returns = context.later | (is_after & (gaps > timeline.session_gap))
     situations[returns & (rows.lengths > 0)] = Situation.LATER
     log_gaps = np.log1p(np.nan_to_num(gaps) / (timeline.session_gap or timeline.delay))
     return Moments(times, situations, 1.0 - np.isnan(gaps), log_gaps)

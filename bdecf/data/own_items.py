@@ -17,6 +17,8 @@ class OwnItems(NamedTuple):
     users: np.ndarray
     items: np.ndarray
     features: np.ndarray  # (pairs, OWN_FEATURES), all of them 0 or more
+    latest: np.ndarray  # the place of the pair's latest row, among the compact rows
+    pair_of: np.ndarray  # (rows,): each row's entry
 
 
 def own_items(rows: Interactions) -> OwnItems:
@@ -50,4 +52,4 @@ def own_items(rows: Interactions) -> OwnItems:
     repeats = 1 - np.bincount(users)[users] / rows.lengths[users]
     columns = [np.ones(len(keys)), *np.log1p(counts), 1 / (1 + lags[latest]), np.log1p(days)]
     features = np.stack([*columns, np.log1p(share), repeats], 1, dtype=np.float32)
-    return OwnItems(users, keys & 0xFFFFFFFF, features)
+    return OwnItems(users, keys & 0xFFFFFFFF, features, latest, pair_of)

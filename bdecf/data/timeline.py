@@ -12,6 +12,7 @@ BIMODAL_RATIO = 100
 # Times before 1973 may be mere counts. If this share of the users also starts at one and the same
 # count, they are places in each user's own sequence.
 FIRST_DATE, COMMON_START = 10**14, 0.5
+VISIT_PAUSE = 30 * 60 * 10**6  # a longer one ends a visit, as `visit_probability` counts them
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class Timeline:
     end: int
     session_gap: float  # a longer pause starts a new visit
     delay: float  # from the end to a typical user's next visit
+    # If the log was replayed: how long lists live, and the rows that came in an average period.
+    horizon: float | None = None
+    period_rows: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,3 +92,27 @@ def last_times(rows: Interactions) -> np.ndarray:
     if rows.times is None or not len(rows.times):
         return np.full(rows.n_users, np.nan)
     return np.where(rows.lengths > 0, rows.times[rows.stops - 1], np.nan)
+
+
+def visit_starts(rows: Interactions, by_basket: np.ndarray | bool = False) -> np.ndarray:
+    """For every row in row order, whether a visit starts with it, or `by_basket` a basket."""
+    assert rows.times is not None
+    users, places = rows.entries()
+    starts = np.diff(rows.times[places], prepend=0) > np.where(by_basket, 0, VISIT_PAUSE)
+    return starts | (np.diff(users, prepend=-1) > 0)
+
+
+def in_first_visit(rows: Interactions) -> np.ndarray:
+    """For every row in row order. Without times, a user's rows are all one visit."""
+    if rows.times is None:
+        return np.ones(len(rows), bool)
+    visits, users = visit_starts(rows).cumsum(), rows.entries()[0]
+    return visits == visits[users.searchsorted(users)]
+
+
+def shown_time(time: int) -> str:
+    """
+    >>> shown_time(86_400 * 10**6)
+    '1970-01-02T00:00:00Z'
+    """
+    return str(np.datetime_as_string(np.datetime64(int(time), "us"), "s", "UTC"))

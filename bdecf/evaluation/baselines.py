@@ -4,19 +4,21 @@ Age is counted in rows: a half-life of 0.01 is the time in which the latest 1% o
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from bdecf.data.interactions import Interactions
 from bdecf.data.partitions import Stream, all_counts
 from bdecf.data.splits import Cases, hide_where
-from bdecf.data.timeline import has_calendar
+from bdecf.data.timeline import Timeline, has_calendar
 from bdecf.evaluation.list_metrics import accuracy, target_ranks
 
 POPULARITY, RECENT, FAVOURITES = BASELINES = ("popularity", "recent popularity", "own favourites")
-HALF_LIVES = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003)  # a tie goes to the first
-# The half-life is the one that best foretells this last share of the rows, from those before.
-LATE_SHARE = 0.05
+HALF_LIVES = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003)  # a tie goes to the first
+# The half-life is the one that best foretells this last share of the rows, from those before. For a
+# model that knows how long its lists live, it is tried on a few periods of that length instead.
+LATE_SHARE, TRIAL_PERIODS = 0.05, 4
 TRIAL_USERS, TRIAL_LENGTH, SAMPLE_RATINGS = 1000, 10, 2_000_000
 AGES = 4096  # distinct ones
 
@@ -32,13 +34,20 @@ class Popularity:
 
     @classmethod
     def of(
-        cls, rows: Interactions, min_rating: float | None, stream: Stream | None = None
+        cls,
+        rows: Interactions,
+        min_rating: float | None,
+        stream: Stream | None = None,
+        timeline: Timeline | None = None,
+        half_life: float | None = None,
     ) -> "Popularity":
-        """Recent popularity is that of `rows` alone."""
+        """Recent popularity is that of `rows` alone. Its `half_life` is chosen unless given."""
         successes = rows.successes(min_rating)
-        scores, half_life = {POPULARITY: successes.item_counts.astype(float)}, None
+        scores = {POPULARITY: successes.item_counts.astype(float)}
         if len(successes) and has_calendar(successes):
-            half_life = best_half_life(successes)
+            size = timeline.period_rows if timeline else None
+            period = size and size / len(rows)
+            half_life = half_life or best_half_life(successes, period)
             (scores[RECENT],) = faded_counts(successes, [half_life])
         users = int((rows.lengths > 0).sum())
         if stream is not None:
@@ -94,14 +103,23 @@ def faded_counts(rows: Interactions, half_lives: list[float]) -> np.ndarray:
     return counts
 
 
-def best_half_life(rows: Interactions) -> float:
-    """By NDCG after a cut within these rows, for the users who return, or else for any."""
+def best_half_life(rows: Interactions, period: float | None = None) -> float:
+    """By NDCG after cuts within these rows. `period` is the share of them that each foretells."""
     rows = _sample(rows)
     assert rows.times is not None
-    holdout = hide_where(rows, rows.times > np.quantile(rows.times, 1 - LATE_SHARE))
+    shares = np.arange(TRIAL_PERIODS + 1) * period if period else np.array([0, LATE_SHARE])
+    cuts = np.quantile(rows.times, 1 - shares.clip(max=0.9))
+    tried = [_tried(rows.keep(rows.times <= end), cut) for end, cut in pairwise(cuts)]
+    return HALF_LIVES[int(np.argmax(np.sum(tried, 0)))]
+
+
+def _tried(rows: Interactions, cut: float) -> list[float]:
+    """Each half-life's NDCG, for the users who return after the cut, or else for any."""
+    assert rows.times is not None
+    holdout = hide_where(rows, rows.times > cut)
     cases = Cases.of(holdout)
     if not len(cases):
-        return HALF_LIVES[0]
+        return [0.0] * len(HALF_LIVES)
     if (returning := np.flatnonzero(cases.holdout.visible.lengths)).size:
         cases = cases.select(returning)
     judged = cases.holdout.select(slice(None, None, 1 + len(cases) // TRIAL_USERS))
@@ -111,8 +129,7 @@ def best_half_life(rows: Interactions) -> float:
         targets = judged.hidden.distinct()
         return accuracy(target_ranks(lists, targets), targets.lengths, TRIAL_LENGTH)["NDCG"].mean()
 
-    tried = [ndcg(scores) for scores in faded_counts(holdout.visible, list(HALF_LIVES))]
-    return HALF_LIVES[int(np.argmax(tried))]
+    return [ndcg(scores) for scores in faded_counts(holdout.visible, list(HALF_LIVES))]
 
 
 def _sample(rows: Interactions) -> Interactions:

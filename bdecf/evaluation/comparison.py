@@ -6,26 +6,43 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bdecf.data.interactions import Interactions
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.evaluation.bootstrap import Bootstrap, Estimate
+from bdecf.evaluation.compared import Compared, Served
 from bdecf.evaluation.list_metrics import accuracy, target_ranks
-from bdecf.evaluation.list_summary import Served
 from bdecf.evaluation.segments import NEW_WITH_HISTORY
 
 ByUser = dict[str, pd.DataFrame]  # for each segment, a row of figures for each user's id
 
 
 def by_user(served: dict[str, Served], users: Vocabulary, ks: Sequence[int]) -> ByUser:
-    tables = {}
-    for name, (cases, lists) in served.items():
-        targets = cases.holdout.hidden
-        ranks = target_ranks(lists.items["ensemble"], targets)
-        figures = {
-            f"{m}@{k}": x for k in ks for m, x in accuracy(ranks, targets.lengths, k).items()
-        }
-        tables[name] = pd.DataFrame(figures, users.take(cases.user_nums).to_pylist())
-    return tables
+    return {
+        name: _figures(lists.items["ensemble"], cases.holdout.hidden, ks).set_axis(
+            users.take(cases.user_nums).to_pylist()
+        )
+        for name, (cases, lists) in served.items()
+    }
+
+
+def by_user_and_period(
+    segments: dict[str, Compared], users: Vocabulary, ks: Sequence[int]
+) -> ByUser:
+    """The number of targets is in the index too, so that only like periods of two runs meet."""
+    return {
+        name: _figures(own.lists["ensemble"], own.target_rows, ks).set_axis(
+            pd.MultiIndex.from_arrays([users.take(own.users).to_pylist(), own.cuts, own.counts])
+        )
+        for name, own in segments.items()
+    }
+
+
+def _figures(lists: np.ndarray, targets: Interactions, ks: Sequence[int]) -> pd.DataFrame:
+    ranks = target_ranks(lists, targets)
+    return pd.DataFrame(
+        {f"{m}@{k}": x for k in ks for m, x in accuracy(ranks, targets.lengths, k).items()}
+    )
 
 
 def compare_lists(first: ByUser, second: ByUser, k: int) -> dict[str, Any]:
@@ -35,7 +52,9 @@ def compare_lists(first: ByUser, second: ByUser, k: int) -> dict[str, Any]:
     for name, own in first.items():
         other = second.get(name, at_once[:0]) if name == NEW_WITH_HISTORY else at_once
         if len(users := own.index.intersection(other.index)):
-            found[name] = _paired(own.loc[users], other.loc[users], users, f"NDCG@{k}")
+            found[name] = _paired(
+                own.loc[users], other.loc[users], users.get_level_values(0), f"NDCG@{k}"
+            )
     return found
 
 

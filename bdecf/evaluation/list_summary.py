@@ -6,92 +6,85 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bdecf.data.splits import Cases
+from bdecf.data.timeline import shown_time
 from bdecf.evaluation import confidence
-from bdecf.evaluation.baselines import (
-    BASELINES,
-    FAVOURITES,
-    POPULARITY,
-    Popularity,
-    favourite_lists,
-    ranked_lists,
-)
+from bdecf.evaluation.baselines import BASELINES, Popularity
 from bdecf.evaluation.bootstrap import Bootstrap, Estimate
+from bdecf.evaluation.compared import NO_CUT, Compared, Served
 from bdecf.evaluation.list_metrics import accuracy, reach, target_ranks
 from bdecf.evaluation.segments import RETURNING
-from bdecf.evaluation.served import Lists
 
 OWN = ("ensemble", "mean")
 HISTORIES = {"1 to 4": 1, "5 to 19": 5, "20 to 99": 20, "100 or more": 100}  # rows, at least
 ITEM_GROUPS = ("head", "middle", "tail", "no rows")
 
 
-class Served(NamedTuple):
-    """A segment's users with their targets, and their lists in the same order."""
+class Catalogue(NamedTuple):
+    """As it stood when the lists were made."""
 
-    cases: Cases
-    lists: Lists
+    counts: np.ndarray  # (items,) rows
+    n_users: int
+    n_listable: int
+    half_life: float | None  # of recent popularity
+
+    @classmethod
+    def of(cls, popularity: Popularity, listable: np.ndarray) -> "Catalogue":
+        return cls(popularity.counts, popularity.n_users, int(listable.sum()), popularity.half_life)
 
 
 def summarise_lists(
     served: dict[str, Served], popularity: Popularity, listable: np.ndarray, ks: Sequence[int]
 ) -> dict[str, Any]:
-    """The first k is the one that intervals and breakdowns are given for."""
     later = RETURNING in served and served[RETURNING].cases.context.later
+    segments = {name: Compared.of(own, popularity, listable) for name, own in served.items()}
+    return summarise_compared(segments, Catalogue.of(popularity, listable), later, ks)
+
+
+def summarise_compared(
+    segments: dict[str, Compared], catalogue: Catalogue, later: bool, ks: Sequence[int]
+) -> dict[str, Any]:
+    """The first k is the one that intervals and breakdowns are given for."""
     return {
         "k": list(ks),
         "when": "later" if later else "next",
-        "half_life": popularity.half_life,
-        "segments": {
-            name: _segment(*own, popularity, listable, ks) for name, own in served.items()
-        },
+        "half_life": catalogue.half_life,
+        "segments": {name: _segment(own, catalogue, ks) for name, own in segments.items()},
     }
 
 
-def _segment(
-    cases: Cases, lists: Lists, popularity: Popularity, listable: np.ndarray, ks: Sequence[int]
-) -> dict[str, Any]:
-    seen, targets = cases.holdout.visible, cases.holdout.hidden.compact()
-    length, catalogue = lists.probability.shape[1], int(listable.sum())
-    items = lists.items | {
-        name: ranked_lists(scores, listable, seen, length)
-        for name, scores in popularity.scores.items()
-    }
-    if seen.events.sequences:
-        items[FAVOURITES] = favourite_lists(popularity.scores[POPULARITY], listable, seen, length)
+def _segment(compared: Compared, catalogue: Catalogue, ks: Sequence[int]) -> dict[str, Any]:
+    items, targets = compared.lists, compared.target_rows
     ranks = {name: target_ranks(own, targets) for name, own in items.items()}
 
     def figures(name: str, k: int) -> dict[str, float | None]:
         means = {m: float(x.mean()) for m, x in accuracy(ranks[name], targets.lengths, k).items()}
-        found = means | reach(items[name][:, :k], popularity.counts, popularity.n_users, catalogue)
+        found = means | reach(items[name][:, :k], *catalogue[:3])
         return {f"{metric}@{k}": value for metric, value in found.items()}
 
     ndcg = pd.DataFrame(
         {m: accuracy(own, targets.lengths, ks[0])["NDCG"] for m, own in ranks.items()}
     )
-    sample = Bootstrap(ndcg, ndcg.index)
+    cuts, periods = np.unique(compared.cuts, return_inverse=True)
+    sample = Bootstrap(ndcg, compared.users if len(cuts) > 1 else ndcg.index)
     estimates = {name: sample.mean(name) for name in items}
     leads = {name: sample.difference("ensemble", name) for name in items if name != "ensemble"}
-    hits = pd.DataFrame(ranks) <= ks[0]
-    by_repeat = {}
-    if seen.events.repeats:
-        is_new = ~np.isin(targets.pair_keys(), seen.compact().successes(None).pair_keys())
-        by_repeat["by_repeat"] = _grouped(hits, is_new, ("repeats", "first-time items"))
+    hits, others = pd.DataFrame(ranks) <= ks[0], {}
+    if len(compared.is_new):
+        others["by_repeat"] = _grouped(hits, compared.is_new, ("repeats", "first-time items"))
+    if cuts[0] != NO_CUT:
+        others["by_period"] = _grouped(ndcg, periods, [shown_time(cut) for cut in cuts])
     return {
-        "users": len(cases),
+        "users": len(compared.users),
         "targets": len(targets),
-        "unlistable": int((~_look_up(listable, targets.items, False)).sum()),
+        "unlistable": int((~compared.listable).sum()),
         "verdict": standing(f"NDCG@{ks[0]}", estimates["ensemble"], leads),
         "models": {name: {m: x for k in ks for m, x in figures(name, k).items()} for name in items},
         "intervals": {name: own._asdict() for name, own in estimates.items()},
         "leads": {name: own._asdict() for name, own in leads.items()},
-        "calibration": {
-            str(k): _calibration(lists.probability[:, :k], ranks["ensemble"][targets.starts] <= k)
-            for k in ks
-        },
-        "by_history": _grouped(ndcg, _history_groups(seen.lengths), list(HISTORIES)),
-        "by_popularity": _grouped(hits, _item_groups(popularity, targets.items), ITEM_GROUPS),
-        **by_repeat,
+        "calibration": {str(k): _calibration(compared, ranks["ensemble"] <= k, k) for k in ks},
+        "by_history": _grouped(ndcg, _history_groups(compared.histories), list(HISTORIES)),
+        "by_popularity": _grouped(hits, compared.item_groups, ITEM_GROUPS),
+        **others,
     }
 
 
@@ -120,31 +113,28 @@ def standing(metric: str, own: Estimate, leads: dict[str, Estimate]) -> str:
     return " ".join(sentences)
 
 
-def _calibration(chances: np.ndarray, first_listed: np.ndarray) -> dict[str, Any]:
-    promised = chances.sum(1, dtype=float)
+def _calibration(compared: Compared, is_listed: np.ndarray, k: int) -> dict[str, Any]:
+    """`is_listed` is for each target."""
+    starts = compared.target_rows.starts
+    promised, first_listed = compared.probability[:, :k].sum(1, dtype=float), is_listed[starts]
+    expected = compared.visit_probability[:, :k].sum(1, dtype=float)
+    taken = np.add.reduceat((is_listed & compared.in_visit).astype(float), starts)
     return {
         "promised": float(promised.mean()),
         "real": float(first_listed.mean()),
         "error": confidence.calibration_error(promised, first_listed),
         "groups": confidence.calibration_groups(promised, first_listed),
+        "visit": {
+            "expected": float(expected.mean()),
+            "taken": float(taken.mean()),
+            "error": confidence.calibration_error(expected, taken),
+        },
     }
 
 
 def _history_groups(lengths: np.ndarray) -> np.ndarray:
     """−1 for a user with no history."""
     return np.searchsorted(list(HISTORIES.values()), lengths, "right") - 1
-
-
-def _item_groups(popularity: Popularity, items: np.ndarray) -> np.ndarray:
-    """Head, middle and tail each hold a third of the rows. Equal counts stay together."""
-    counts, sizes = np.unique(popularity.counts, return_counts=True)
-    above = 1 - (counts * sizes).cumsum() / max(1, popularity.counts.sum())
-    groups = np.where(counts > 0, (3 * above).astype(int), 3)
-    return _look_up(groups[counts.searchsorted(popularity.counts)], items, 3)
-
-
-def _look_up(by_item: np.ndarray, items: np.ndarray, past_catalogue: int) -> np.ndarray:
-    return np.append(by_item, past_catalogue)[items.clip(max=len(by_item))]
 
 
 def _grouped(values: pd.DataFrame, groups: np.ndarray, names: Sequence[str]) -> dict[str, Any]:

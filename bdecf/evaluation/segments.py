@@ -11,7 +11,7 @@ from bdecf.evaluation.baselines import Popularity
 from bdecf.model.members import Members
 
 FIRST_ROWS = 3
-RETURNING, NEW, NEW_WITH_HISTORY = "returning", "new", "new_with_history"
+RETURNING, NEW, NEW_WITH_HISTORY = SEGMENTS = "returning", "new", "new_with_history"
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,6 +25,7 @@ class Lists:
     user_nums: np.ndarray
     items: dict[str, np.ndarray]  # (users, length) for each model; −1 where a list has run out
     probability: np.ndarray  # (users, length), of the ensemble's items
+    visit_probability: np.ndarray
 
     @classmethod
     def join(cls, parts: list["Lists"]) -> "Lists":
@@ -32,13 +33,14 @@ class Lists:
             np.concatenate([part.user_nums for part in parts]),
             {name: np.concatenate([part.items[name] for part in parts]) for name in parts[0].items},
             np.concatenate([part.probability for part in parts]),
+            np.concatenate([part.visit_probability for part in parts]),
         )
 
     def of_users(self, user_nums: np.ndarray) -> "Lists":
         order = np.argsort(self.user_nums)
         rows = order[self.user_nums.searchsorted(user_nums, sorter=order)]
         items = {name: own[rows] for name, own in self.items.items()}
-        return Lists(user_nums, items, self.probability[rows])
+        return Lists(user_nums, items, self.probability[rows], self.visit_probability[rows])
 
 
 def serve(ensemble: Ensemble, baseline: np.ndarray, cases: Cases, length: int) -> Lists:
@@ -87,10 +89,10 @@ def top_lists(
         missing = ((0, 0), (0, length - values.shape[1]))
         return np.pad(np.where(present, values, padding), missing, constant_values=padding)
 
-    found, chances = ranked(ranker, baseline, Request(length))
+    found, *chances = ranked(ranker, baseline, Request(length))
     items = {"ensemble": padded(found.items, found.present, -1)}
     for name, (top, scores) in others.items():
         if name not in items:
             best = np.where(top.weights > 0, -scores, np.inf).argsort(1, kind="stable")[:, :length]
             items[name] = padded(gathered(top.items, best), gathered(top.weights, best) > 0, -1)
-    return Lists(user_nums, items, padded(chances, found.present, 0))
+    return Lists(user_nums, items, *(padded(own, found.present, 0) for own in chances))

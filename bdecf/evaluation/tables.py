@@ -1,6 +1,6 @@
 """The lists' figures laid out as tables, for the terminal and the report alike."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 Figures = dict[str, Any]
@@ -30,11 +30,20 @@ def scope(lists: Figures, name: str) -> str:
     return text
 
 
-def later_scope(later: Figures) -> str:
+def replay_scope(lists: Figures) -> str:
+    """Empty unless the lists are of a replay's last periods."""
+    if "cut" not in lists:
+        return ""
     return (
-        f"A backtest, as if the training rows had ended at {later['cut']}. The members saw nothing "
-        f"after that, and the stack did not learn from these users. {scope(later, 'returning')}"
+        f"The test is the log after {lists['cut']}. Each period's lists came from members and a "
+        "stack that had seen nothing of it."
     )
+
+
+def later_apart(metrics: Mapping[str, Any]) -> Figures | None:
+    """A run's figures for a later visit, unless they are those of its test."""
+    lists = (metrics["test"] or {}).get("lists", {})
+    return None if "cut" in lists else metrics.get("later")
 
 
 def shown_models(segment: Figures) -> list[str]:
@@ -61,6 +70,7 @@ def metric_tables(segment: Figures, ks: list[int], of_reach: bool = False) -> It
 def breakdown_tables(segment: Figures, k: int) -> Iterator[Table]:
     listed = f"Share of targets in the top {k}"
     for key, title, label, counted in (
+        ("by_period", f"NDCG@{k} by period", "from", "users"),
         ("by_history", f"NDCG@{k} by the user's history", "rows", "users"),
         ("by_popularity", f"{listed}, by item popularity", "items", "targets"),
         ("by_repeat", f"{listed}, for repeats and first-time items", "items", "targets"),
@@ -76,6 +86,11 @@ def breakdown_tables(segment: Figures, k: int) -> Iterator[Table]:
 def calibration_table(lists: Figures) -> Table:
     rows = {
         f"{WHO[name]}, top {k}": {key: own[key] for key in ("promised", "real", "error")}
+        | {
+            f"{key} in the visit": own["visit"][key]
+            for key in ("expected", "taken")
+            if "visit" in own
+        }
         for name, segment in lists["segments"].items()
         for k, own in segment["calibration"].items()
     }

@@ -23,9 +23,10 @@ def tuning_score(
         return -validation_metrics(config, examples, scores)["RMSE"]
     if protocol == "catalogue":
         return validation_metrics(config, examples, scores)["NDCG@10"]
-    others = examples.weights[:, 1:].sum(1)
+    others = examples.weights[examples.answerable, 1:].sum(1)
     return expected_ndcg(_ranks(examples, scores), others, config.evaluation.negatives)
 
 
 def _ranks(examples: Examples, scores: np.ndarray) -> np.ndarray:
-    return rank_among(scores[:, 0], scores[:, 1:], examples.weights[:, 1:])
+    """Of the first hidden items that could have been listed."""
+    return rank_among(scores[:, 0], scores[:, 1:], examples.weights[:, 1:])[examples.answerable]

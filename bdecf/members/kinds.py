@@ -57,6 +57,8 @@ class Kind:
     trains_on_card: bool = True
     # Whether `scorer`, `with_items` and `with_features` take NumPy arrays, and not tensors.
     arrays: bool = False
+    # For a kind that only counts: a replay fits it again at any cut where many items are new to it.
+    cheap: bool = False
 
     @property
     def reads_content(self) -> bool:

@@ -69,7 +69,7 @@ class NeighbourTrainer:
                 span = slice(*block.indptr[row : row + 2])
                 others = block.indices[span] != first + row
                 tied, values = block.indices[span][others], block.data[span][others]
-                kept = np.argsort(-values, kind="stable")[: budgets[first + row]]
+                kept = _highest(values, budgets[first + row])
                 items.append(tied[kept])
                 strengths.append(values[kept])
         bounds = np.cumsum([0, *map(len, items)], dtype=np.int32)
@@ -105,6 +105,14 @@ class NeighbourScorer:
         return likes
 
 
+def _highest(values: np.ndarray, count: int) -> np.ndarray:
+    """The start of a stable sort, without sorting the others."""
+    places = np.arange(len(values))
+    if 0 < count < len(values):
+        places = np.flatnonzero(values >= np.partition(values, -count)[-count])
+    return places[np.argsort(-values[places], kind="stable")[:count]]
+
+
 def _scaled(
     matrix: sparse.csr_array, by_row: np.ndarray, by_column: np.ndarray
 ) -> sparse.csr_array:
@@ -134,4 +142,5 @@ KIND = Kind(
     defaults=_defaults,
     cost=_cost,
     trains_on_card=False,
+    cheap=True,
 )

@@ -91,6 +91,7 @@ KIND = Kind(
     arrays=True,
     cost=_cost,
     applies=lambda shape: shape.sequences,
+    carries_on=lambda settings: True,
     refit=True,
     trains_on_card=False,
 )

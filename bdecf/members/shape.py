@@ -28,6 +28,7 @@ class DataShape:
     calendar: bool  # whether one user's times can be compared with another's
     sequences: bool = False  # whether a user may have several rows of one item
     dislikes: bool = False  # whether `min_rating` keeps some rows from being targets
+    period: float | None = None  # the share of the rows in a period, if the log is replayed
 
     @classmethod
     def of(cls, rows: Interactions) -> "DataShape":

@@ -74,4 +74,5 @@ KIND = Kind(
     cost=_cost,
     applies=lambda shape: shape.ordered,
     trains_on_card=False,
+    cheap=True,
 )

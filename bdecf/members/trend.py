@@ -7,7 +7,7 @@ age and mean rating, the rows that came after. A user gets the forecast of the l
 before their time.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -71,6 +71,16 @@ def count_checkpoints(settings: TrendSettings, n_items: int) -> int:
     return min(settings.checkpoints, max(4, MOST_CELLS // n_items))
 
 
+def _defaults(
+    settings: TrendSettings, shape: DataShape, objective: ObjectiveName
+) -> dict[str, Any]:
+    """It forecasts one period of a replay."""
+    if shape.period is None:
+        return {}
+    half_lives = [float(f"{life:.2g}") for life in np.geomspace(shape.period / 16, 1, 7)]
+    return {"horizon": float(f"{shape.period:.2g}"), "half_lives": half_lives}
+
+
 def _cost(settings: TrendSettings, shape: DataShape) -> Cost:
     stored = FLOAT * count_checkpoints(settings, shape.items) * shape.items
     memory = 3 * stored * (2 * len(settings.half_lives) + 2) + 56 * shape.ratings
@@ -82,6 +92,7 @@ KIND = Kind(
     on_demand("bdecf.trainers.trend:TrendTrainer"),
     TrendScorer,
     arrays=True,
+    defaults=_defaults,
     cost=_cost,
     applies=lambda shape: shape.calendar,
     refit=True,

@@ -103,6 +103,6 @@ class Intervals:
         return {"score": scores, "low": low, "high": high}
 
 
-def to_arrays(calibrator: Temperature | Intervals) -> Columns:
+def to_arrays(calibrator: object, part: str = "calibrator") -> Columns:
     own = vars(calibrator).items()
-    return {f"calibrator.{name}": x for name, x in own if isinstance(x, np.ndarray)}
+    return {f"{part}.{name}": x for name, x in own if isinstance(x, np.ndarray)}

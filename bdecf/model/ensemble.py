@@ -6,12 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from bdecf.data.moments import Situation
+from bdecf.members.forms import ItemScores, Priors
 from bdecf.members.learner.tower import part_of
 from bdecf.members.tables import Weights
 from bdecf.model.calibration import Intervals, Temperature
 from bdecf.model.members import Members
 from bdecf.model.objectives import Objective, objective_of
-from bdecf.model.stack import Stack, later_groups, source_number
+from bdecf.model.stack import LATER_STACK, Stack, source_number
+from bdecf.model.visits import Visits
 
 # Of the learners' own variance. Their disagreement already shows a part of it.
 WITHIN_SHARE = 0.5
@@ -42,10 +44,13 @@ class Ensemble:
     @cached_property
     def later_stack(self) -> Stack | None:
         """For users who return after the data ends."""
-        if (weights := self.arrays.get("later_stack.weights")) is None:
+        if f"{LATER_STACK}.base" not in self.arrays:
             return None
-        groups = later_groups(self.members.config)
-        return Stack.linear(groups / groups.sum(0) @ weights.mean(0), self.n_features)
+        return Stack.of(self.members.config, self.arrays, LATER_STACK)
+
+    @cached_property
+    def visits(self) -> Visits:
+        return Visits(**arrays) if (arrays := part_of(self.arrays, "visits")) else Visits.unfitted()
 
     @cached_property
     def calibrator(self) -> Temperature | Intervals:
@@ -94,12 +99,26 @@ class Ensemble:
                 rest = rest & ~own
         return found
 
-    def blend(self, traits: np.ndarray) -> np.ndarray:
-        """(M, B): each member's weight in the linear blend that picks the stack's candidates."""
-        weights = self.arrays["blend"][traits[:, 0].astype(int)]
+    def blend(self, traits: np.ndarray) -> tuple[np.ndarray, ItemScores | None]:
+        """A `Blend`: the weighted sum that picks the stack's candidates."""
+        (weights, priors), rows = self._blends, traits[:, 0].astype(int)
         if self._trending_stack is not None:
-            weights[traits[:, 1] == 0] = self._trending_stack.network.linear[0, : weights.shape[1]]
-        return weights.T
+            rows[traits[:, 1] == 0] = len(Situation)
+        return weights[rows].T, None if priors is None else Priors(priors, rows)
+
+    @cached_property
+    def _blends(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """For each situation, and then for no history: the members' weights, and the (I,) prior."""
+        weights, members = self.arrays["blend"], self.members
+        if self._trending_stack is not None:
+            weights = np.vstack(
+                [weights, self._trending_stack.network.linear[0, : weights.shape[1]]]
+            )
+        weights, of_signals = np.split(weights, [len(members.names)], 1)
+        if (signals := members.signals) is None:
+            return weights, None
+        priors = of_signals @ signals.values[:, : of_signals.shape[1]].T
+        return weights, priors.take(signals.places(np.arange(members.n_items)), 1)
 
     @cached_property
     def _trending_stack(self) -> Stack | None:

@@ -1,27 +1,36 @@
 """Out-of-fold predictions: what the members make of interactions that were hidden from them."""
 
-from dataclasses import dataclass, fields
-from typing import NamedTuple
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bdecf.config.run import Config
 from bdecf.data.interactions import Interactions
+from bdecf.data.keys import pair_keys
 from bdecf.data.relevance import row_weights
 from bdecf.data.splits import Cases
+from bdecf.data.timeline import in_first_visit
+from bdecf.members.forms import gathered
 from bdecf.model.candidates import Candidates, top_and_rest
 from bdecf.model.members import Members
 from bdecf.model.scores import MemberScores
 from bdecf.model.stack import features
 from bdecf.model.threads import one_thread
+from bdecf.model.visits import visit_habits
 
 MOST_TARGETS = 16  # of a basket, or of a returning user's hidden interactions
-MOST_ROWS = 100  # that count towards a user's weight, so that no one user decides the fit
+MOST_ROWS = 10  # that count towards a user's weight, as no more fit in a list
 UNIFORM_SHARE = 0.5  # of the sampled negatives
+TAKEN, IN_VISIT = 1, 2  # as `Examples.outcomes`
 
 
 @dataclass(frozen=True)
 class Examples:
-    """N examples with C candidates each. The first T are hidden items, in the order of time."""
+    """N examples with C candidates each. The first T are hidden items, in the order of time.
+
+    A hidden item that no model could have listed has the weight 0.
+    """
 
     users: np.ndarray  # (N,)
     ratings: np.ndarray  # (N,), NaN if there is none
@@ -31,12 +40,35 @@ class Examples:
     items: np.ndarray  # (N, C)
     weights: np.ndarray  # (N, C): how many items a candidate stands for
     features: np.ndarray  # (N, C, F)
+    outcomes: np.ndarray  # (N, C): 0, TAKEN, or IN_VISIT if that was in the user's first visit
+    retrieved: np.ndarray  # (N, C) bool: it would be a candidate whether or not it was taken
+    worth: np.ndarray  # (N,): what a hit at the top adds to the user's NDCG
+    habits: np.ndarray  # (N, 4), as `visit_habits`
+    periods: np.ndarray  # (N,): the number of a replay's period
+    calibrates: np.ndarray  # (N,) bool: it was scored as the saved model will score
+    reported: np.ndarray  # (N,) bool: a plain case, which no other example repeats
 
     def __len__(self) -> int:
         return len(self.users)
 
+    @property
+    def answerable(self) -> np.ndarray:
+        """(N,) bool: the first hidden item could have been listed."""
+        return self.weights[:, 0] > 0
+
+    @property
+    def recency(self) -> np.ndarray:
+        """(N,) weights. They halve for each third of the examples that lie in later periods."""
+        _, periods, sizes = np.unique(self.periods, return_inverse=True, return_counts=True)
+        return np.exp2(3 * (sizes.cumsum() / len(self) - 1), dtype=np.float32)[periods]
+
     def select(self, chosen: np.ndarray | slice) -> "Examples":
         return Examples(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+    def marked(self, **values: int | bool) -> "Examples":
+        """With these values in some of its (N,) fields."""
+        changed: Any = {name: np.full_like(getattr(self, name), x) for name, x in values.items()}
+        return replace(self, **changed)
 
     @classmethod
     def join(cls, parts: list["Examples"]) -> "Examples":
@@ -44,12 +76,14 @@ class Examples:
 
 
 class HeldOut(NamedTuple):
-    """Examples of one situation, with (N, C) scores from stacks that did not learn from them."""
+    """Examples with (N, C) scores from stacks that did not learn from them."""
 
     examples: Examples
     scores: np.ndarray
     scales: np.ndarray
-    answered: float  # the share of the hidden interactions that a model could have listed at all
+
+    def select(self, chosen: np.ndarray | slice) -> "HeldOut":
+        return HeldOut(self.examples.select(chosen), self.scores[chosen], self.scales[chosen])
 
 
 def make_examples(members: Members, cases: Cases, rankable: np.ndarray) -> Examples:
@@ -71,28 +105,53 @@ def spread_over(hidden: Interactions, count: int) -> tuple[np.ndarray, np.ndarra
     return hidden.starts[:, None] + slots * lengths.clip(count) // count * present, present
 
 
+def sampled_in_examples(config: Config) -> int:
+    """A replay's examples are kept for the next refresh, so they are smaller."""
+    return -(-config.stack.sampled // 3) if config.split == "time" else config.stack.sampled
+
+
 def _of_lists(scored: MemberScores, cases: Cases, rankable: np.ndarray) -> Examples:
-    config, hidden, pool = scored.members.config, cases.holdout.hidden, scored.pool
+    config, hidden, pool = scored.members.config, cases.holdout.hidden.compact(), scored.pool
     several = cases.context.later or config.log.sequences
     places, present = spread_over(hidden, MOST_TARGETS if several else 1)
     targets = hidden.items[places].astype(np.int32)
     others, columns = pool.weights * pool.of(rankable), pool.columns_of(targets)
     others[(columns >= 0).nonzero()[0], columns[columns >= 0]] = 0
-    sizes = config.stack.retrieved, config.stack.sampled
+    sizes = config.stack.retrieved, sampled_in_examples(config)
     best, rest = top_and_rest(scored, others, *sizes, UNIFORM_SHARE)
-    items, weights = Candidates(targets, present.astype(np.float32)) + best + rest
+    listable = present & rankable[targets]
+    items, weights = Candidates(targets, listable.astype(np.float32)) + best + rest
+    keys = gathered(scored.keys, pool.columns_of(best.items).clip(0))
+    lowest = keys.min(1, where=best.weights > 0, initial=np.inf, keepdims=True)
+    is_high = listable & (columns >= 0) & (gathered(scored.keys, columns.clip(0)) >= lowest)
+    retrieved = np.hstack([is_high, best.weights > 0, np.zeros(rest.items.shape, bool)])
     # A pool's size depends on its batch, and every example needs as many candidates.
     missing = min(sum(sizes) + 1, scored.members.n_items) + targets.shape[1] - items.shape[1]
-    items, weights = (np.pad(x, ((0, 0), (0, max(0, missing)))) for x in (items, weights))
+    items, weights, retrieved = (
+        np.pad(x, ((0, 0), (0, max(0, missing)))) for x in (items, weights, retrieved)
+    )
 
-    shares = (present / present.sum(1, keepdims=True)).astype("f4")
-    if several:
-        shares *= (hidden.lengths.clip(max=MOST_ROWS) * row_weights(hidden.lengths))[:, None]
+    worth = row_weights(hidden.lengths).astype("f4")
+    shares = listable * (hidden.lengths.clip(max=MOST_ROWS) * worth / present.sum(1))[:, None]
+    pairs, taken = pair_keys(np.arange(len(items))[:, None], items), hidden.pair_keys()
+    outcomes = np.isin(pairs, taken).astype(np.int8) + np.isin(pairs, taken[in_first_visit(hidden)])
+    described = np.moveaxis(features(scored, items), 0, 2)
     unrated = np.full(len(cases), np.nan, "f4")
-    ratings = unrated if hidden.ratings is None else hidden.ratings[places[:, 0]]
-    described = np.ascontiguousarray(np.moveaxis(features(scored, items), 0, 2))
-    own = scored.variances(targets)[:, 0], scored.traits, items, weights, described
-    return Examples(cases.user_nums, ratings, shares, *own)
+    return Examples(
+        users=cases.user_nums,
+        ratings=unrated if hidden.ratings is None else hidden.ratings[places[:, 0]],
+        targets=shares.astype("f4"),
+        variances=scored.variances(targets)[:, 0],
+        traits=scored.traits,
+        items=items,
+        weights=weights,
+        features=described.astype("f2" if config.split == "time" else "f4", order="C"),
+        outcomes=outcomes * (weights > 0),
+        retrieved=retrieved,
+        worth=worth,
+        habits=visit_habits(scored.rows, scored.traits[:, 0].astype(int)),
+        **_plain(len(cases)),
+    )
 
 
 def _of_ratings(scored: MemberScores, cases: Cases, rankable: np.ndarray) -> Examples:
@@ -100,7 +159,24 @@ def _of_ratings(scored: MemberScores, cases: Cases, rankable: np.ndarray) -> Exa
     assert hidden.ratings is not None
     places, present = spread_over(hidden, hidden.lengths.max())
     items, owners = hidden.items[places].astype(np.int32), present.nonzero()[0]
-    ones, described = np.ones((len(owners), 1), "f4"), features(scored, items)[:, present].T
-    own = scored.variances(items)[present], scored.traits[owners], items[present][:, None], ones
-    ratings = hidden.ratings[places[present]]
-    return Examples(cases.user_nums[owners], ratings, ones, *own, described[:, None].copy())
+    ones = np.ones((len(owners), 1), "f4")
+    return Examples(
+        users=cases.user_nums[owners],
+        ratings=hidden.ratings[places[present]],
+        targets=ones,
+        variances=scored.variances(items)[present],
+        traits=scored.traits[owners],
+        items=items[present][:, None],
+        weights=ones,
+        features=features(scored, items)[:, present].T[:, None].copy(),
+        outcomes=ones.astype(np.int8),
+        retrieved=ones > 0,
+        worth=ones[:, 0],
+        habits=ones[:, :0],
+        **_plain(len(owners)),
+    )
+
+
+def _plain(count: int) -> dict[str, np.ndarray]:
+    yes = np.ones(count, bool)
+    return {"periods": np.zeros(count, np.int64), "calibrates": yes, "reported": yes}

@@ -33,8 +33,8 @@ def lists_for(model: Model, audience: Audience, request: Request) -> Iterator[Li
 
 def ranked(
     ranker: Ranker, baseline: np.ndarray, request: Request, user_ids: pa.Array | None = None
-) -> tuple[Prediction, np.ndarray]:
-    """The lists of the ranker's users, and each item's probability. Evaluation calls this too."""
+) -> tuple[Prediction, np.ndarray, np.ndarray]:
+    """The lists of the ranker's users, and their two probabilities. Evaluation calls this too."""
     rules, scored, sort_keys = request.rules, ranker.scored, _sort_keys(ranker, request, user_ids)
     kinds = {member.kind for member in scored.members.config.members.values()}
     # Members such as ALS and EASE give every item the same score when a history is empty.
@@ -58,17 +58,20 @@ def ranked(
     chances = ranker.probability(found.score)
     if rules.admits_seen:  # without repeats, an item that the user has cannot come next
         chances *= ~scored.is_blocked(found.items)
-    if request.min_confidence:
-        is_sure = (chances * found.present).sum(1, keepdims=True) >= request.min_confidence
-        found = found._replace(present=found.present & is_sure)
-    return found, chances
+    if not ranker.ensemble.objective.ranks:
+        return found, chances, chances
+    in_visit, any_hit = ranker.ensemble.visits.of_lists(
+        chances * found.present, scored.rows, scored.traits[:, 0].astype(int)
+    )
+    is_sure = any_hit[:, None] >= request.min_confidence
+    return found._replace(present=found.present & is_sure), chances, in_visit
 
 
 def _listed(model: Model, audience: Audience, request: Request) -> Listed:
     ranker = Ranker(model.ensemble, audience.rows, audience.context)
-    found, chances = ranked(ranker, model.baseline, request, audience.ids)
+    found, chances, in_visit = ranked(ranker, model.baseline, request, audience.ids)
     columns = list(ranker.columns(found).items())
-    columns.insert(3, ("probability", chances))
+    columns[3:3] = ("probability", chances), ("visit_probability", in_visit)
     kept = found.present
     return Listed(*kept.nonzero(), found.items[kept], {name: x[kept] for name, x in columns})  # type: ignore[call-arg, arg-type]
 

@@ -17,6 +17,7 @@ from bdecf.members.protocol import ArrayScorer
 from bdecf.members.query import Query
 from bdecf.members.tables import Weights
 from bdecf.model.index import Index
+from bdecf.model.item_signals import ItemSignals
 from bdecf.model.merged_learners import MergedLearners
 from bdecf.model.pool import ItemSample, item_lots
 
@@ -87,6 +88,7 @@ class Members:
     exact: bool = False
     indexes: dict[str, Index] = field(default_factory=dict)  # by the name of what they search
     device: str = "cpu"  # for plug-ins
+    signals: ItemSignals | None = None  # if the log was replayed
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Members, tuple(getattr(self, own.name) for own in fields(self))
@@ -189,7 +191,10 @@ class Members:
         if self.exact or not (is_wide and self.config.stack.shortlist):
             return None
         importance = [self.listable, self.item_counts**0.75]
-        if self.config.trending is not None:
+        if self.signals is not None:
+            shares = self.signals.column("share 1", np.arange(self.n_items))
+            importance.append(np.exp(shares) * self.listable)
+        elif self.config.trending is not None:
             forecast = self.weights[self.config.trending][0]["forecasts"][-1]
             shares = np.exp(forecast - forecast.max())
             importance.append(np.pad(shares, (0, self.n_items - len(shares))) * self.listable)

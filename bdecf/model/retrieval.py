@@ -22,6 +22,14 @@ def blocked_items(rows: Interactions) -> Csr:
     return Csr.of(np.append(0, blocked.lengths.cumsum()), keys & 0xFFFFFFFF, np.ones(len(keys)))
 
 
+def favourites(members: Members, outputs: Sequence[Output], n_users: int) -> list[np.ndarray]:
+    """Each is (B, any) items, best first, which are candidates whatever the members' blend says."""
+    found = [output.favourites for output in outputs if output.favourites is not None]
+    if members.signals is not None:
+        found.append(np.tile(members.signals.hot, (n_users, 1)))
+    return found
+
+
 def searches(
     members: Members, outputs: Sequence[Output], every: bool = False
 ) -> Iterator[tuple[str, ItemScores, np.ndarray]]:
@@ -50,7 +58,8 @@ def retrieved_items(
 ) -> np.ndarray:
     """(B, any) items, padded with −1. With a `count`, they hold so many of the `allowed` ones."""
     mask = np.atleast_2d(members.listable if allowed is None else allowed)
-    found = [output.favourites for output in outputs if output.favourites is not None]
+    n_users = len(blocked.bounds) - 1
+    found = favourites(members, outputs, n_users)
     for name, scores, known in searches(members, outputs, every=count is not None):
         wanted = max(LEARNERS_TOP, count or 0) if name == LEARNERS else MEMBERS_TOP
         eligible = Eligible(known, mask, blocked.bounds, blocked.columns)
@@ -58,7 +67,6 @@ def retrieved_items(
             found.append(index.search(scores, wanted, eligible, narrowed=allowed is not None))
         else:
             found.append(scores.top(wanted, eligible))
-    n_users = len(blocked.bounds) - 1
     if count is not None:
         sizes = max(count, POPULAR_ITEMS) + np.diff(blocked.bounds)
         found.append(np.full((n_users, min(sizes.max(), members.n_items)), -1, np.int32))

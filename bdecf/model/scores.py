@@ -13,21 +13,25 @@ import numpy as np
 
 from bdecf.data.dislikes import Dislikes
 from bdecf.data.interactions import Interactions
+from bdecf.data.keys import pair_keys
 from bdecf.data.moments import Situation, moments
 from bdecf.data.own_items import OwnItems, own_items
-from bdecf.data.timeline import NEXT, Context
+from bdecf.data.timeline import NEXT, Context, last_times
 from bdecf.kernels.normalising import add_normalised, normalisers
-from bdecf.members.forms import Output, SparseScores, gathered
+from bdecf.members.forms import ItemScores, Output, SparseScores, gathered
 from bdecf.members.learner.scorer import LearnerOutput
 from bdecf.members.query import Query
 from bdecf.members.tables import Csr
 from bdecf.model.members import Fit, Members
 from bdecf.model.objectives import objective_of
+from bdecf.model.pair_signals import History
 from bdecf.model.pool import Pool
-from bdecf.model.retrieval import blocked_items, retrieved_items
+from bdecf.model.retrieval import blocked_items, favourites, retrieved_items
 
 PROBED_ITEMS = 256  # evenly spaced, on which a member that scores only pairs is normalised
 Known = Callable[[Fit], np.ndarray]
+# From users' traits: each member's (M, B) weight in their keys, and any prior that is added.
+Blend = Callable[[np.ndarray], tuple[np.ndarray, ItemScores | None]]
 
 
 def member_outputs(
@@ -51,9 +55,8 @@ class MemberScores:
         members: Members,
         rows: Interactions,
         context: Context = NEXT,
-        blend: Callable[[np.ndarray], np.ndarray] | None = None,
+        blend: Blend | None = None,
     ) -> None:
-        """`blend` takes `traits`, and gives each member's (M, B) weight in the `keys`."""
         rows = rows.compact()
         if rows.n_items != members.n_items:
             rows = replace(rows, n_items=members.n_items)
@@ -62,7 +65,7 @@ class MemberScores:
         self.traits, self.outputs, self.query = member_outputs(members, rows, context)
         self.blocked: Csr = blocked_items(rows)
         self._folds = np.full(rows.n_users, len(members.names) / len(members.fits), np.float32)
-        self._shares = self._blend(blend)
+        self._shares, self._prior = self._blend(blend)
         self._dense = [x.member for x, y in zip(members.fits, self.outputs, strict=True) if y.dense]
         self._by_user: list[np.ndarray] = []  # each fit's normalisers, from the first pool
         self.pool = self.pool_for(None)
@@ -88,7 +91,9 @@ class MemberScores:
             add_normalised(table, known, fit.scale, by_user, shares[fit.member], keys)
             if by_content is not None and fit.member in members.content_members:
                 add_normalised(table, known, fit.scale, by_user, self._folds, by_content)
-        if (by_counts := np.count_nonzero(shares[self._dense], axis=0) == 0).any():
+        if self._prior is not None:
+            keys += pool.scores(self._prior)
+        elif (by_counts := np.count_nonzero(shares[self._dense], axis=0) == 0).any():
             keys += by_counts[:, None] * np.log1p(pool.of(members.item_counts), dtype=np.float32)
         if by_content is not None:  # only content members score a cold item, so they stand for all
             shared = slice(None if pool.sample is None else len(pool.sample.items))
@@ -97,9 +102,8 @@ class MemberScores:
             keys = np.where(
                 pool.of(members.cold), (standard * others.std(1) + others.mean(1)).T, keys
             )
-        for output in self.outputs:
-            if output.favourites is not None:
-                _interleave(keys, pool.columns_of(output.favourites), pool.weights > 0)
+        for items in favourites(members, self.outputs, len(keys)):
+            _interleave(keys, pool.columns_of(items), pool.weights > 0)
         return keys
 
     def tables(self) -> Iterator[tuple[int, np.ndarray]]:
@@ -151,17 +155,36 @@ class MemberScores:
         return self.query.shared(OwnItems, lambda: own_items(self.rows))
 
     @cached_property
+    def history(self) -> History:
+        """As of the data's end for a later visit, which may come at any time before the next."""
+        signals, timeline, query = self.members.signals, self.members.timeline, self.query
+        assert signals is not None and timeline is not None
+        now = last_times(self.rows)
+        now = np.where(query.returning | np.isnan(now), np.fmax(now, timeline.end), now)
+        return History(self.rows, now, signals, timeline)
+
+    @cached_property
+    def own_features(self) -> tuple[np.ndarray, np.ndarray]:
+        """The users' own pairs' keys, and their features. The last stand for any other pair."""
+        own = self.own_items
+        table = own.features
+        if self.members.signals is not None:
+            table = np.hstack([table, self.history.rhythm(own)])
+        return np.append(pair_keys(own.users, own.items), -1), np.pad(table, ((0, 1), (0, 0)))
+
+    @cached_property
     def phases(self) -> np.ndarray:
         """(B, 1): varies a user's sample of items. It stays as their history grows."""
         lengths, firsts = self.rows.lengths, np.append(self.rows.items, 0)[self.rows.starts]
         return (self.members.lots[firsts] * (lengths > 0))[:, None]
 
-    def _blend(self, blend: Callable[[np.ndarray], np.ndarray] | None) -> np.ndarray:
-        """(M, B), for each of a member's fits."""
+    def _blend(self, blend: Blend | None) -> tuple[np.ndarray, ItemScores | None]:
+        """With the weights for each of a member's fits."""
         if blend is not None:
-            return np.ascontiguousarray(blend(self.traits) * self._folds, np.float32)
+            weights, prior = blend(self.traits)
+            return np.ascontiguousarray(weights * self._folds, np.float32), prior
         share = 1 / max(1, sum(output.dense for output in self.outputs))
-        return np.full((len(self.members.names), self.rows.n_users), share, np.float32)
+        return np.full((len(self.members.names), self.rows.n_users), share, np.float32), None
 
     def _tables(self, pool: Pool) -> Iterator[tuple[Fit, np.ndarray, np.ndarray, np.ndarray]]:
         """Each cheap fit, its raw scores, the items that it knows, and its normalisers."""

@@ -11,11 +11,16 @@ import numpy as np
 from bdecf.config.run import Config
 from bdecf.data.keys import pair_keys
 from bdecf.data.own_items import OWN_FEATURES
-from bdecf.data.seeds import mix
+from bdecf.members.learner.tower import part_of
 from bdecf.members.mlp import Mlp
 from bdecf.members.tables import Weights
+from bdecf.model.item_signals import RISING, SHARES, SIGNALS
 from bdecf.model.members import Members
+from bdecf.model.pair_signals import HABITS, RHYTHM
 from bdecf.model.scores import MemberScores
+
+SIGNAL_SOURCES = {"quality": "item rating", "age": "item age", "repeated": "own item"}
+NEXT_STACK, LATER_STACK = "stack", "later"  # as their arrays are named
 
 
 class Source(NamedTuple):
@@ -29,6 +34,9 @@ def feature_sources(members: Members) -> list[Source]:
     """One for each of the `features`."""
     own = [Source(name, is_member=True) for name in members.names]
     sources = own.copy()
+    if members.signals is not None:
+        sources += [Source(SIGNAL_SOURCES.get(name, "recent popularity")) for name in SIGNALS]
+        sources += [Source("habits")] * HABITS + [Source("item age")]
     if members.config.stack.counts:
         sources += map(Source, ("popularity", "row length", "rating spread", "disagreement"))
     if members.content_members:
@@ -36,7 +44,7 @@ def feature_sources(members: Members) -> list[Source]:
     if members.timeline:
         sources += [Source("gap")] * 2
     if members.config.log.sequences:
-        sources += [Source("own item")] * OWN_FEATURES
+        sources += [Source("own item")] * (OWN_FEATURES + RHYTHM * (members.signals is not None))
     return sources
 
 
@@ -44,6 +52,10 @@ def features(scored: MemberScores, items: np.ndarray) -> np.ndarray:
     """(B, C) items → (F, B, C), with the members' scores first."""
     members, rows, scores = scored.members, scored.rows, scored.at(items)
     planes: list[np.ndarray] = []
+    if (signals := members.signals) is not None:
+        of_items = np.moveaxis(signals.values.take(signals.places(items), 0), 2, 0)
+        planes += [*of_items, *scored.history.habits(items, of_items)]
+        planes.append(members.known_to_learners[items])
     if members.config.stack.counts:
         of_users = np.log(np.maximum(rows.lengths, 1)), np.log1p(rows.rating_deviations())
         planes += [
@@ -58,10 +70,8 @@ def features(scored: MemberScores, items: np.ndarray) -> np.ndarray:
     if members.timeline:
         planes += [scored.traits[:, 2:3], scored.traits[:, 3:]]
     if rows.events.sequences:
-        own, asked = scored.own_items, pair_keys(np.arange(len(items))[:, None], items)
-        keys = np.append(pair_keys(own.users, own.items), -1)
+        (keys, table), asked = scored.own_features, pair_keys(np.arange(len(items))[:, None], items)
         places = keys[:-1].searchsorted(asked)
-        table = np.vstack([own.features, np.zeros(OWN_FEATURES, np.float32)])
         planes += list(np.moveaxis(table[np.where(keys[places] == asked, places, -1)], 2, 0))
     described = np.empty((len(scores) + len(planes), *items.shape), np.float32)
     described[: len(scores)] = scores
@@ -70,25 +80,21 @@ def features(scored: MemberScores, items: np.ndarray) -> np.ndarray:
     return described
 
 
-def trending_source(config: Config) -> str | None:
-    """The feature that ranks for a user with no history: the trend, or else popularity."""
+def blended(config: Config) -> list[str]:
+    """The names of the first features, which a weighted sum of none below 0 can rank by."""
+    return [*config.members, *(RISING if config.split == "time" else ())]
+
+
+def trending_sources(config: Config) -> list[str]:
+    """The features that may rank for a user with no history, of whom members know nothing."""
+    if config.split == "time":
+        return list(SHARES)
     has_counts = config.objective == "ranking" and config.stack.counts
-    return config.trending or ("popularity" if has_counts else None)
+    return [config.trending] if config.trending else ["popularity"] * has_counts
 
 
 def source_number(config: Config, name: str) -> int:
-    return [*config.members, "popularity"].index(name)
-
-
-def blind_copies(user_nums: np.ndarray, n_copies: int) -> np.ndarray:
-    """For each user, the copy of a stack that does not learn from them."""
-    return (mix(user_nums.astype(np.uint64)) % n_copies).astype(np.int64)
-
-
-def later_groups(config: Config) -> np.ndarray:
-    """(M, G): the members that each weight of the stack for `later` is for. Learners share one."""
-    labels = ["" if name in config.learners else name for name in config.members]
-    return np.array([[own == label for label in dict.fromkeys(labels)] for own in labels])
+    return [*blended(config), "popularity"].index(name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,17 +105,16 @@ class Stack:
     unit: float = 1.0  # of a score: 1, or the ratings' standard deviation
 
     @classmethod
-    def of(cls, config: Config, arrays: Weights) -> "Stack":
-        copies = [f"stack.copies.{copy}" for copy in range(config.stack.cross_fits)]
-        network = Mlp.of(arrays, copies).on_raw(arrays["stack.centre"], arrays["stack.scale"])
-        units = np.array([arrays["stack.unit"].item(), 1], np.float32)
+    def of(cls, config: Config, arrays: Weights, name: str = NEXT_STACK) -> "Stack":
+        own = part_of(arrays, name)
+        copies = [f"copies.{copy}" for copy in range(config.stack.cross_fits)]
+        network = Mlp.of(own, copies).on_raw(own["centre"], own["scale"])
+        units = np.array([own["unit"].item() * own["share"].item(), 1], np.float32)
         linear, bias = network.linear * units[:, None], network.bias * units
-        if config.stack.skip:
-            linear[0, : len(config.members)] += 1 / len(config.members)
-        else:
-            bias[0] += arrays["stack.baseline"].item()
+        linear[0] += own["base"]
+        bias[0] += 0 if config.stack.skip else own["baseline"].item()
         output = None if network.output is None else network.output * units[:, None]
-        return cls(replace(network, linear=linear, bias=bias, output=output), float(units[0]))
+        return cls(replace(network, linear=linear, bias=bias, output=output), own["unit"].item())
 
     @classmethod
     def linear(cls, weights: np.ndarray, n_features: int) -> "Stack":

@@ -26,6 +26,7 @@ from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions
 from bdecf.members.kinds import installed_kinds, package_of
 from bdecf.model.ensemble import Ensemble
 from bdecf.model.index import Index
+from bdecf.model.item_signals import ItemSignals
 from bdecf.model.members import Members
 from bdecf.model.migrations.formats import upgraded_fit, upgraded_stack
 from bdecf.model.model import Model
@@ -34,12 +35,12 @@ from bdecf.model.run_files import MODEL_FOLDER, figures_set_aside
 FORMAT_VERSION = 3
 # An export of format 1 or 2.
 DISTILLED = Layout("export", "export.json", 2, "users|items|columns|rows|tables|blend|towers|index")
-MANIFEST, TEST = "manifest.json", "test.safetensors"
+MANIFEST, TEST, SIGNALS = "manifest.json", "test.safetensors", "signals.safetensors"
 LAYOUT = Layout(
     "model",
     MANIFEST,
     FORMAT_VERSION,
-    "users|items|columns|features|words|ratings|stack|test|member-.+|index-.+|rows-[0-9]+",
+    "users|items|columns|features|words|ratings|signals|stack|test|member-.+|index-.+|rows-[0-9]+",
     first_checked=2,
     replaces=DISTILLED,
 )
@@ -127,7 +128,10 @@ def _load(parts: Parts, device: str) -> Model:
         if part.startswith("index-")
     }
     counts = items["count"].to_numpy()
-    members = Members(config, fits, counts, manifest.timeline, manifest.exact, indexes, device)
+    signals = ItemSignals.from_arrays(parts.arrays(SIGNALS)) if config.split == "time" else None
+    members = Members(
+        config, fits, counts, manifest.timeline, manifest.exact, indexes, device, signals
+    )
     arrays = upgraded_stack(parts.arrays("stack.safetensors"), config, version)
     words, columns, features = (
         parts.table(part) if part in parts else None
@@ -161,6 +165,10 @@ def _partitions(parts: Parts, manifest: Manifest) -> Partitions | None:
 def saved_partitions(path: Path) -> Partitions | None:
     parts = LAYOUT.open(_model_folder(path))
     return _partitions(parts, _manifest(parts))
+
+
+def saved_id(path: Path) -> str:
+    return LAYOUT.open(_model_folder(path)).id(without="trained")
 
 
 def saved_config(path: Path) -> Config:
@@ -208,6 +216,8 @@ def _parts(model: Model) -> Iterator[tuple[str, Content]]:
     for number, part in enumerate(model.partitions.parts if model.partitions else ()):
         yield f"rows-{number}.parquet", part.stored
     yield "stack.safetensors", model.ensemble.arrays
+    if fitted.signals is not None:
+        yield SIGNALS, fitted.signals.to_arrays()
     for name, index in fitted.indexes.items():
         yield f"index-{name}.safetensors", index.to_arrays()
     for name, fits in fitted.weights.items():

@@ -13,6 +13,7 @@ from bdecf.config.run import Config
 from bdecf.errors import InputError
 from bdecf.evaluation.ranks import gains
 from bdecf.evaluation.summary import by_model
+from bdecf.evaluation.tables import later_apart
 from bdecf.model.engine import ModelEngine
 from bdecf.model.model import Model
 from bdecf.model.storage import load_model
@@ -40,19 +41,20 @@ def run_sections(folder: Path) -> Iterator[Section]:
         yield from _carried_over(model, metrics)
         return
     try:
-        outcomes = pd.read_parquet(run.outcomes) if test else None
+        outcomes = pd.read_parquet(run.outcomes) if test and "cases" in test else None
         scores = next(pq.ParquetFile(run.out_of_fold).iter_batches(LIKENESS_ROWS)).to_pandas()
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"The run in {folder} is damaged: {error}") from None
     _check_members(metrics, list(model.config.members), folder)
 
     lists = test and test.get("lists")
+    later = later_apart(metrics)
     if lists:
         yield from list_sections(lists)
-    else:
-        yield untested(metrics["validation"]) if outcomes is None else verdict(outcomes, learners)
-    if later := metrics.get("later"):
+    if later:
         yield later_section(later)
+    if not lists:
+        yield untested(metrics["validation"]) if outcomes is None else verdict(outcomes, learners)
     if lists and outcomes is not None:
         yield verdict(outcomes, learners, "Single test rows")
     yield _members(model.config, metrics, by_model(scores, "score"))
@@ -90,7 +92,7 @@ def _check_members(metrics: Metrics, members: list[str], folder: Path) -> None:
 
 def _member_figures(metrics: Metrics) -> Metrics:
     test = metrics["test"]
-    return metrics["validation"] if test is None else test.get("catalogue") or test["errors"]
+    return (test and (test.get("catalogue") or test.get("errors"))) or metrics["validation"]
 
 
 def _members(config: Config, metrics: Metrics, scores: pd.DataFrame) -> Section:
@@ -112,11 +114,13 @@ def _members(config: Config, metrics: Metrics, scores: pd.DataFrame) -> Section:
 
 def _curves(metrics: Metrics, learners: list[str]) -> Section:
     epochs = pd.DataFrame(
-        {"member": fit["member"], "epoch": epoch, **figures}
+        {"member": fit["member"], "fold": fit.get("fold", ""), "epoch": epoch, **figures}
         for fit in metrics["fits"]
         if fit["member"] in learners
         for epoch, figures in enumerate(fit["curve"], 1)
     )
+    if epochs["fold"].str.startswith("cut").any():  # each fit of a replay carries the last one on
+        epochs["epoch"] = epochs.groupby("member").cumcount() + 1
     drawn = [
         plots.lines(title, epochs.pivot_table(column, "epoch", "member"))
         for column, title in {"loss": "Training loss", "kl": "KL for each target"}.items()

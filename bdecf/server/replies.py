@@ -24,6 +24,7 @@ class Scored(Schema):
 class Listed(Scored):
     rank: int
     probability: float = Field(description="The chance that this is the user's next item.")
+    visit_probability: float = Field(description="The chance that they take it in that visit.")
     title: str | None = None
     trending: bool | None = None
 

@@ -80,7 +80,7 @@ class Request:
     rules: Rules = NO_RULES
     caution: float = 0.0  # rank by score − caution · uncertainty
     thompson: int | None = None  # the seed of a posterior draw to rank by
-    min_confidence: float = 0.0  # no list unless its probabilities sum to this
+    min_confidence: float = 0.0  # no list unless it is this likely to have a hit in the visit
 
     def __post_init__(self) -> None:
         check_k(self.k)

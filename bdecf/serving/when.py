@@ -48,7 +48,8 @@ def context_for(
     end = known.timeline.end
     if not known.knows_later and (context.times is None or (context.times > end).any()):
         log.warning(
-            "Too few users came back in the training rows to learn what a later visit is like, "
+            "With split=last-item, or too few users who came back, the model has not learned what "
+            "a later visit is like, "
             "so `probability` is calibrated only for `next`, and may promise too much."
         )
     if context.times is not None and rows.times is None:

@@ -23,7 +23,7 @@ LIST_LENGTH, LIST_WEIGHT = 10, 10.0
 
 def fit_intervals(objective: Objective, held_out: HeldOut, train: Interactions) -> Intervals:
     assert train.ratings is not None
-    examples, scores, scales, _ = held_out
+    examples, scores, scales = held_out
     errors = np.abs(objective.labels(examples.ratings) - scores[:, 0]) / scales[:, 0]
     limits = np.array([np.nanmin(train.ratings), np.nanmax(train.ratings)], np.float32)
     return Intervals(np.array(conformal_bound(errors), np.float32), limits, objective)
@@ -35,19 +35,21 @@ def conformal_bound(errors: np.ndarray) -> float:
 
 
 def fit_temperature(held_out: dict[Situation, HeldOut], start: Temperature | None) -> Temperature:
-    """A situation without examples keeps `start`'s values, or else takes those of NEXT."""
+    """A situation without examples keeps `start`'s values, or else takes the first that has any."""
     fitted = Temperature.neutral() if start is None else deepcopy(start)
     precision = PRECISION if start is None else CARRIED_PRECISION
     for situation, own in sorted(held_out.items()):
         traits = own.examples.traits
-        rows = slice(None) if start is None and situation == Situation.NEXT else int(situation)
+        rows = slice(None) if start is None and situation == min(held_out) else int(situation)
         if start is not None:
             traits = np.vstack([traits, start.lowest[None, rows], start.highest[None, rows]])
         fitted.lowest[rows], fitted.highest[rows] = traits.min(0), traits.max(0)
-        asked = len(own.scores) / own.answered
+        asked = len(own.scores)
+        answered = np.average(own.examples.answerable, weights=own.examples.recency)
         weight = 1.0 if start is None else asked / (asked + CARRIED_ROWS)
-        fitted.in_catalogue[rows] = (1 - weight) * fitted.in_catalogue[rows] + weight * own.answered
-        fitted.coefficients[rows] = _coefficients(own, fitted.coefficients[situation], precision)
+        fitted.in_catalogue[rows] = (1 - weight) * fitted.in_catalogue[rows] + weight * answered
+        known = own.select(own.examples.answerable)
+        fitted.coefficients[rows] = _coefficients(known, fitted.coefficients[situation], precision)
     return fitted
 
 
@@ -57,7 +59,7 @@ def _coefficients(held_out: HeldOut, start: np.ndarray, precision: float) -> np.
     own, prior = torch.tensor(terms(examples.traits)).double(), torch.tensor(start).double()
     weights = torch.tensor(examples.weights).double()
     listed, log_weights = places_taken(scores, weights, LIST_LENGTH), weights.log()
-    hits = listed[:, 0]
+    hits, recency = listed[:, 0], torch.tensor(examples.recency)
 
     coefficients = prior.clone().requires_grad_()
     optimiser = torch.optim.LBFGS([coefficients], max_iter=30, line_search_fn="strong_wolfe")
@@ -69,7 +71,9 @@ def _coefficients(held_out: HeldOut, start: np.ndarray, precision: float) -> np.
         promised = (log_chances.clamp(max=0).exp() * listed).sum(1).clamp(1e-6, 1 - 1e-6)
         of_lists = hits * promised.log() + (1 - hits) * (1 - promised).log()
         away = precision / 2 * (coefficients - prior).square().sum()
-        total = (away - (log_chances[:, 0] + LIST_WEIGHT * of_lists).sum()) / len(scores)
+        total = (away - (recency * (log_chances[:, 0] + LIST_WEIGHT * of_lists)).sum()) / len(
+            scores
+        )
         total.backward()
         return total
 

@@ -2,12 +2,21 @@
 
 from typing import NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from bdecf.config.run import Config
+from bdecf.data.moments import Situation
+from bdecf.model.examples import Examples
+from bdecf.model.objectives import objective_of
+from bdecf.trainers.tensors import shared_tensor
 
 NEGATIVES_PER_TARGET = 4  # the balance of the pointwise loss
+BATCH_PAIRS = 16_384
+# Most of what users take in a period is too rare for any list, and would take up the whole stack.
+RETRIEVED_SHARE = 0.75
 
 
 class Batch(NamedTuple):
@@ -17,9 +26,40 @@ class Batch(NamedTuple):
     weights: Tensor  # (N, C)
     labels: Tensor  # (N,)
     targets: Tensor  # (N, T)
+    # Only for later visits, (N, C): whether a candidate was retrieved, and a hit's worth.
+    retrieved: Tensor | None = None
+    hits: Tensor | None = None
 
-    def select(self, chosen: Tensor) -> "Batch":
-        return Batch(*(field.index_select(0, chosen) for field in self))
+
+class Batches:
+    """Draws the `chosen` examples that have a target, those of late periods more often."""
+
+    def __init__(
+        self,
+        config: Config,
+        examples: Examples,
+        chosen: np.ndarray | None,
+        seed: int,
+        device: torch.device,
+    ) -> None:
+        cases = np.flatnonzero(examples.targets.any(1) & (True if chosen is None else chosen))
+        labels, recency = objective_of(config).labels(examples.ratings), examples.recency[cases]
+        arrays = [examples.features, examples.weights, labels, examples.targets]
+        if (examples.traits[:, 0] == Situation.LATER).all():
+            hits = (examples.outcomes > 0) * examples.retrieved * examples.worth[:, None]
+            arrays += examples.retrieved, hits
+        self.whole = [shared_tensor(x, device) for x in arrays]
+        self.cases, self.powers = shared_tensor(cases, device), shared_tensor(1 / recency, device)
+        self.size = min(len(cases), max(1, BATCH_PAIRS // examples.weights.shape[1]), 2048)
+        self.evidence = max(1, len(cases))
+        self.random = torch.Generator(device).manual_seed(seed)
+
+    def draw(self, n_features: int | None = None) -> Batch:
+        lots = torch.rand(len(self.cases), generator=self.random, device=self.cases.device)
+        chosen = self.cases[(lots**self.powers).topk(self.size).indices]
+        features, *others = self.whole
+        features = features[..., :n_features].index_select(0, chosen).float()
+        return Batch(features, *(field.index_select(0, chosen) for field in others))
 
 
 def stack_loss(
@@ -32,7 +72,20 @@ def stack_loss(
         return ((errors / unit).square() + errors.detach().abs() / scales + scales.log()).mean()
     if config.stack.loss == "mse":
         return pointwise_loss(scores, batch.weights, batch.labels)
-    return listwise_loss(scores, batch.weights, batch.targets)
+    return ranking_loss(scores, batch)
+
+
+def ranking_loss(scores: Tensor, batch: Batch) -> Tensor:
+    """For a hidden item. Most of a later visit's is given that the item was retrieved."""
+    whole = listwise_loss(scores, batch.weights, batch.targets) / _some(batch.targets.sum(1).mean())
+    if batch.retrieved is None or batch.hits is None:
+        return whole
+    surprises = -scores.masked_fill(~batch.retrieved, -1e4).log_softmax(1)
+    return whole.lerp((surprises * batch.hits).sum() / _some(batch.hits.sum()), RETRIEVED_SHARE)
+
+
+def _some(total: Tensor) -> Tensor:
+    return total.clamp(min=1e-6)
 
 
 def listwise_loss(scores: Tensor, weights: Tensor, targets: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Training the kind `repeat`."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from bdecf.members.repeat import AGE_HALF_LIVES, BATCH_USERS, ITEM_FEATURES, Rep
 from bdecf.nn.meta import MetaMLP
 
 MOST_USERS = 20_000
-LEARNING_RATE, PENALTY = 0.02, 1e-4
+LEARNING_RATE, CARRIED_RATE, PENALTY = 0.02, 0.15, 1e-4
 PSEUDO_ROWS = 10  # none of them a repeat, in each item's share of repeats
 
 
@@ -66,14 +67,20 @@ class RepeatTrainer:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(task.seed)
             self.network = RepeatNetwork()
+        self.effort, self.rate = task.effort, LEARNING_RATE
+        if task.start is not None:
+            own = {name: task.start[f"network.{name}"] for name in self.network.state_dict()}
+            self.network.load_state_dict(own)
+            self.rate *= CARRIED_RATE
 
     def train_epoch(self) -> dict[str, float]:
         rng, network, loss = generator(self.seed, "repeat"), self.network, torch.zeros(())
         rounds = self._rounds(rng)
         steps = min(self.settings.steps, 20 + sum(r.targets.nnz for r in rounds) // 20)
+        steps = math.ceil(self.effort * steps)
         optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE)
         for step in range(steps if rounds else 0):
-            optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / steps)
+            optimiser.param_groups[0]["lr"] = self.rate * (1 - step / steps)
             items, visible, targets = rounds[step % len(rounds)]
             users = rng.permutation(visible.n_users)[:BATCH_USERS]
             loss = basket_loss(network, items, visible.select(users), targets[users])

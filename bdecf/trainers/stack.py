@@ -10,28 +10,35 @@ from scipy.optimize import nnls
 from torch import Tensor, nn
 
 from bdecf.config.run import Config
-from bdecf.data.seeds import derive_seed
+from bdecf.data.seeds import derive_seed, mix
 from bdecf.errors import TrainingError
 from bdecf.members.learner.tower import part_of
 from bdecf.members.tables import Weights
 from bdecf.model.examples import Examples, HeldOut
 from bdecf.model.objectives import objective_of
-from bdecf.model.stack import blind_copies
+from bdecf.model.stack import NEXT_STACK
 from bdecf.nn.meta import MetaMLP
-from bdecf.trainers.losses import Batch, stack_loss
+from bdecf.trainers.leaning import best_mix, best_signal, weighted_sum
+from bdecf.trainers.losses import Batches, stack_loss
 from bdecf.trainers.tensors import CPU, shared_tensor, to_state, to_weights, torch_threads
 
-BATCH_PAIRS = 16_384
+STANDARDISED_PAIRS = 1 << 19
 BLENDED_EXAMPLES, BLEND_RIDGE = 500, 0.01
-# A stack that carries on has few examples, so it takes fewer and smaller steps, on a tighter prior.
+# A stack that carries on takes fewer and smaller steps. If it has only the new examples, it also
+# has a tight prior around the earlier one.
 CARRIED_SHARE, CARRIED_PENALTY = 0.25, 10.0
+# Users of one period took the same few risers, so a copy leaves out whole runs of periods.
+BLIND_PERIODS, LEAST_BLIND = 2, 0.3  # the second is of an even share of the examples
 
 
 class StackNetwork(nn.Module):
-    """The mean of several meta-MLPs. Each left out some users, whose scores it can calibrate."""
+    """The mean of several meta-MLPs. Each left out some examples, whose scores it can calibrate."""
 
     centre: Tensor  # (F,), with `scale`, standardises the features
     scale: Tensor
+    start: Tensor  # (F,): the weighted sum that the copies learn to add to
+    base: Tensor  # (F,): the one that is served, with `share` of what they add
+    share: Tensor
     unit: Tensor  # of a score: 1, or the ratings' standard deviation
     baseline: Tensor  # the score that a stack without the skip starts from
     max_uncertainty: Tensor  # (2,): the largest spread and weight variance among hidden pairs
@@ -39,128 +46,173 @@ class StackNetwork(nn.Module):
     def __init__(self, config: Config, n_features: int) -> None:
         super().__init__()
         settings = config.stack
-        self.n_members, self.skip = len(config.members), settings.skip
         self.copies = nn.ModuleList(
             MetaMLP(n_features, settings.hidden, settings.depth, settings.skip)
             for _ in range(settings.cross_fits)
         )
-        shapes = {"centre": [n_features], "scale": [n_features], "max_uncertainty": [2]}
-        for name in (*shapes, "unit", "baseline"):
-            self.register_buffer(name, torch.ones(shapes.get(name, [])))
+        n_members = len(config.members)
+        mean = settings.skip * (torch.arange(n_features) < n_members) / n_members
+        buffers = {"centre": 0 * mean, "scale": 0 * mean + 1, "start": mean, "base": mean.clone()}
+        buffers |= {name: torch.ones(()) for name in ("share", "unit", "baseline")}
+        for name, values in (buffers | {"max_uncertainty": torch.ones(2)}).items():
+            self.register_buffer(name, values)
+        self.skip = settings.skip
 
     def forward(self, features: Tensor, copy: int | None = None) -> tuple[Tensor, Tensor]:
         """Features (..., F) → a score and its scale, from one copy or from the mean of all."""
+        shift, scale = self.added(features, copy)
+        return self.origin(features, self.base) + self.share * shift, scale
+
+    def origin(self, features: Tensor, weights: Tensor) -> Tensor:
+        return features @ weights if self.skip else self.baseline
+
+    def added(self, features: Tensor, copy: int | None) -> tuple[Tensor, Tensor]:
         standard = (features - self.centre) / self.scale
         copies = self.copies if copy is None else [self.copies[copy]]
         shift, log_scale = torch.stack([mlp(standard) for mlp in copies]).mean(0).unbind(-1)
-        start = features[..., : self.n_members].mean(-1) if self.skip else self.baseline
-        return start + self.unit * shift, self.unit * log_scale.clamp(-5, 5).exp()
+        return self.unit * shift, self.unit * log_scale.clamp(-5, 5).exp()
 
     @classmethod
-    def from_arrays(cls, config: Config, arrays: Weights) -> "StackNetwork":
+    def from_arrays(cls, config: Config, arrays: Weights, name: str = NEXT_STACK) -> "StackNetwork":
         with torch.random.fork_rng(devices=[]):
-            stack = cls(config, len(arrays["stack.centre"]))
-        stack.load_state_dict(to_state(part_of(arrays, "stack")))
+            stack = cls(config, len(arrays[f"{name}.centre"]))
+        stack.load_state_dict(to_state(part_of(arrays, name)))
         return stack
 
-    def to_arrays(self) -> Weights:
-        return to_weights(self.state_dict(prefix="stack."))
+    def to_arrays(self, name: str = NEXT_STACK) -> Weights:
+        return to_weights(self.state_dict(prefix=f"{name}."))
+
+
+class Start(NamedTuple):
+    """A stack before its copies are trained."""
+
+    stack: StackNetwork
+    carries_on: bool = False
+    # Whether the examples are all that it should know, and not only those that are new to it.
+    is_whole: bool = True
+    signal: np.ndarray | None = None  # the best single one, if the stack is to lean on it
 
 
 class FittedStack(NamedTuple):
     stack: StackNetwork
-    # (N, C): each candidate's score and its scale, from the copy that never saw its user.
+    # (N, C): each candidate's score and its scale, from the copy that never saw its example.
     scores: np.ndarray
     scales: np.ndarray
 
 
 def fit_stack(config: Config, examples: Examples, device: torch.device = CPU) -> FittedStack:
     """All copies, one after another."""
-    stack = new_stack(config, examples)
+    start = start_stack(config, examples)
     with torch_threads(config.threads):
-        copies = [train_copy(config, stack, examples, n, device) for n in range(len(stack.copies))]
-    return with_copies(config, stack, examples, copies)
+        copies = [
+            train_copy(config, start, examples, n, device) for n in range(config.stack.cross_fits)
+        ]
+    return with_copies(config, start, examples, copies)
+
+
+def start_stack(
+    config: Config, examples: Examples, earlier: StackNetwork | None = None, is_whole: bool = True
+) -> Start:
+    stack, signal = deepcopy(earlier) or new_stack(config, examples), None
+    settings, is_whole = config.stack, is_whole or earlier is None
+    if is_whole and config.objective == "ranking" and settings.skip and settings.loss == "listwise":
+        signal = best_signal(config, examples)
+        stack.start.copy_(torch.tensor(weighted_sum(config, examples, signal, stack.scale.numpy())))
+    return Start(stack, earlier is not None, is_whole, signal)
+
+
+def blind_copies(examples: Examples, n_copies: int) -> np.ndarray:
+    """For each example, the copy that does not learn from it: by period, or if too few by user."""
+    by_period = examples.periods // BLIND_PERIODS % n_copies
+    if np.bincount(by_period, minlength=n_copies).min() >= LEAST_BLIND * len(examples) / n_copies:
+        return by_period
+    return (mix(examples.users.astype(np.uint64)) % n_copies).astype(np.int64)
 
 
 def new_stack(config: Config, examples: Examples) -> StackNetwork:
     with torch.random.fork_rng(devices=[]), torch_threads(config.threads):
         torch.default_generator.manual_seed(derive_seed(config.seed, "stack"))
         stack = StackNetwork(config, examples.features.shape[2])
-        features = shared_tensor(examples.features, CPU)
-        deviation, mean = torch.std_mean(features, (0, 1), correction=0)
-        learners = [m for m, name in enumerate(config.members) if name in config.learners]
-        spread = features[:, 0, learners].std(1, correction=0).max() if learners else 0.0
+        step = 1 + examples.weights.size // STANDARDISED_PAIRS
+        features = torch.tensor(examples.features[::step][examples.weights[::step] > 0]).float()
+        deviation, mean = torch.std_mean(features, 0, correction=0)
+    learners = [m for m, name in enumerate(config.members) if name in config.learners]
+    hidden = examples.features[:, 0][examples.answerable][:, learners].astype(np.float32)
+    spread = hidden.std(1).max(initial=0) if learners else 0.0
     baseline, unit = 0.0, 1.0
     if config.objective == "rating":
         labels = objective_of(config).labels(examples.ratings)
         baseline, unit = float(labels.mean()), float(labels.std()) or 1.0
     stack.centre.copy_(mean)
-    stack.scale.copy_(torch.where(deviation > 1e-4, deviation, 1.0))
-    stack.max_uncertainty.copy_(torch.tensor([spread, examples.variances.max()]))
+    stack.scale.copy_(torch.where(deviation > 1e-3, deviation, 1.0))
+    stack.max_uncertainty.copy_(
+        torch.tensor([spread, examples.variances[examples.answerable].max(initial=0)])
+    )
     stack.baseline.fill_(baseline)
     stack.unit.fill_(unit)
     return stack
 
 
 def train_copy(
-    config: Config,
-    start: StackNetwork,
-    examples: Examples,
-    copy: int,
-    device: torch.device,
-    carries_on: bool = False,
+    config: Config, start: Start, examples: Examples, copy: int, device: torch.device
 ) -> Weights:
-    """The weights of one copy, trained on all users but its own. `start` stays as it is."""
-    settings, objective, stack = config.stack, objective_of(config), deepcopy(start).to(device)
-    mlp = stack.copies[copy].requires_grad_()
-    (cases,) = (blind_copies(examples.users, len(stack.copies)) != copy).nonzero()
-    if not len(cases):
+    """The weights of one copy, trained on all examples but its own. `start` stays as it is."""
+    settings, stack = config.stack, deepcopy(start.stack).to(device)
+    mlp, others = (
+        stack.copies[copy].requires_grad_(),
+        blind_copies(examples, len(stack.copies)) != copy,
+    )
+    batches = Batches(config, examples, others, derive_seed(config.seed, "stack", copy), device)
+    if not batches.size:
         return to_weights(mlp.state_dict())
     # A softmax is blind to a shift, so Adam would move the bias by rounding error alone.
-    mlp.get_parameter("output.bias").requires_grad_(not objective.ranks or settings.loss == "mse")
+    shifts = config.objective == "rating" or settings.loss == "mse"
+    mlp.get_parameter("output.bias").requires_grad_(shifts)
     steps, rate, penalty, centre = settings.steps, settings.learning_rate, settings.penalty, None
-    if carries_on:
+    if start.carries_on:
         steps, rate = math.ceil(steps * CARRIED_SHARE), rate * CARRIED_SHARE
+    if not start.is_whole:
         penalty, centre = penalty * CARRIED_PENALTY, deepcopy(mlp).requires_grad_(False)
 
-    labels = objective.labels(examples.ratings)
-    arrays = (examples.features, examples.weights, labels, examples.targets)
-    whole, own = Batch(*(shared_tensor(x, device) for x in arrays)), shared_tensor(cases, device)
-    size = min(len(cases), max(1, BATCH_PAIRS // examples.weights.shape[1]), 2048)
-    random = torch.Generator(device).manual_seed(derive_seed(config.seed, "stack", copy))
     # The linear weights of a user's own features only shift too, so `eps` lies above that error.
     optimiser = torch.optim.Adam(mlp.parameters(), rate, eps=1e-6, fused=True)
     for step in range(steps):
         optimiser.param_groups[0]["lr"] = rate * (1 - step / steps)
-        lots = torch.rand(len(own), generator=random, device=device)
-        batch = whole.select(own[lots.topk(size).indices])
-        # A Gaussian prior: the fewer the examples, the closer the stack stays to the plain mean.
-        prior = penalty * mlp.squared_norm(centre) / len(cases)  # type: ignore[operator]
+        batch = batches.draw()
+        # A Gaussian prior: the fewer the examples, the closer the stack stays to its start.
+        prior = penalty * mlp.squared_norm(centre) / batches.evidence  # type: ignore[operator]
         optimiser.zero_grad()
-        scores, scales = stack(batch.features, copy)
+        shift, scales = stack.added(batch.features, copy)
+        scores = stack.origin(batch.features, stack.start) + shift
         (stack_loss(config, scores, scales, batch, stack.unit) + prior).backward()
         optimiser.step()
     return to_weights(mlp.state_dict())
 
 
 def with_copies(
-    config: Config, start: StackNetwork, examples: Examples, copies: list[Weights]
+    config: Config, start: Start, examples: Examples, copies: list[Weights]
 ) -> FittedStack:
-    stack, features = deepcopy(start).requires_grad_(False), shared_tensor(examples.features, CPU)
-    parts = torch.tensor(blind_copies(examples.users, len(copies)))
-    scores, scales = torch.empty(2, *examples.weights.shape)
+    stack = deepcopy(start.stack).requires_grad_(False)
+    features, parts = shared_tensor(examples.features, CPU), blind_copies(examples, len(copies))
+    shifts, scales = torch.empty(2, *examples.weights.shape)
     with torch_threads(config.threads):
         for copy, weights in enumerate(copies):
             stack.copies[copy].load_state_dict(to_state(weights))
-            for held in (parts == copy).nonzero()[:, 0].split(1024):
-                scores[held], scales[held] = stack(features[held], copy)
-    if not scores.isfinite().all():
-        raise TrainingError("The meta-MLP diverged. Lower stack.learning_rate.")
-    return FittedStack(stack, scores.numpy(), scales.numpy())
+            for held in torch.tensor(np.flatnonzero(parts == copy)).split(1024):
+                shifts[held], scales[held] = stack.added(features[held].float(), copy)
+        if not shifts.isfinite().all():
+            raise TrainingError("The meta-MLP diverged. Lower stack.learning_rate.")
+        if start.signal is not None:
+            base, share = best_mix(examples, start.signal, stack.start.numpy(), shifts.numpy())
+            stack.base.copy_(torch.tensor(base))
+            stack.share.fill_(share)
+        for own, part in zip(shifts.split(1024), features.split(1024), strict=True):
+            own.mul_(stack.share).add_(stack.origin(part.float(), stack.base))
+    return FittedStack(stack, shifts.numpy(), scales.numpy())
 
 
-def fit_blend(held_out: HeldOut, n_members: int) -> np.ndarray:
-    """(M,) weights, none below 0, whose sum of the members' scores is closest to the stack's.
+def fit_blend(held_out: HeldOut, count: int, n_members: int) -> np.ndarray:
+    """Weights of the first `count` features, none below 0, whose sum is closest to the stack's.
 
     Likely candidates count most, since the blend is there to find them.
     """
@@ -168,10 +220,10 @@ def fit_blend(held_out: HeldOut, n_members: int) -> np.ndarray:
     examples, scores = held_out.examples.select(slice(None, None, step)), held_out.scores[::step]
     shares = np.exp((scores - scores.max(1, keepdims=True)) / 2) * (examples.weights > 0)
     shares /= shares.sum(1, keepdims=True).clip(1e-30)
-    table = np.dstack([examples.features[..., :n_members], scores]).astype(float)
+    table = np.dstack([examples.features[..., :count], scores]).astype(float)
     table -= np.einsum("nc,ncm->nm", shares, table)[:, None]
-    table = (table * np.sqrt(shares)[..., None]).reshape(-1, n_members + 1)
+    table = (table * np.sqrt(shares)[..., None]).reshape(-1, count + 1)
     # A ridge towards the plain mean shares the weight among members that are alike.
-    ridge = np.sqrt(BLEND_RIDGE * len(scores)) * np.eye(n_members)
-    wanted = np.append(table[:, -1], ridge.sum(1) / n_members)
+    ridge = np.sqrt(BLEND_RIDGE * len(scores)) * np.eye(count)
+    wanted = np.append(table[:, -1], ridge[:, :n_members].sum(1) / n_members)
     return nnls(np.vstack([table[:, :-1], ridge]), wanted)[0].astype(np.float32)

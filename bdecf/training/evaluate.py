@@ -1,7 +1,6 @@
-"""The evaluate and backtest stages. Each shard of users is a job, as in `training.score`."""
+"""The evaluate stage. Each shard of users is a job, as in `training.score`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,22 +10,18 @@ from bdecf.data.splits import Cases
 from bdecf.distributed.jobs import Job, Placement, Workers, gather
 from bdecf.errors import InputError
 from bdecf.evaluation.baselines import Popularity
-from bdecf.evaluation.list_summary import Served, summarise_lists
+from bdecf.evaluation.compared import Served
+from bdecf.evaluation.list_summary import summarise_lists
 from bdecf.evaluation.outcomes import make_outcomes
 from bdecf.evaluation.segments import RETURNING, EvaluationSet, segments
 from bdecf.evaluation.served import Lists, serve
 from bdecf.evaluation.summary import LIST_LENGTH, summarise
 from bdecf.model.ensemble import Ensemble
 from bdecf.model.model import Model
-from bdecf.model.stack import blind_copies
-from bdecf.training.fit_store import Fit, FitKey
-from bdecf.training.folds import Plan
 from bdecf.training.read import Inputs
 from bdecf.training.run_folder import RunFolder
-from bdecf.training.score import members_of, shards
-from bdecf.training.stack import Stacked
+from bdecf.training.score import shards
 
-LATER_USERS = 1000
 MOST_LISTED = 1 << 28  # users × models × length, which are all held at once
 
 
@@ -40,7 +35,8 @@ def evaluate_test(model: Model, inputs: Inputs, run: RunFolder, workers: Workers
     assert inputs.test is not None
     for_lists = None
     if inputs.test_users is not None:
-        popularity = Popularity.of(inputs.train, inputs.config.min_rating, inputs.stream)
+        timeline = model.ensemble.members.timeline
+        popularity = Popularity.of(inputs.train, inputs.config.min_rating, inputs.stream, timeline)
         for_lists = EvaluationSet(inputs.test_users, popularity)
     run.write_test(inputs.test, for_lists)
     judged = judge_test(model, inputs.test, for_lists, [LIST_LENGTH], workers)
@@ -94,35 +90,6 @@ def serve_segments(
     }
 
 
-def evaluate_later(
-    inputs: Inputs, plan: Plan, fits: dict[FitKey, Fit], stacked: Stacked, workers: Workers
-) -> dict[str, Any]:
-    """Lists for `later` at the backtest's cut, by members and a stack that saw no answer."""
-    backtest = plan.backtest
-    assert backtest is not None
-    if backtest.cases is None or "later_stack.weights" not in stacked.arrays:
-        note = "Too few users return within the training rows to test `later` on them."
-        return {"note": note, "segments": {}}
-    snapshots = [fold.snapshot for fold in plan.folds if fold.snapshot]
-    fitted, before = members_of(inputs, plan, fits, snapshots), backtest.before(inputs.train)
-    popularity = Popularity.of(before, inputs.config.min_rating, snapshots[0].stream)
-    listable = (popularity.counts > 0) | fitted.cold
-    cases = backtest.cases.select(slice(LATER_USERS))  # they come in a random order
-
-    shared = workers.share(Ensemble(fitted, stacked.arrays)), workers.share(popularity.counts)
-    copies = blind_copies(cases.user_nums, inputs.config.stack.cross_fits)
-    jobs = [
-        Job("Backtest", _blind_lists, (*shared, int(copy), shard))
-        for copy in np.unique(copies)
-        for shard in shards(cases.select(np.flatnonzero(copies == copy)))
-    ]
-    served = Served(cases, Lists.join(gather(workers, jobs)).of_users(cases.user_nums))
-    figures = summarise_lists({RETURNING: served}, popularity, listable, [LIST_LENGTH])
-    del figures["segments"][RETURNING]["calibration"]  # the calibrator did learn from these users
-    cut = np.datetime_as_string(np.datetime64(backtest.cut, "us"), "s", "UTC")
-    return {"cut": str(cut)} | figures
-
-
 def _outcomes_and_lists(
     model: Model, cases: Cases, workers: Workers
 ) -> tuple[pd.DataFrame, list[Lists]]:
@@ -150,11 +117,3 @@ def _outcomes(
 
 def _lists(placement: Placement, ensemble: Ensemble, *arguments: Any) -> Iterator[Lists]:
     yield serve(ensemble.on(str(placement.device)), *arguments)
-
-
-def _blind_lists(
-    placement: Placement, ensemble: Ensemble, baseline: np.ndarray, copy: int, cases: Cases
-) -> Iterator[Lists]:
-    own = {"later_stack.weights": ensemble.arrays["later_stack.weights"][copy, None]}
-    blind = replace(ensemble, arrays=ensemble.arrays | own)
-    yield from _lists(placement, blind, baseline, cases, LIST_LENGTH)

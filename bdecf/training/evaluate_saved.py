@@ -19,7 +19,7 @@ from bdecf.distributed.jobs import Workers
 from bdecf.distributed.start import open_workers
 from bdecf.errors import InputError
 from bdecf.evaluation.baselines import POPULARITY, Popularity
-from bdecf.evaluation.comparison import by_user, compare_lists, compare_ratings
+from bdecf.evaluation.comparison import by_user, by_user_and_period, compare_lists, compare_ratings
 from bdecf.evaluation.fresh import NamedCases
 from bdecf.evaluation.list_summary import summarise_lists
 from bdecf.evaluation.segments import EvaluationSet, lie_after, within_catalogue
@@ -32,6 +32,7 @@ from bdecf.model.storage import load_model
 from bdecf.model.updating import read_fresh
 from bdecf.serving.rules import check_k
 from bdecf.training.evaluate import Judged, evaluate_cases, judge_test, serve_segments
+from bdecf.training.last_periods import KEPT_LENGTH, LastPeriods
 from bdecf.training.read_log import check_ratings
 from bdecf.training.run_folder import RunFolder
 
@@ -69,6 +70,8 @@ def evaluate_saved(
         dataset = shaped_like(read_fresh(model, on, options), model.rows)
         model, other = model.holding(dataset.users.ids), other and other.holding(dataset.users.ids)
         return _on_fresh_rows(model, other, dataset, ks, start)
+    if periods := LastPeriods.from_arrays(RunFolder(run).test_arrays()):
+        return _of_last_periods(model, periods, run, other, against, ks)
     rival = (
         None
         if other is None or against is None
@@ -83,6 +86,41 @@ def _lengths(k: int | Sequence[int] | None) -> list[int]:
     for length in ks or [given]:
         check_k(length)
     return list(dict.fromkeys(map(int, ks)))
+
+
+def _of_last_periods(
+    model: Model,
+    tested: LastPeriods,
+    run: Path,
+    other: Model | None,
+    against: Path | None,
+    ks: list[int],
+) -> Figures:
+    """From the lists that the run tested, since its model has learned from those periods since."""
+    learned = f"The model in {run} has learned from the periods that its run was tested on"
+    if tested.model_id != model.id:
+        raise InputError(
+            f"{learned}, and has been changed since. Judge it on fresh rows, with --on."
+        )
+    if max(ks) > KEPT_LENGTH:
+        raise InputError(
+            f"{learned}, and the run kept its lists to {KEPT_LENGTH} items. For a larger k, judge "
+            "it on fresh rows, with --on."
+        )
+    figures = tested.figures(ks)
+    if other is None or against is None:
+        return figures
+    folder = RunFolder(against)
+    theirs = LastPeriods.from_arrays(folder.test_arrays()) if folder.test.exists() else None
+    if theirs and theirs.model_id == other.id:
+        first = by_user_and_period(tested.segments, model.users, ks)
+        second = by_user_and_period(theirs.segments, other.users, ks)
+        if compared := compare_lists(first, second, ks[0]):
+            return figures | {"against": compared}
+    raise InputError(
+        f"{learned}, and {against} has no lists for those periods. Compare the two on fresh rows "
+        "with --on, or train both on the same data with the same --horizon."
+    )
 
 
 def _on_test_rows(
@@ -119,7 +157,7 @@ def _on_test_rows(
 def _unseen_by(other: Model, folder: RunFolder, tested: NamedCases, notes: list[str]) -> NamedCases:
     """The test rows that the other model lacks, or that its own run held out."""
     learned = tested.keys_of(other)
-    if folder.test.exists():
+    if folder.test.exists() and not LastPeriods.from_arrays(folder.test_arrays()):
         for_lists = folder.read_test_for_lists(other)
         for held_out in (folder.read_test(other), *([for_lists.cases] if for_lists else [])):
             learned = np.setdiff1d(learned, tested.keys_of(other, held_out))
@@ -186,7 +224,9 @@ def _on_fresh_rows(
             second = _judge(other, theirs, ks, workers)
             figures["against"] = _compare(judged, own, second, theirs, ks)
     if judged.outcomes is None:
-        popularity = Popularity.of(model.rows, model.config.min_rating)
+        popularity = Popularity.of(
+            model.rows, model.config.min_rating, timeline=model.ensemble.members.timeline
+        )
         figures["lists"] = summarise_lists(
             judged.served, popularity, model.ensemble.members.listable, ks
         )

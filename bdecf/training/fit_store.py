@@ -60,7 +60,7 @@ def file_name(inputs: Inputs, key: FitKey) -> str:
     config, member = inputs.config, inputs.config.members[key[0]]
     split = config.model_dump(exclude={"members", "stack", "evaluation"})
     split |= config.stack.model_dump(
-        include={"rows", "max_rows", "cold_share", "timed", "newcomers"}
+        include={"rows", "max_rows", "cold_share", "timed", "newcomers", "periods"}
     )
     causes = [inputs.fingerprint, split, member.model_dump(), code_version(member.kind)]
     digest = hashlib.sha256(json.dumps(causes, sort_keys=True).encode()).hexdigest()

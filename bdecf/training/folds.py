@@ -1,8 +1,6 @@
-"""The plan of a run: which rows each fit sees, and which hidden rows the stack learns from.
+"""Folds of users, where the log is not replayed: which rows each fit sees, and which are hidden.
 
 A fold hides some users' latest rows, and one early row of some others, who stand for newcomers.
-With dates there is also a backtest: each fold's fits are first made on the rows before a cut,
-are asked what users took after it, and then carry on with the rest.
 """
 
 from dataclasses import dataclass, replace
@@ -10,14 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bdecf.data.interactions import Interactions
-from bdecf.data.moments import Situation
 from bdecf.data.partitions import Stream, all_counts
 from bdecf.data.seeds import generator
 from bdecf.data.splits import Cases, Holdout, answerable, hide_after
-from bdecf.data.timeline import Context, Timeline
+from bdecf.data.timeline import Context, Timeline, has_calendar, positive_gaps, session_gap
 from bdecf.errors import InputError
 from bdecf.model.objectives import objective_of
-from bdecf.training.backtest import Backtest, make_backtest
 from bdecf.training.read import Inputs
 from bdecf.training.split import basket_advice
 
@@ -29,7 +25,6 @@ MOST_EARLY_SHARE = 0.02  # of the rows, hidden for the newcomers' sake
 class Fold:
     name: str
     rows: Interactions  # all that its fits see: no hidden row is in these arrays
-    snapshot: "Fold | None" = None  # the same rows, up to the backtest's cut
     stream: Stream | None = None  # other users' rows, if these are a sample's
 
     @property
@@ -44,10 +39,7 @@ class Validation:
     folds: list[Fold]
     cases: Cases
     rankable: np.ndarray  # (items,) bool: those that could have been a case's answer
-    asked: int  # hidden rows, counting those that no model could have answered
-    # What it calibrates. None if it is not scored as the saved model will score.
-    situation: Situation | None
-    # Whether its cases are plain ones, which no other validation repeats.
+    calibrates: bool  # with `reported`, as in `Examples`
     reported: bool = False
 
 
@@ -56,11 +48,7 @@ class Plan:
     folds: list[Fold]  # whose fits are saved
     validations: list[Validation]
     cold: Fold | None = None
-    backtest: Backtest | None = None
-
-    @property
-    def timeline(self) -> Timeline | None:
-        return self.backtest.timeline if self.backtest else None
+    timeline: Timeline | None = None
 
 
 def make_plan(inputs: Inputs) -> Plan:
@@ -68,32 +56,26 @@ def make_plan(inputs: Inputs) -> Plan:
     objective, out_of_fold = objective_of(config), config.stack.rows == "out-of-fold"
     holdouts = list(objective.validation_holdouts(train, generator(config.seed, "folds")))
     early = _early_rows(inputs) if objective.ranks and out_of_fold else None
-    backtest = make_backtest(inputs) if objective.ranks and out_of_fold else None
+    timeline = _timeline(inputs) if objective.ranks and out_of_fold else None
 
     # Any holdout past the last fold's is hidden from every fold.
     common = [holdout.hidden for holdout in holdouts[config.folds :]]
     common += [] if early is None else [early.hidden]
-    folds, validations, before_cut = [], [], None
-    if inputs.rest and backtest is not None and backtest.cases is not None:
-        before_cut = inputs.rest.before(backtest.cut)
+    folds, validations = [], []
     for number, holdout in enumerate(holdouts[: config.folds]):
         rows = _without(holdout.visible, common)
         fold = Fold(f"fold{number}", rows if out_of_fold else train, stream=inputs.stream)
-        if backtest is not None and backtest.cases is not None:
-            snapshot = Fold(f"backtest{number}", backtest.before(rows), stream=before_cut)
-            fold = replace(fold, snapshot=snapshot)
         folds.append(fold)
-        situation = Situation.NEXT if len(holdouts) == config.folds else None
-        rated = all_counts(rows, inputs.stream) > 0
-        validations.append(_validation(inputs, [fold], holdout, rated, situation))
+        rated, calibrates = all_counts(rows, inputs.stream) > 0, len(holdouts) == config.folds
+        validations.append(_validation(inputs, [fold], holdout, rated, calibrates))
 
     rankable = np.all([validation.rankable for validation in validations], 0)
     for holdout in holdouts[config.folds :]:
-        validations.append(_validation(inputs, folds, holdout, rankable, Situation.NEXT))
+        validations.append(_validation(inputs, folds, holdout, rankable, True))
     plain = [replace(validation, reported=True) for validation in validations]
-    if not any(len(validation.cases) for validation in plain):
+    if not any(len(answerable(v.cases.holdout, v.rankable).hidden) for v in plain):
         if inputs.earlier:  # whose stacks and calibrator stay as they are
-            return Plan(folds, [], None, backtest and replace(backtest, cases=None))
+            return Plan(folds, [], None, timeline)
         raise InputError(
             "There are too few ratings to train on. The stack needs users with two training "
             "ratings or more, on items that other users rated too." + basket_advice(train)
@@ -106,16 +88,46 @@ def make_plan(inputs: Inputs) -> Plan:
         )
 
     others = []
-    if backtest is not None:
+    if timeline is not None:
         others.append(_told_the_time(plain[-1], inputs))
     if early is not None:
-        others.append(_newcomers(inputs, folds, early, rankable, backtest is not None))
-    if backtest is not None and backtest.cases is not None:
-        snapshots = [fold.snapshot for fold in folds if fold.snapshot]
-        others.append(_returns(snapshots, backtest.cases))
-    if cold := _cold_fold(inputs, folds[0]):
-        others.append(replace(plain[0], folds=[cold], situation=None, reported=False))
-    return Plan(folds, [v for v in plain + others if len(v.cases)], cold, backtest)
+        others.append(_newcomers(inputs, folds, early, rankable, timeline is not None))
+    cold = None if (items := cold_items(inputs)) is None else without_items(folds[0], items)
+    if cold:
+        others.append(replace(plain[0], folds=[cold], calibrates=False, reported=False))
+    return Plan(folds, [v for v in plain + others if len(v.cases)], cold, timeline)
+
+
+def cold_items(inputs: Inputs) -> np.ndarray | None:
+    """(items,) bool: some to hide whole from the fits, so that the stack meets cold items.
+
+    Only content members are fitted without them. The others cannot score an item without ratings,
+    so their usual fits serve, with those items struck out.
+    """
+    config, described = inputs.config, inputs.described
+    if described is None or not config.stack.cold_share or inputs.earlier:
+        return None
+    lots = generator(config.seed, COLD).random(len(described))
+    return (lots < config.stack.cold_share) & described
+
+
+def without_items(fold: Fold, items: np.ndarray) -> Fold:
+    stream = fold.stream and fold.stream.without(items)
+    return Fold(COLD, fold.rows.keep(~items[fold.rows.items]), stream)
+
+
+def _timeline(inputs: Inputs) -> Timeline | None:
+    """None if the run is to take no notice of when lists are shown."""
+    train, earlier = inputs.train, inputs.earlier and inputs.earlier.ensemble.members.timeline
+    if not (earlier if inputs.earlier else inputs.config.stack.timed and has_calendar(train)):
+        return None
+    assert train.times is not None
+    start, end = int(train.times.min()), int(train.times.max())
+    if earlier:
+        return replace(earlier, start=start, end=end)
+    pause = session_gap(gaps := positive_gaps(train))
+    delays = gaps[gaps > pause]
+    return Timeline(start, end, pause, float(np.median(delays)) if len(delays) else 1.0)
 
 
 def _validation(
@@ -123,24 +135,21 @@ def _validation(
     folds: list[Fold],
     holdout: Holdout,
     rankable: np.ndarray,
-    situation: Situation | None,
+    calibrates: bool,
+    least_history: int = 1,
 ) -> Validation:
-    hidden = objective_of(inputs.config).targets(inputs.unseen_by_earlier(holdout.hidden))
-    holdout = Holdout(holdout.visible, hidden)
-    least_history = 0 if situation == Situation.NEWCOMER else 1
-    cases = Cases.of(answerable(holdout, rankable, least_history))
-    asked = len(holdout.hidden)
-    if hidden.events.sequences and len(cases):  # an example is then a basket, and not a row
-        asked = round(asked * len(cases) / len(cases.holdout.hidden))
-    return Validation(folds, cases, rankable, asked, situation)
+    """A list's examples keep the items that cannot be listed, whose share the calibrator needs."""
+    objective = objective_of(inputs.config)
+    holdout = Holdout(holdout.visible, objective.targets(inputs.unseen_by_earlier(holdout.hidden)))
+    cases = Cases.of(answerable(holdout, rankable | objective.ranks, least_history))
+    return Validation(folds, cases, rankable, calibrates)
 
 
 def _told_the_time(plain: Validation, inputs: Inputs) -> Validation:
     """Some of the same cases again, with the time of the hidden row."""
     cases = plain.cases.sample(inputs.config.stack.timed, generator(inputs.config.seed, "timed"))
-    asked = round(len(cases) * plain.asked / max(1, len(plain.cases)))
     told = replace(cases, context=Context(cases.first_times()))
-    return replace(plain, cases=told, asked=asked, reported=False)
+    return replace(plain, cases=told, reported=False)
 
 
 def _early_rows(inputs: Inputs) -> Holdout | None:
@@ -163,39 +172,13 @@ def _early_rows(inputs: Inputs) -> Holdout | None:
 def _newcomers(
     inputs: Inputs, folds: list[Fold], early: Holdout, rankable: np.ndarray, timed: bool
 ) -> Validation:
-    validation = _validation(inputs, folds, early, rankable, Situation.NEWCOMER)
+    validation = _validation(inputs, folds, early, rankable, True, least_history=0)
     cases, times = validation.cases, None
     if timed:
         # Of a user with no rows, nothing but the time can tell the trend.
         told = (np.arange(len(cases)) % 4 == 0) | (cases.holdout.visible.lengths == 0)
         times = np.where(told, cases.first_times(), np.nan)
     return replace(validation, cases=replace(cases, context=Context(times, newcomers=True)))
-
-
-def _returns(snapshots: list[Fold], returning: Cases) -> Validation:
-    """Half of the users are asked about at the time of their return, and half at `later`."""
-    rankable = np.all([fold.item_counts > 0 for fold in snapshots], 0)
-    hidden = returning.holdout.hidden
-    # A probability speaks of the first item, so a user counts only if that one can be listed.
-    cases = returning.select(np.flatnonzero(rankable[hidden.items[hidden.starts]]))
-    times = np.where(np.arange(len(cases)) % 2, cases.first_times(), np.nan)
-    cases = Cases(cases.user_nums, answerable(cases.holdout, rankable), Context(times, later=True))
-    return Validation(snapshots, cases, rankable, len(returning), Situation.LATER)
-
-
-def _cold_fold(inputs: Inputs, first: Fold) -> Fold | None:
-    """The first fold again, with some items hidden whole from the fits.
-
-    Only content members are fitted to it. The others cannot score an item without ratings, so
-    their first fits serve, with those items struck out.
-    """
-    config, described = inputs.config, inputs.described
-    if described is None or not config.stack.cold_share or inputs.earlier:
-        return None
-    lots = generator(config.seed, COLD).random(len(described))
-    cold = (lots < config.stack.cold_share) & described
-    stream = first.stream and first.stream.without(cold)
-    return Fold(COLD, first.rows.keep(~cold[first.rows.items]), stream=stream)
 
 
 def _without(rows: Interactions, hidden: list[Interactions]) -> Interactions:

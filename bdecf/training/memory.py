@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from bdecf.config.protocol import MOST_TESTED
 from bdecf.config.run import Config
 from bdecf.data.own_items import OWN_FEATURES
 from bdecf.distributed.jobs import Workers
@@ -15,9 +16,11 @@ from bdecf.errors import InputError
 from bdecf.members.kinds import fit_cost, reads_content
 from bdecf.members.settings import Settings
 from bdecf.members.shape import FLOAT, SPARSE_COPY, DataShape
-from bdecf.model.examples import MOST_TARGETS
+from bdecf.model.examples import MOST_TARGETS, sampled_in_examples
+from bdecf.model.item_signals import SIGNALS
 from bdecf.model.objectives import objective_of
-from bdecf.trainers.stack import BATCH_PAIRS
+from bdecf.model.pair_signals import HABITS, RHYTHM
+from bdecf.trainers.losses import BATCH_PAIRS
 from bdecf.training.read import Inputs
 
 GIB = 2**30
@@ -65,17 +68,18 @@ class Estimator:
         shape, stack, ranks = self.shape, config.stack, objective_of(config).ranks
         costs = {name: fit_cost(member, shape) for name, member in config.members.items()}
         largest = max(costs, key=lambda name: costs[name].stored)
-        asks_more = ranks and stack.rows == "out-of-fold"
-        timed = min(stack.timed, shape.users) * (asks_more and shape.calendar)
+        asks_more, replays = ranks and stack.rows == "out-of-fold", config.split == "time"
         cold = bool(stack.cold_share) and any(map(reads_content, config.members.values()))
-        cases = min(stack.max_rows, shape.users if ranks else shape.ratings) * (1 + cold)
-        # Timed users are asked twice: about their next row, and about a return in the backtest.
-        cases += 2 * timed + min(stack.newcomers, shape.users) * asks_more
-        candidates = MOST_TARGETS if timed or shape.sequences else 1
-        candidates += ranks * (min(stack.retrieved, shape.items) + stack.sampled)
+        timed = min(stack.timed, shape.users) * (asks_more and shape.calendar)
+        asked = shape.users * (stack.periods if replays else 1) if ranks else shape.ratings
+        cases = min(stack.max_rows, asked) * (1 + cold) + min(stack.newcomers, asked) * asks_more
+        cases += timed * (stack.periods if replays else 1)
+        candidates = MOST_TARGETS if replays or shape.sequences else 1
+        candidates += ranks * (min(stack.retrieved, shape.items) + sampled_in_examples(config))
         features = len(costs) + OTHER_FEATURES + OWN_FEATURES * shape.sequences
-        # The backtest doubles each fold's rows and fits, and the stack.
-        copies = 2 if timed else 1
+        features += (len(SIGNALS) + HABITS + RHYTHM * shape.sequences) * replays
+        # A replay holds the tested periods' fits beside the last, and has two stacks.
+        copies, cuts = (2, MOST_TESTED + 1) if replays else (1, config.folds)
 
         hidden = stack.hidden if stack.depth else 0
         layers = (features + 2) * hidden + max(0, stack.depth - 1) * hidden**2
@@ -88,15 +92,14 @@ class Estimator:
 
         # The object store holds a second copy of most things.
         held = [
-            Part(
-                (1 + 2 * (copies * config.folds + cold)) * self.row_bytes, "train on fewer ratings"
-            ),
+            Part((1 + 2 * (cuts + cold)) * self.row_bytes, "train on fewer ratings"),
             Part(
                 2 * copies * config.folds * sum(cost.stored for cost in costs.values()),
                 f"lower folds or members.{largest}.{costs[largest].setting}",
             ),
             Part(
-                3 * FLOAT * cases * candidates * features, "lower stack.max_rows or stack.sampled"
+                3 * FLOAT * cases * candidates * features / copies,
+                "lower stack.max_rows or stack.sampled",
             ),
             Part(2 * copies * weights, "lower stack.hidden"),
             # Each fold's tasks hold the matrix, and so does each fit of the member that reads it.

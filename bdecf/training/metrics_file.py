@@ -30,8 +30,14 @@ class Promise(Part):
     real: float
 
 
+class Visit(Part):
+    expected: float
+    taken: float
+
+
 class Calibration(Promise):
     error: float
+    visit: Visit | None = None
 
 
 class Group(Part):
@@ -50,24 +56,26 @@ class Segment(Part):
     by_history: dict[str, Group]
     by_popularity: dict[str, Group]
     by_repeat: dict[str, Group] = {}
+    by_period: dict[str, Group] = {}
 
     @model_validator(mode="after")
     def _same_models(self) -> Self:
-        groups = (*self.by_history.values(), *self.by_popularity.values(), *self.by_repeat.values())
+        tables = self.by_history, self.by_popularity, self.by_repeat, self.by_period
+        groups = [group for table in tables for group in table.values()]
         for names in (set(self.intervals), *(set(group.models) for group in groups)):
             if names != set(self.models):
                 raise ValueError("its tables name different models")
         return self
 
 
-class Backtest(Part):
+class Later(Part):
     cut: str
     k: Some[int]
     when: str
     segments: Annotated[dict[Literal["returning"], Segment], Field(min_length=1)]
 
 
-class NoBacktest(Part):
+class NoLater(Part):
     note: str
     segments: Annotated[dict[str, Any], Field(max_length=0)]
 
@@ -103,6 +111,13 @@ class RankingTest(Part):
     calibration: Some[Promise]
 
 
+class ListsTest(Part):
+    """Of periods in which no known user took a known item."""
+
+    model_config = ConfigDict(extra="forbid")
+    lists: Lists
+
+
 class RatingTest(Part):
     cases: int
     errors: Figures
@@ -129,13 +144,13 @@ class Metrics(Part):
     objective: Literal["ranking", "rating"]
     data: Data
     validation: Figures | Annotated[dict[str, None], Field(max_length=0)]
-    later: Backtest | NoBacktest | None = None
+    later: Later | NoLater | None = None
     seconds: dict[str, float]
     fits: Some[Fit]
 
 
 class RankingMetrics(Metrics):
-    test: RankingTest | None
+    test: RankingTest | ListsTest | None
 
 
 class RatingMetrics(Metrics):
@@ -149,7 +164,7 @@ def read_metrics(path: Path) -> dict[str, Any]:
         (RatingMetrics if rating else RankingMetrics).model_validate(metrics)
     except ValidationError as error:
         problem = error.errors()[0]
-        where = ".".join(str(key) for key in problem["loc"] if key != "Backtest")
+        where = ".".join(str(key) for key in problem["loc"] if key not in ("Later", "RankingTest"))
         raise InputError(
             f"{path} is damaged at {where}: {problem['msg']}. Delete it, and the same "
             "`bdecf train` command writes it again from the stored fits."

@@ -119,7 +119,7 @@ def _discard_outdated(run: Path, old: dict[str, Any], new: dict[str, Any]) -> No
     changed = {key for key in new if old.get(key) != new[key]}
     all_refit = bool(changed - {"members", "stack", "evaluation"})
     with writing_to(run):
-        for name in (*FIGURES, "test.safetensors"):
+        for name in (*FIGURES, "test.safetensors", "records.safetensors"):
             (run / name).unlink(missing_ok=True)
         for curves in run.glob("tensorboard/*-*"):
             member = curves.name.rpartition("-")[0]

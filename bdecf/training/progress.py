@@ -18,8 +18,9 @@ class Progress:
     def stage(self, name: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        self.seconds[name] = time.perf_counter() - start
-        log.info("%s: %.1f s", name.capitalize(), self.seconds[name])
+        seconds = time.perf_counter() - start
+        self.seconds[name] = self.seconds.get(name, 0.0) + seconds
+        log.info("%s: %.1f s", name.capitalize(), seconds)
 
     def epoch(self, fit: str, done: int, epochs: int, figures: dict[str, float]) -> None:
         log.info("%s: epoch %d of %d, %s", fit, done, epochs, headline(figures))

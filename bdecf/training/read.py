@@ -11,6 +11,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from bdecf.config.adapting import adapt
+from bdecf.config.protocol import Replayed, choose_protocol
 from bdecf.config.run import Config
 from bdecf.data.content import Lexicon
 from bdecf.data.dataset import Dataset
@@ -85,6 +86,17 @@ class Inputs:
     rest: Rest | None = None  # if there is one, the users above are a sample
     options: ReadOptions = DEFAULT_OPTIONS  # as in `Model`
     partitions: Partitions | None = None  # of `rest`, with all of their rows
+    replayed: Replayed | None = None  # under split=time
+    # The training rows as they were read, if later ones replaced or took back earlier ones.
+    unsettled: Dataset | None = None
+
+    def up_to(self, time: int) -> Interactions:
+        """The training rows as they stood then."""
+        if self.unsettled is not None:
+            settled = self.unsettled.before(time + 1).settled()
+            return Interactions.from_dataset(settled, self.config.seed)
+        assert self.train.times is not None
+        return self.train.keep(self.train.times <= time)
 
     @property
     def stream(self) -> Stream | None:
@@ -163,7 +175,9 @@ def prepare(sources: Sources, config: Config, shared: tuple[Path, Mapper] | None
     if cut is not None:
         own = split_at(log.rows, cut, str(sources.test_after), summary["time_range"])
         identity.append(str(cut))
-    del log
+    raw, removed = (own.log, own.train.removed) if own else (log.rows, dataset.removed)
+    unsettled = raw if removed.merged or removed.taken_back else None
+    del log, raw
 
     # Items keep the numbers that the earlier fits know them by.
     rated = dataset.items if model is None else model.items.extended(dataset.items.ids)
@@ -178,16 +192,27 @@ def prepare(sources: Sources, config: Config, shared: tuple[Path, Mapper] | None
 
     users, items = dataset.users, catalogue.items
 
-    def rows_of(part: Dataset) -> Interactions:
-        part = replace(part, items=items) if model is None else renumbered(part, users, items)
-        return Interactions.from_dataset(part, config.seed)
+    def numbered(part: Dataset) -> Dataset:
+        return replace(part, items=items) if model is None else renumbered(part, users, items)
 
-    rows, holdout = rows_of(dataset), own and Holdout(*map(rows_of, own))
+    def rows_of(part: Dataset) -> Interactions:
+        return Interactions.from_dataset(numbered(part), config.seed)
+
+    rows, holdout = rows_of(dataset), own and Holdout(rows_of(own.train), rows_of(own.test))
     del dataset, own  # as large as the rows themselves
-    earlier = None if model is None else Earlier.of(model, users, rows)
-    train, cases, test_users, rest = rows, None, None, None
+    train, cases, test_users, rest = holdout.visible if holdout else rows, None, None, None
+    if model is None:
+        earlier, (config, replayed, decisions) = None, choose_protocol(config, train)
+        notes += decisions
+    else:
+        assert sources.earlier is not None
+        check_refresh(model, train, has_text)
+        earlier = Earlier.of(model, users, rows, sources.earlier)
+        replayed = earlier.replayed(config, train)
+    # A replay tests its own last periods, and then learns from them.
+    holds_out = config.test and (holdout is not None or replayed is None)
     if shared and partitioned and partitioned.before_cut:
-        like, hides_last = rows.select(slice(0)).compact(), config.test and cut is None
+        like, hides_last = rows.select(slice(0)).compact(), holds_out and cut is None
         others = TrainingRows(partitioned.before_cut, like, config, hides_last)
         rest = Rest.counted(others, shared[1])
         notes.append(
@@ -195,7 +220,7 @@ def prepare(sources: Sources, config: Config, shared: tuple[Path, Mapper] | None
             f"other members, the stack and the test read a random {len(users):,} of them."
         )
     stream = rest.stream if rest else None
-    if config.test and (split := split_test(rows, holdout, config, earlier, notes, stream)):
+    if holds_out and (split := split_test(rows, holdout, config, earlier, notes, stream)):
         train, cases, listed = split
         if objective_of(config).ranks:
             later = cut is not None or lie_after(test_times, train)
@@ -207,11 +232,11 @@ def prepare(sources: Sources, config: Config, shared: tuple[Path, Mapper] | None
     elif model is not None:
         titles = carried_titles(model, items)
     if model is None:
-        config, decisions = adapt(config, train, has_text, has_features, stream)
+        config, decisions = adapt(
+            config, train, has_text, has_features, stream, replayed and replayed.share
+        )
         notes += decisions
         rest = rest and rest.under(config)
-    else:
-        check_refresh(model, train, has_text)
     columns = updated_columns(model.item_columns if model else {}, info, items)
     fingerprint = _digest(identity)
     if columns:  # apart, since a folder of format 1 knows only the first part
@@ -237,6 +262,8 @@ def prepare(sources: Sources, config: Config, shared: tuple[Path, Mapper] | None
         rest,
         options,
         partitioned.partitions if partitioned else None,
+        replayed,
+        numbered(unsettled) if unsettled and replayed else None,
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from bdecf.config.loading import from_layers, load_config
+from bdecf.config.protocol import Replayed, periods_since
 from bdecf.config.run import Config
 from bdecf.data.interactions import Interactions
 from bdecf.data.tally import VALUES
@@ -21,6 +22,7 @@ from bdecf.model.ensemble import Ensemble
 from bdecf.model.model import Model
 from bdecf.model.storage import saved_config
 from bdecf.training.output_folder import differences
+from bdecf.training.records import Records, read_records
 
 # The other settings made the weights that a refresh starts from.
 FREE_SETTINGS = (
@@ -40,11 +42,18 @@ log = logging.getLogger("bdecf")
 class Earlier:
     ensemble: Ensemble
     keys: np.ndarray  # of its rows, in the new run's numbering
+    records: Records | None = None  # of its replay, if its run's folder still has them
 
     @classmethod
-    def of(cls, model: Model, users: Vocabulary, rows: Interactions) -> "Earlier":
+    def of(cls, model: Model, users: Vocabulary, rows: Interactions, folder: Path) -> "Earlier":
         nums = users.nums(model.users.ids)
-        earlier = cls(model.ensemble, np.sort(model.rows.select(nums >= 0).keys(nums[nums >= 0])))
+        kept = model.rows.select(nums >= 0)
+        keys = kept.keys(nums[nums >= 0])
+        if (records := read_records(folder, model.ensemble, users)) is not None:
+            # Examples tell of their user's history, so they go if any of that has been erased.
+            lost = nums[nums >= 0][kept.entries()[0][~np.isin(keys, rows.keys())]]
+            records = {name: x.select(~np.isin(x.users, lost)) for name, x in records.items()}
+        earlier = cls(model.ensemble, np.sort(keys), records)
         new = len(earlier.unseen(rows))
         if not new and users == model.users and _are_same(rows, model.rows):
             raise InputError("The data has no row that the model of --from lacks, and no change.")
@@ -59,6 +68,21 @@ class Earlier:
 
     def unseen(self, rows: Interactions) -> Interactions:
         return rows.without(self.keys)
+
+    def end_in(self, rows: Interactions) -> int:
+        """Not simply its timeline's end, which may be of a row that has since been taken out."""
+        timeline = self.ensemble.members.timeline
+        assert timeline is not None and rows.times is not None
+        had = rows.among(self.keys) & (rows.times <= timeline.end)
+        return int(rows.times[had].max(initial=rows.times.min()))
+
+    def replayed(self, config: Config, rows: Interactions) -> Replayed | None:
+        """The periods that are new to it, of which there may be none."""
+        timeline = self.ensemble.members.timeline
+        if timeline is None or timeline.period_rows is None:
+            return None
+        periods = periods_since(config, rows, self.end_in(rows))
+        return Replayed(periods, timeline.period_rows / len(rows))
 
 
 def _are_same(rows: Interactions, others: Interactions) -> bool:

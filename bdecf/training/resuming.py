@@ -9,7 +9,7 @@ from bdecf.config.run import Config, RunSettings
 from bdecf.errors import InputError
 from bdecf.training.output_folder import differences, stored_settings
 
-BY_DATA = (*DECIDED, "lowest_rating", "log_ratings", "split")
+BY_DATA = (*DECIDED, "lowest_rating", "log_ratings", "split", "horizon")
 
 
 def resumed(folder: Path, asked: Config) -> Config:

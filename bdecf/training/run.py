@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from bdecf.config.run import Config
 from bdecf.data.dataset import columns_taken
@@ -14,27 +14,37 @@ from bdecf.data.partitions import all_counts
 from bdecf.distributed.jobs import Workers
 from bdecf.distributed.start import open_mapper, open_workers, runs_here
 from bdecf.errors import InputError
+from bdecf.evaluation.summary import LIST_LENGTH
 from bdecf.model.ensemble import Ensemble
 from bdecf.model.members import Members
 from bdecf.model.model import Model
-from bdecf.model.objectives import objective_of
-from bdecf.model.stack import trending_source
-from bdecf.model.storage import load_model, save_model, saved_partitions
-from bdecf.training.anchor import anchor_later
-from bdecf.training.evaluate import evaluate_later, evaluate_test
+from bdecf.model.stack import NEXT_STACK
+from bdecf.model.storage import load_model, save_model, saved_id, saved_partitions
+from bdecf.training.evaluate import evaluate_test
 from bdecf.training.fit import fit_all
-from bdecf.training.fit_store import Fit, FitKey
+from bdecf.training.fit_jobs import run_fits
+from bdecf.training.fit_store import FitKey, Record
 from bdecf.training.folds import WHOLE, Plan, make_plan
-from bdecf.training.memory import check_memory, machine_memory
+from bdecf.training.last_periods import LastPeriods, judge_periods, later_figures
+from bdecf.training.memory import check_memory, machine_memory, reserve_memory
 from bdecf.training.progress import Progress
 from bdecf.training.read import Inputs, Sources, prepare, wants_partitions
+from bdecf.training.records import Records, joined, latest, write_records
+from bdecf.training.replay import Replay
 from bdecf.training.resuming import resumed
 from bdecf.training.run_folder import RunFolder
 from bdecf.training.score import out_of_fold
-from bdecf.training.stack import Stacked, stack_members
+from bdecf.training.stack import Stacked, stack_members, validation_figures
 from bdecf.training.streams import rows_folder
 
 log = logging.getLogger("bdecf")
+
+
+class Learned(NamedTuple):
+    stacked: Stacked
+    fits: dict[FitKey, Record]
+    records: Records  # for a refresh to add to
+    last_periods: LastPeriods | None
 
 
 def launch(
@@ -76,8 +86,8 @@ def run_training(
     fit_store: Path | None = None,
 ) -> Model:
     """Workers start only once the data and the folder have been accepted."""
-    config = inputs.config
-    plan = make_plan(inputs)
+    config, store = inputs.config, fit_store or run.fits
+    plan = None if inputs.replayed else make_plan(inputs)
 
     with run.claim(config, inputs.fingerprint), ExitStack() as open_until_done:
         if run.is_finished:
@@ -88,55 +98,103 @@ def run_training(
                 raise InputError(f"{error} Delete that folder, and this rebuilds it.") from None
         with progress.stage("start"):
             workers = open_until_done.enter_context(start_workers())
-        with progress.stage("fit"):
-            store = fit_store or run.fits
-            fits = fit_all(inputs, plan, store, run.events, workers, progress)
-        with progress.stage("score"):
-            examples = out_of_fold(inputs, plan, fits, workers)
-        with progress.stage("stack"):
-            stacked = stack_members(inputs, plan, examples, run.out_of_fold, workers)
-            model = _assemble(inputs, plan, fits, stacked)
-            if plan.backtest and stacked.later:
-                anchor_later(model.ensemble, inputs.train, plan.backtest, stacked.later)
+        if plan is None:
+            learned = _by_replay(inputs, store, run, workers, progress)
+        else:
+            learned = _by_folds(inputs, plan, store, run, workers, progress)
         with progress.stage("save"):
+            model = _assemble(inputs, learned.stacked.ensemble)
+            validation = validation_figures(inputs, learned.stacked.held_out, run.out_of_fold)
             save_model(model, run.model)
+            if learned.records:
+                write_records(run.path, learned.records, model.ensemble, model.users)
             if model.partitions:
                 model = replace(model, partitions=saved_partitions(run.model))
-        tested = later = None
+        tested = None
         if inputs.test is not None:
             with progress.stage("evaluate"):
                 tested = evaluate_test(model, inputs, run, workers)
-        if plan.backtest is not None:
-            with progress.stage("backtest"):
-                later = evaluate_later(inputs, plan, fits, stacked, workers)
-        records = [{"member": m, "fold": f, **asdict(fit.record)} for (m, f), fit in fits.items()]
+        elif config.test and learned.last_periods:
+            run.write_test_arrays(
+                replace(learned.last_periods, model_id=saved_id(run.model)).to_arrays()
+            )
+            tested = learned.last_periods.figures([LIST_LENGTH])
         run.write_metrics(
             {
                 "objective": config.objective,
                 "data": inputs.summary,
                 "test": tested,
-                "later": later,
-                "validation": stacked.validation,
+                "later": later_figures(learned.last_periods) if plan is None else None,
+                "validation": validation,
                 "set_aside": model.ensemble.calibrator.set_aside(),
                 "seconds": progress.seconds,
-                "fits": records,
+                "fits": [
+                    {"member": m, "fold": f, **asdict(x)} for (m, f), x in learned.fits.items()
+                ],
             }
         )
     return model
 
 
-def _assemble(inputs: Inputs, plan: Plan, fits: dict[FitKey, Fit], stacked: Stacked) -> Model:
-    """Members read rows, so the hidden ratings return as inputs, and few need fitting again."""
-    config, train = inputs.config, inputs.train
+def _by_replay(
+    inputs: Inputs, store: Path, run: RunFolder, workers: Workers, progress: Progress
+) -> Learned:
+    reserve_memory(inputs, workers)
+    fit = partial(
+        run_fits, inputs, store=store, events=run.events, workers=workers, progress=progress
+    )
+    replay, earlier = Replay(inputs, fit, workers), inputs.earlier
+    stored = [earlier.records] if earlier and earlier.records else []
+    with progress.stage("fit"):
+        # Only the tested periods' members and rows stay in memory.
+        made = [(turn.records, turn if turn.is_tested else None) for turn in replay.turns()]
+        members, turns = replay.finish(), [turn for _, turn in made if turn]
+    ensemble, judged = earlier.ensemble if earlier else None, None
+    if ensemble is None:
+        with progress.stage("stack"):
+            records = joined([own for own, turn in made if not turn])
+            ensemble = stack_members(inputs, members, records, workers).ensemble
+    if turns:
+        with progress.stage("evaluate"):
+            in_full = inputs.config.test and inputs.test is None
+            judged = judge_periods(inputs, ensemble, turns, workers, in_full)
+            if judged and judged[1] is not None:
+                run.write_outcomes(judged[1])
+    with progress.stage("stack"):
+        is_whole, is_new = bool(stored) or not earlier, any(own for own, _ in made)
+        records = latest(joined(stored + [own for own, _ in made]), inputs.config)
+        del made, turns, stored
+        stacked = stack_members(
+            inputs, members, records if is_new else {}, workers, ensemble, is_whole
+        )
+    return Learned(stacked, replay.fits, records if is_whole else {}, judged[0] if judged else None)
+
+
+def _by_folds(
+    inputs: Inputs, plan: Plan, store: Path, run: RunFolder, workers: Workers, progress: Progress
+) -> Learned:
+    with progress.stage("fit"):
+        fits = fit_all(inputs, plan, store, run.events, workers, progress)
+    with progress.stage("score"):
+        records = joined([{NEXT_STACK: own} for own in out_of_fold(inputs, plan, fits, workers)])
+    # Members read rows, so the hidden ratings return as inputs, and few need fitting again.
     weights = {
         name: [fits.get((name, WHOLE), fits[name, fold.name]).weights for fold in plan.folds]
-        for name in config.members
+        for name in inputs.config.members
     }
-    baseline = objective_of(config).baseline(train)
-    if inputs.stream and objective_of(config).ranks:
+    members = Members(
+        inputs.config, weights, all_counts(inputs.train, inputs.stream), plan.timeline
+    )
+    with progress.stage("stack"):
+        earlier = inputs.earlier.ensemble if inputs.earlier else None
+        stacked = stack_members(inputs, members, records, workers, earlier)
+    return Learned(stacked, {key: fit.record for key, fit in fits.items()}, {}, None)
+
+
+def _assemble(inputs: Inputs, ensemble: Ensemble) -> Model:
+    baseline = ensemble.objective.baseline(inputs.train)
+    if inputs.stream and ensemble.objective.ranks:
         baseline += inputs.stream.successes
-    fitted = Members(config, weights, all_counts(train, inputs.stream), plan.timeline)
-    ensemble = Ensemble(fitted, stacked.arrays, trending_source(config))
     return Model(
         ensemble,
         inputs.users,

@@ -87,15 +87,18 @@ class RunFolder:
                 **{f"scores.{name}": scores for name, scores in popularity.scores.items()},
             }
             arrays |= {f"lists.{name}": array for name, array in own.items()}
+        self.write_test_arrays(arrays)
+
+    def write_test_arrays(self, arrays: Arrays) -> None:
         with replacing(self.test) as partial:
             save_arrays(arrays, partial)
 
     def read_test(self, model: Model) -> Cases:
-        return _from_arrays(self._test_arrays(), model)
+        return _from_arrays(self.test_arrays(), model)
 
     def read_test_for_lists(self, model: Model) -> EvaluationSet | None:
         """None for objective=rating, and for a run of format 1."""
-        if not (arrays := _under("lists", self._test_arrays())):
+        if not (arrays := _under("lists", self.test_arrays())):
             return None
         cases = replace(
             _from_arrays(arrays, model), context=Context(later=bool(arrays["later"][0]))
@@ -107,7 +110,7 @@ class RunFolder:
         counts = np.pad(arrays["counts"], added)
         return EvaluationSet(cases, Popularity(counts, n_users, scores, half_life))
 
-    def _test_arrays(self) -> Arrays:
+    def test_arrays(self) -> Arrays:
         try:
             return load(self.test.read_bytes())
         except (OSError, SafetensorError):

@@ -30,31 +30,35 @@ def out_of_fold(
 ) -> list[Examples]:
     """For each of the plan's validations, its hidden rows, scored by fits that never saw them."""
     shared: dict[tuple[Fold, ...], Members] = {}
-    jobs = []
     for validation in plan.validations:
         if (folds := tuple(validation.folds)) not in shared:
             shared[folds] = workers.share(members_of(inputs, plan, fits, validation.folds))
-        name, rankable = f"Scoring {folds[0].name}", validation.rankable
-        parts = shards(validation.cases)
-        jobs.append([Job(name, _examples, (shared[folds], cases, rankable)) for cases in parts])
+    asked = [(shared[tuple(v.folds)], v.cases, v.rankable) for v in plan.validations]
+    return [
+        own.marked(calibrates=v.calibrates, reported=v.reported)
+        for v, own in zip(plan.validations, examples_of(asked, workers), strict=True)
+    ]
+
+
+def examples_of(asked: list[tuple[Members, Cases, np.ndarray]], workers: Workers) -> list[Examples]:
+    """From the arguments of `make_examples`, with members that the workers share."""
+    jobs = [
+        [Job("Scoring", _examples, (members, part, rankable)) for part in shards(cases)]
+        for members, cases, rankable in asked
+    ]
     scored = iter(gather(workers, [job for group in jobs for job in group]))
     return [Examples.join([next(scored) for _ in group]) for group in jobs]
 
 
 def members_of(inputs: Inputs, plan: Plan, fits: dict[FitKey, Fit], folds: list[Fold]) -> Members:
-    config, timeline, counts = inputs.config, plan.timeline, folds[0].item_counts
-    if plan.backtest and folds[0] is plan.folds[0].snapshot:
-        timeline = plan.backtest.timeline_at_cut
-        if inputs.earlier:  # it ends at the cut, so it is the snapshot
-            return Members(config, inputs.earlier.ensemble.members.weights, counts, timeline)
-    # A member that is not fitted to the cold fold has its first fit there.
+    """A member that is not fitted to the cold fold has its first fit there."""
     weights = {
         name: [
             fits.get((name, fold.name), fits[name, plan.folds[0].name]).weights for fold in folds
         ]
-        for name in config.members
+        for name in inputs.config.members
     }
-    return Members(config, weights, counts, timeline)
+    return Members(inputs.config, weights, folds[0].item_counts, plan.timeline)
 
 
 def all_lists(

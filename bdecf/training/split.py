@@ -24,6 +24,7 @@ class OwnSplit(NamedTuple):
 
     train: Dataset
     test: Dataset
+    log: Dataset  # `train`, before it was settled
 
 
 def split_at(log: Dataset, cut: int, text: str, time_range: list[str] | None) -> OwnSplit:
@@ -35,7 +36,8 @@ def split_at(log: Dataset, cut: int, text: str, time_range: list[str] | None) ->
         raise InputError(
             f"--test-after {text} is not within the ratings' times, {first} to {last}."
         )
-    return OwnSplit(log.before(cut).settled(), log.take(log.times >= cut).settled())
+    before = log.before(cut)
+    return OwnSplit(before.settled(), log.take(log.times >= cut).settled(), before)
 
 
 def split_by_file(log: Dataset, test: Dataset, notes: list[str]) -> OwnSplit:
@@ -50,7 +52,7 @@ def split_by_file(log: Dataset, test: Dataset, notes: list[str]) -> OwnSplit:
         if count := int(shared.sum()):
             notes.append(f"Kept {count:,} pairs out of training, since the test file has them too.")
             log = log.take(~shared)
-    return OwnSplit(log.settled(), test)
+    return OwnSplit(log.settled(), test, log)
 
 
 def _event_keys(rows: Dataset, is_dated: bool) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The stack stage: training the meta-MLP, calibrating it, and judging it on validation rows."""
+"""The stack stage: training the meta-MLPs, calibrating them, and judging them on held-out rows."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,117 +14,153 @@ from bdecf.distributed.jobs import Job, Placement, Workers, gather
 from bdecf.evaluation.validation import validation_metrics
 from bdecf.io.files import replacing
 from bdecf.members.tables import Weights
-from bdecf.model.calibration import Intervals, to_arrays
+from bdecf.model.calibration import Temperature, to_arrays
+from bdecf.model.ensemble import Ensemble
 from bdecf.model.examples import Examples, HeldOut
+from bdecf.model.members import Members
 from bdecf.model.objectives import objective_of
-from bdecf.model.stack import source_number, trending_source
+from bdecf.model.stack import LATER_STACK, NEXT_STACK, blended, source_number, trending_sources
 from bdecf.trainers.calibration import fit_intervals, fit_temperature
-from bdecf.trainers.later_stack import fit_later_stack
+from bdecf.trainers.leaning import best_of
 from bdecf.trainers.stack import (
-    FittedStack,
     StackNetwork,
+    Start,
     fit_blend,
-    new_stack,
+    start_stack,
     train_copy,
     with_copies,
 )
 from bdecf.trainers.tensors import torch_threads
-from bdecf.training.folds import Plan, Validation
+from bdecf.trainers.visits import fit_visits
 from bdecf.training.read import Inputs
+from bdecf.training.records import Records
+
+FEWEST_RETURNS = 20  # with a target that could be listed, for a stack of their own
 
 
 class Stacked(NamedTuple):
-    arrays: Weights  # as in `Ensemble`
-    validation: dict[str, dict[str, float]]  # each model's figures
-    later: HeldOut | None  # the backtest's examples
+    ensemble: Ensemble
+    held_out: HeldOut | None  # the examples of the next row that are `reported`
 
 
 def stack_members(
-    inputs: Inputs, plan: Plan, examples: list[Examples], file: Path, workers: Workers
+    inputs: Inputs,
+    members: Members,
+    records: Records,
+    workers: Workers,
+    earlier: Ensemble | None = None,
+    is_whole: bool = False,
 ) -> Stacked:
-    """`examples` are those of each of the plan's validations. The plain ones are kept in `file`."""
-    config, objective = inputs.config, objective_of(inputs.config)
-    earlier = inputs.earlier.ensemble if inputs.earlier else None
-    if earlier and not examples:
-        return Stacked(earlier.arrays, {}, None)
-    scored = dict(zip(plan.validations, examples, strict=True))
-    others = {v: own for v, own in scored.items() if v.situation != Situation.LATER}
-    examples_of_next = Examples.join(list(others.values()))
-    start = StackNetwork.from_arrays(config, earlier.arrays) if earlier else None
-    fitted = _fit_copies(config, examples_of_next, start, workers)
-    arrays = (earlier.arrays if earlier else {}) | fitted.stack.to_arrays()
-    if source := trending_source(config):  # as `Ensemble.trending` will score them
-        empty = examples_of_next.traits[:, 1] == 0
-        fitted.scores[empty] = examples_of_next.features[empty, :, source_number(config, source)]
-    ends = np.cumsum([len(own) for own in others.values()])[:-1]
-    parts = zip(others.values(), *(np.split(x, ends) for x in fitted[1:]), strict=True)
-    held_out = dict(zip(others, parts, strict=True))
+    """It carries on from an `earlier` ensemble. If `is_whole`, the records have that one's too."""
+    config, arrays = inputs.config, dict(earlier.arrays) if earlier else {}
+    fewest = {NEXT_STACK: 1, LATER_STACK: 1 if LATER_STACK + ".base" in arrays else FEWEST_RETURNS}
+    records = {x: own for x, own in records.items() if own.answerable.sum() >= fewest[x]}
+    if not records and earlier:
+        return Stacked(Ensemble(members, arrays, earlier.trending), None)
+    starts = {
+        name: start_stack(config, examples, _network(config, arrays, name), is_whole)
+        for name, examples in records.items()
+    }
+    held_out = {}
+    for name, copies in _train_copies(config, starts, records, workers).items():
+        stack, *scores = with_copies(config, starts[name], records[name], copies)
+        arrays, held_out[name] = arrays | stack.to_arrays(name), HeldOut(records[name], *scores)
 
-    for validation in scored.keys() - others:
-        weights = arrays.get("later_stack.weights")
-        arrays["later_stack.weights"], scores = fit_later_stack(config, scored[validation], weights)
-        held_out[validation] = scored[validation], scores, np.ones_like(scores)
+    before = None if is_whole else earlier
+    following, trending = held_out.get(NEXT_STACK), earlier.trending if earlier else None
+    if following and not (before and trending):
+        trending = _trending_source(config, following.examples)
+    if following and trending:  # as `Ensemble.trending` will score them
+        examples, empty = following.examples, following.examples.traits[:, 1] == 0
+        following.scores[empty] = examples.features[empty, :, source_number(config, trending)]
+    arrays |= _calibration(inputs, list(held_out.values()), before)
+    reported = following and following.select(following.examples.reported)
+    return Stacked(Ensemble(members, arrays, trending), reported)
 
-    def joined(validations: list[Validation]) -> HeldOut:
-        own, scores, scales = zip(*(held_out[v] for v in validations), strict=True)
-        answered = sum(map(len, own)) / sum(v.asked for v in validations)
-        return HeldOut(
-            Examples.join(list(own)), np.concatenate(scores), np.concatenate(scales), answered
+
+def validation_figures(
+    inputs: Inputs, held_out: HeldOut | None, file: Path
+) -> dict[str, dict[str, float]]:
+    """Each model's. The scores are kept in `file`."""
+    if held_out is None:
+        return {}
+    is_known = held_out.examples.traits[:, 0] == Situation.NEXT
+    chosen = held_out.examples.answerable & (is_known | ~is_known.any())
+    if not chosen.any():
+        return {}
+    examples, scores, _ = held_out.select(chosen)
+    write_predictions(file, inputs, examples, scores)
+    models = by_model(inputs.config, examples, scores)
+    return {name: validation_metrics(inputs.config, examples, own) for name, own in models.items()}
+
+
+def _network(config: Config, arrays: Weights, name: str) -> StackNetwork | None:
+    return StackNetwork.from_arrays(config, arrays, name) if f"{name}.base" in arrays else None
+
+
+def _train_copies(
+    config: Config, starts: dict[str, Start], records: Records, workers: Workers
+) -> dict[str, list[Weights]]:
+    shared, copies = {x: workers.share(own) for x, own in records.items()}, config.stack.cross_fits
+    jobs = [
+        Job("The meta-MLP", _copy, (config, start, shared[name], copy))
+        for name, start in starts.items()
+        for copy in range(copies)
+    ]
+    trained = iter(gather(workers, jobs))
+    return {name: [next(trained) for _ in range(copies)] for name in starts}
+
+
+def _copy(
+    placement: Placement, config: Config, start: Start, examples: Examples, copy: int
+) -> Iterator[Weights]:
+    yield train_copy(config, start, examples, copy, placement.device)
+
+
+def _trending_source(config: Config, examples: Examples) -> str | None:
+    """Of those that could rank for a stranger, the one that best foretells newcomers' rows."""
+    if len(sources := trending_sources(config)) < 2:
+        return next(iter(sources), None)
+    is_new = examples.traits[:, 0] == Situation.NEWCOMER
+    options = np.eye(len(blended(config)), dtype="f4")[[source_number(config, x) for x in sources]]
+    return sources[best_of(examples.select(is_new | ~is_new.any()), options)]
+
+
+def _calibration(inputs: Inputs, held_out: list[HeldOut], earlier: Ensemble | None) -> Weights:
+    config, objective, by_situation = inputs.config, objective_of(inputs.config), {}
+    for own in held_out:
+        for situation in Situation:
+            chosen = own.examples.calibrates & (own.examples.traits[:, 0] == situation)
+            if own.examples.answerable[chosen].any():
+                by_situation[situation] = own.select(chosen)
+    if not objective.ranks:
+        return to_arrays(fit_intervals(objective, by_situation[Situation.NEXT], inputs.train))
+    before = earlier and earlier.calibrator
+    assert before is None or isinstance(before, Temperature)
+    with torch_threads(config.threads):
+        temperature = fit_temperature(by_situation, before)
+        visits = fit_visits(by_situation, temperature, earlier.visits if earlier else None)
+    arrays = to_arrays(temperature) | to_arrays(visits, "visits")
+    if config.stack.loss == "listwise" and by_situation:
+        arrays["blend"] = _blends(
+            config, by_situation, earlier.arrays.get("blend") if earlier else None
         )
-
-    by_situation = {s: [v for v in scored if v.situation == s] for s in Situation}
-    calibrating = {situation: joined(group) for situation, group in by_situation.items() if group}
-    if objective.ranks:
-        before = earlier.calibrator if earlier else None
-        assert not isinstance(before, Intervals)
-        with torch_threads(config.threads):
-            arrays |= to_arrays(fit_temperature(calibrating, before))
-        if config.stack.loss == "listwise" and Situation.NEXT in calibrating:
-            arrays["blend"] = _blends(config, calibrating, arrays.get("blend"))
-    else:
-        arrays |= to_arrays(fit_intervals(objective, calibrating[Situation.NEXT], inputs.train))
-
-    plain, scores, _, _ = joined([v for v in scored if v.reported])
-    write_predictions(file, inputs, plain, scores)
-    models = by_model(config, plain, scores)
-    figures = {name: validation_metrics(config, plain, own) for name, own in models.items()}
-    return Stacked(arrays, figures, calibrating.get(Situation.LATER))
+    return arrays
 
 
 def _blends(
     config: Config, held_out: dict[Situation, HeldOut], earlier: np.ndarray | None
 ) -> np.ndarray:
-    """A situation without examples keeps its earlier blend, or else takes that of NEXT."""
-    fitted = {key: fit_blend(own, len(config.members)) for key, own in held_out.items()}
-    otherwise = [fitted[Situation.NEXT]] * len(Situation) if earlier is None else earlier
+    """A situation without examples keeps its earlier blend, or else takes the first fitted one."""
+    sizes = len(blended(config)), len(config.members)
+    fitted = {key: fit_blend(own, *sizes) for key, own in held_out.items()}
+    otherwise = [fitted[min(fitted)]] * len(Situation) if earlier is None else earlier
     return np.stack([fitted.get(situation, otherwise[situation]) for situation in Situation])
-
-
-def _fit_copies(
-    config: Config, examples: Examples, earlier: StackNetwork | None, workers: Workers
-) -> FittedStack:
-    start, shared = earlier or new_stack(config, examples), workers.share(examples)
-    jobs = [
-        Job("The meta-MLP", _copy, (config, start, shared, copy, earlier is not None))
-        for copy in range(len(start.copies))
-    ]
-    return with_copies(config, start, examples, gather(workers, jobs))
-
-
-def _copy(
-    placement: Placement,
-    config: Config,
-    start: StackNetwork,
-    examples: Examples,
-    copy: int,
-    carries_on: bool,
-) -> Iterator[Weights]:
-    yield train_copy(config, start, examples, copy, placement.device, carries_on)
 
 
 def by_model(config: Config, examples: Examples, stacked: np.ndarray) -> dict[str, np.ndarray]:
     """Each model's (N, C) scores. `stacked` are the cross-fitted ones."""
-    members = examples.features[..., : len(config.members)]
+    members = examples.features[..., : len(config.members)].astype(np.float32)
     own = dict(zip(config.members, np.moveaxis(members, 2, 0), strict=True))
     return {"ensemble": stacked, "mean": members.mean(2), **own}
 

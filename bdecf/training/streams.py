@@ -99,7 +99,7 @@ def _parquet(source: Source) -> Path | None:
 
 @dataclass(frozen=True, eq=False)
 class TrainingRows:
-    """Gives a partition's rows, less its test rows and any after a backtest's cut."""
+    """Gives a partition's rows, less its test rows and any after a replay's cut."""
 
     partitions: Partitions
     like: Interactions

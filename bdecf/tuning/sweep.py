@@ -26,6 +26,7 @@ from bdecf.training.memory import check_memory, machine_memory
 from bdecf.training.output_folder import differences
 from bdecf.training.progress import Progress
 from bdecf.training.read import Inputs, Sources, prepare
+from bdecf.training.replay import first_tested
 from bdecf.training.resuming import resumed
 from bdecf.training.run import describe
 from bdecf.training.score import out_of_fold
@@ -54,9 +55,10 @@ def tune(
     describe(inputs.summary)
     room = check_memory(inputs, runs_here(address), machine_memory(), extremes(inputs.config, axes))
     config, most = inputs.config, most or room
+    inputs = _before_the_test(inputs)
     # Even for a stack that learns in-sample, a trial is judged on rows that it has not seen.
     plain = {"rows": "out-of-fold", "timed": 0, "newcomers": 0, "cold_share": 0}
-    plan = make_plan(replace(inputs, config=changed(config, STACK, plain)))
+    plan = make_plan(replace(inputs, config=changed(inputs.config, STACK, plain)))
     # Members that read text have left if there is none.
     members = {name: own for name, own in axes.items() if name in config.members}
     # Half of the users stay unread, so that the stack also meets members where they were not tuned.
@@ -71,15 +73,31 @@ def tune(
         sweep = Sweep(space, folder, config, most)
         tasks = {name: make_task(inputs, name, plan.folds[0]) for name in members}
         rankable = plan.validations[0].rankable
-        trial_data = MemberTrialData(config, tasks, cases.compact(), rankable, space.protocol)
+        trial_data = MemberTrialData(
+            inputs.config, tasks, cases.compact(), rankable, space.protocol
+        )
         share = MEMBERS_SHARE if STACK in axes else 1.0
         sweep.search(members, try_member, trial_data, RUNGS, share)
         if STACK in axes:
-            tuned = replace(inputs, config=sweep.best)
+            tuned = replace(inputs, config=_by_folds(sweep.best))
             _search_stack(sweep, axes[STACK], tuned, plan, cases, workers)
         summary = sweep.summary()
         folder.finish(sweep.best, summary)
     return summary
+
+
+def _before_the_test(inputs: Inputs) -> Inputs:
+    """Trials are judged on folds of users, among the rows before a replay's tested periods."""
+    if inputs.replayed is None:
+        return inputs
+    cut = inputs.replayed.periods[first_tested(inputs)].cut
+    return replace(inputs, config=_by_folds(inputs.config), train=inputs.up_to(cut), replayed=None)
+
+
+def _by_folds(config: Config) -> Config:
+    if config.split != "time":
+        return config
+    return config.model_copy(update={"split": "last-item", "horizon": None})
 
 
 @dataclass

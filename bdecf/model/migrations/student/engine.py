@@ -17,6 +17,7 @@ from bdecf.model.migrations.student.scoring import Scored, Student
 from bdecf.model.migrations.student.shares import ExportExplainer
 from bdecf.model.migrations.student.users import UserEncoder
 from bdecf.model.similarity import Space, closest
+from bdecf.model.visits import Visits
 from bdecf.serving.audience import Audience
 from bdecf.serving.caps import capped
 from bdecf.serving.engine import Columns
@@ -54,7 +55,8 @@ class Export:
     def lists(self, audience: Audience, request: Request) -> Iterator[Lists]:
         if not len(audience):
             nothing = np.empty(0, int)
-            columns = self.unknown_pairs(nothing) | {"probability": np.empty(0, np.float32)}
+            chances = dict.fromkeys(("probability", "visit_probability"), np.empty(0, np.float32))
+            columns = self.unknown_pairs(nothing) | chances
             yield Lists(audience, Listed(nothing, nothing, nothing, columns))
         for batch in self.batches(len(audience)):
             users, own = audience.select(batch), request.select(batch)
@@ -112,9 +114,12 @@ class Export:
         chances = scored.probability(columns["score"])
         if rules.admits_seen:  # without repeats, an item that the user has cannot come next
             chances *= ~scored.users.rows.unlistable().taken()[scored.lines, items]
-        if request.min_confidence:
-            listed &= (chances * listed).sum(1, keepdims=True) >= request.min_confidence
-        columns = {name: x[listed] for name, x in (columns | {"probability": chances}).items()}
+        in_visit, any_hit = Visits.unfitted().of_lists(
+            chances * listed, scored.users.rows, scored.users.situations
+        )
+        listed &= any_hit[:, None] >= request.min_confidence
+        columns |= {"probability": chances, "visit_probability": in_visit}
+        columns = {name: x[listed] for name, x in columns.items()}
         users, places = listed.nonzero()
         return Listed(users, places, items[listed], columns)
 

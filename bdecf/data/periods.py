@@ -1,0 +1,111 @@
+"""The periods in which the end of a log is replayed. Times and lengths are in microseconds."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bdecf.data.interactions import Interactions
+from bdecf.data.timeline import last_times, positive_gaps, session_gap
+
+SAMPLE_ROWS = 2_000_000
+FEWEST_USERS = 30  # in a period, which is otherwise joined with the time before it
+FEWEST_PERIODS, FEWEST_LEARNERS = 6, 20
+# Shares of the rows. The replay goes further back than usual only for want of users or periods.
+USUAL_REPLAY, MOST_REPLAYED = 0.25, 0.65
+# A period ends early once it holds half as many rows again as the last, within these shares. Lists
+# go stale sooner where the log was busier, and a short log would otherwise give too few periods.
+USUAL_PERIOD, LARGEST_PERIOD = 0.025, 0.125
+
+
+class Period(NamedTuple):
+    """The rows later than `cut`, up to and with `end`. Both are times of rows."""
+
+    cut: int
+    end: int
+
+
+class Activity:
+    """The rows of a sample of the users, in order of time."""
+
+    def __init__(self, rows: Interactions, min_rating: float | None) -> None:
+        self.stride, self.end = 1 + len(rows) // SAMPLE_ROWS, int(np.nanmax(last_times(rows)))
+        self.rows = rows = rows.select(slice(None, None, self.stride)).compact()
+        assert rows.times is not None
+        order, is_success = np.argsort(rows.times, kind="stable"), rows.is_success(min_rating)
+        self.times, self.users = rows.times[order], rows.entries()[0][order]
+        self.items, self.joined = rows.items[order], rows.times[rows.starts[self.users]]
+        self.is_target = np.ones(len(order), bool) if is_success is None else is_success[order]
+        self.returns = self.is_target & (
+            self.times - self.joined > session_gap(positive_gaps(rows))
+        )
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def up_to(self, time: float) -> int:
+        return int(self.times.searchsorted(time, "right"))
+
+    def users_in(self, first: int, stop: int, returning: bool) -> int:
+        """Those with a target among these rows; if `returning`, only those known before."""
+        counted = self.is_target[first:stop]
+        if returning:
+            counted = self.returns[first:stop] & (self.joined[first:stop] < self.times[first])
+        return self.stride * len(np.unique(self.users[first:stop][counted]))
+
+    def share_of(self, periods: list[Period]) -> float:
+        """Of the rows, in an average one."""
+        return (1 - self.up_to(periods[0].cut) / len(self)) / len(periods)
+
+    def natural_horizon(self) -> float:
+        """The time that the latest usual period took, or less where items are soon out of date."""
+        first = int((1 - USUAL_PERIOD) * len(self))
+        born = np.full(self.rows.n_items, self.times[-1])
+        np.minimum.at(born, self.items, self.times)
+        age = np.median(self.times[first:] - born[self.items[first:]])
+        tick = np.diff(np.unique(self.times)).min(initial=2**62)  # a day, if dates have no clock
+        return float(max(min(self.times[-1] - self.times[first], age / 2), tick))
+
+    def periods(self, horizon: int, count: int, users: int, since: int | None) -> list[Period]:
+        """Oldest first: `count` of them, or up to three times as many if it takes that for `users`.
+
+        With `since`, none starts before that time.
+        """
+        n, found, asked = len(self), list[Period](), 0
+        floor = self._floor() if since is None else self.up_to(since)
+        in_the_last = n - self.up_to(self.times[-1] - horizon)
+        most = int(np.clip(1.5 * in_the_last, USUAL_PERIOD * n, LARGEST_PERIOD * n)) + 1
+        # In a log of anonymous sessions nobody returns, and periods are for whoever comes.
+        returning = self.users_in(int((1 - LARGEST_PERIOD) * n), n, True) >= FEWEST_USERS
+        stop = n
+        while stop > max(floor, 0) and len(found) < 3 * count:
+            is_usual = len(found) < count and stop > (1 - USUAL_REPLAY) * n
+            if not is_usual and len(found) >= min(count, FEWEST_PERIODS) and asked >= users:
+                break
+            end = self.times[stop - 1]
+            first = self._start_of(max(self.up_to(end - horizon), stop - most))
+            while first > floor and self.users_in(first, stop, returning) < FEWEST_USERS:
+                first = self._start_of(max(0, first - 1 - (stop - first) // 2))
+            if since is not None:
+                first = max(first, floor)
+            if first < max(floor, 1) or not self.is_target[first:stop].any():
+                break
+            asked += self.users_in(first, stop, returning)
+            cut = since if since is not None and first == floor else int(self.times[first - 1])
+            found.append(Period(cut, int(end) if found else self.end))
+            stop = first
+        return found[::-1]
+
+    def _start_of(self, place: int) -> int:
+        """No cut parts rows that share a time."""
+        return int(self.times.searchsorted(self.times[place]))
+
+    def _floor(self) -> int:
+        """The fewest rows before a cut. Members need some users with several targets."""
+        targets = np.flatnonzero(self.is_target)
+        order = targets[np.argsort(self.users[targets], kind="stable")]
+        users = self.users[order]
+        is_second = np.arange(len(users)) - users.searchsorted(users) == 1
+        seconds = np.sort(order[is_second])
+        if len(seconds) < FEWEST_LEARNERS:
+            return len(self)
+        return max(int((1 - MOST_REPLAYED) * len(self)), int(seconds[FEWEST_LEARNERS - 1]) + 1)

@@ -1,0 +1,82 @@
+"""What a stack leans on where its examples are few, or unlike the latest ones.
+
+The meta-MLP starts from a weighted sum of the members and the counts, which starts from the best
+single one of them. Held-out lists then say how far along that way to go. Each is (F,) weights.
+"""
+
+import numpy as np
+import torch
+
+from bdecf.config.run import Config
+from bdecf.data.seeds import derive_seed
+from bdecf.model.examples import Examples
+from bdecf.model.stack import blended
+from bdecf.trainers.losses import Batches, ranking_loss
+from bdecf.trainers.tensors import CPU, torch_threads
+
+STEPS, LEARNING_RATE, PENALTY = 150, 0.04, 3.0
+JUDGED_EXAMPLES, JUDGED_PLACES = 3000, 20  # more places than a list has, for a steadier figure
+# The way from the best signal to the meta-MLP: the weighted sum's share, and then the network's.
+MIXES = ((1.0, 1.0), (1.0, 0.75), (1.0, 0.5), (1.0, 0.25), (1.0, 0.0), (0.5, 0.0), (0.0, 0.0))
+
+
+def list_gain(examples: Examples, scores: np.ndarray) -> float:
+    """About the mean NDCG of the lists that (N, C) scores make. Late periods count most."""
+    # Backwards, so that a tie counts against the hidden items, which come first.
+    order = scores.shape[1] - 1 - np.argsort(-scores[:, ::-1], 1, kind="stable")
+    weights, taken = (
+        np.take_along_axis(x, order[:, : JUDGED_PLACES + examples.targets.shape[1]], 1)
+        for x in (examples.weights, examples.outcomes > 0)
+    )
+    ranks = weights.cumsum(1) - weights + 1
+    gains = (taken * (ranks <= JUDGED_PLACES) / np.log2(ranks + 1)).sum(1)
+    return float(np.average(gains * examples.worth, weights=examples.recency))
+
+
+def best_of(examples: Examples, options: np.ndarray) -> int:
+    """Of some (any, F) weights, the place of those that make the best lists."""
+    examples = examples.select(slice(None, None, 1 + len(examples) // JUDGED_EXAMPLES))
+    scores = examples.features[..., : options.shape[1]].astype(np.float32) @ options.T
+    return int(np.argmax([list_gain(examples, own) for own in np.moveaxis(scores, 2, 0)]))
+
+
+def best_signal(config: Config, examples: Examples) -> np.ndarray:
+    """A member, a count, or the members' mean."""
+    count, n_members = len(blended(config)), len(config.members)
+    options = np.vstack([(np.arange(count) < n_members) / n_members, np.eye(count)], dtype="f4")
+    return np.pad(options[best_of(examples, options)], (0, examples.features.shape[2] - count))
+
+
+def weighted_sum(
+    config: Config, examples: Examples, signal: np.ndarray, scale: np.ndarray
+) -> np.ndarray:
+    """No weight is below 0. `scale` holds the features' standard deviations."""
+    count = len(blended(config))
+    spread, prior = torch.tensor(scale[:count]), torch.tensor((signal * scale)[:count])
+    batches = Batches(config, examples, None, derive_seed(config.seed, "weighted sum"), CPU)
+    fitted = torch.zeros(count, requires_grad=True)
+    optimiser = torch.optim.Adam([fitted], LEARNING_RATE, eps=1e-6)
+    with torch_threads(config.threads):
+        for step in range(STEPS):
+            optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / STEPS)
+            batch = batches.draw(count)
+            loss = ranking_loss(batch.features @ (fitted / spread), batch)
+            optimiser.zero_grad()
+            (loss + PENALTY * (fitted - prior).square().sum() / batches.evidence).backward()
+            optimiser.step()
+            fitted.data.clamp_(min=0)
+    return np.pad((fitted.detach() / spread).numpy(), (0, len(scale) - count))
+
+
+def best_mix(
+    examples: Examples, signal: np.ndarray, start: np.ndarray, shifts: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """The weights to serve, and the share to add of the network's held-out (N, C) `shifts`."""
+    count = 1 + np.flatnonzero(signal + start).max()
+    by_signal, by_sum = (examples.features[..., :count] @ x[:count] for x in (signal, start))
+    gains = [
+        list_gain(examples, by_signal + summed * (by_sum - by_signal) + share * shifts)
+        for summed, share in MIXES
+    ]
+    summed, share = MIXES[int(np.argmax(gains))]
+    return signal + np.float32(summed) * (start - signal), share

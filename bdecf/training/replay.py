@@ -1,0 +1,209 @@
+"""Training as a replay of the log.
+
+    fit the members on all before the first cut
+    for each period, in order: record its users' candidates, features and outcomes; move on
+
+Every record is out of fold, since nothing after a cut is at hand when it is made. The counts are
+brought to every cut, and the members to a few. A refresh takes up the loop where its run left off.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bdecf.config.durations import parse_duration
+from bdecf.config.protocol import MOST_TESTED
+from bdecf.data.interactions import Interactions
+from bdecf.data.periods import Period
+from bdecf.data.seeds import generator
+from bdecf.data.splits import Cases
+from bdecf.data.timeline import Timeline, positive_gaps, session_gap, shown_time
+from bdecf.distributed.jobs import Workers
+from bdecf.members.kinds import carries_on, find_kind
+from bdecf.members.protocol import Task
+from bdecf.members.tables import Weights
+from bdecf.model.item_signals import ItemSignals
+from bdecf.model.members import Members
+from bdecf.model.stack import LATER_STACK, NEXT_STACK
+from bdecf.training.fit import REFRESH, make_task
+from bdecf.training.fit_store import Fit, FitKey, Record
+from bdecf.training.folds import Fold, cold_items, without_items
+from bdecf.training.questions import Questions, told_the_time
+from bdecf.training.read import Inputs
+from bdecf.training.records import Records, joined
+from bdecf.training.score import examples_of
+
+# Shares of a member's usual training. One that can carry on spreads it over the replay.
+FIRST, ON_THE_WAY, LAST, IF_DISCARDED = 0.65, 0.12, 0.15, 0.3
+NEW_ITEMS = 0.05  # of a period's rows, past which the members that only count are fitted again
+SAVED = "fold0"
+RunFits = Callable[[dict[FitKey, Task], dict[FitKey, Weights]], dict[FitKey, Fit]]
+log = logging.getLogger("bdecf")
+
+
+class Turn(NamedTuple):
+    """One period, and the members as they stood at its cut."""
+
+    period: Period
+    members: Members
+    questions: Questions
+    fold: Fold
+    records: Records
+    is_tested: bool
+
+
+def first_tested(inputs: Inputs) -> int:
+    """The place of the first period that is judged before the stack learns from it."""
+    assert inputs.replayed is not None
+    count = len(inputs.replayed.periods)
+    return count - min(MOST_TESTED, count if inputs.earlier else max(1, (count + 1) // 3))
+
+
+@dataclass
+class Replay:
+    inputs: Inputs
+    run_fits: RunFits
+    workers: Workers
+    fits: dict[FitKey, Record] = field(default_factory=dict)  # how each went
+    weights: dict[str, Weights] = field(default_factory=dict)  # each member's latest
+    lengths: np.ndarray | None = None  # of the users' rows, when all members were last fitted
+    timeline: Timeline | None = None
+
+    def __post_init__(self) -> None:
+        if earlier := self.inputs.earlier:
+            members, train = earlier.ensemble.members, self.inputs.train
+            self.weights = {name: fits[0] for name, fits in members.weights.items()}
+            self.lengths = train.lengths - earlier.unseen(train).lengths
+            self.timeline = members.timeline
+
+    def turns(self) -> Iterator[Turn]:
+        inputs, tested, earlier = self.inputs, first_tested(self.inputs), self.inputs.earlier
+        assert inputs.replayed is not None
+        if not (periods := inputs.replayed.periods):
+            return
+        stored = earlier.records.values() if earlier and earlier.records else ()
+        serial = 1 + max((int(own.periods.max(initial=-1)) for own in stored), default=-1)
+        rows, cold, stream = inputs.up_to(periods[0].cut), cold_items(inputs), None
+        has_moved, cold_weights = False, None
+        for number, period in enumerate(periods):
+            log.info("Period %d of %d, from %s", number + 1, len(periods), shown_time(period.cut))
+            is_full = number in (0, tested // 2, tested)
+            if is_full:
+                stream = inputs.rest.before(period.cut) if inputs.rest else None
+            fold = Fold(f"cut{number}", rows, stream)
+            if is_full and not (earlier and period.cut == earlier.end_in(inputs.train)):
+                self._fit(fold, ON_THE_WAY if self.weights else FIRST)
+            elif has_moved:
+                self._fit_cheap(fold)
+            if is_full or has_moved:
+                known = rows.item_counts > 0
+            if is_full:
+                fitted_at = number
+                cold_weights = self._fit_cold(fold, cold) if number == tested // 2 else None
+
+            members, whole = (
+                self._members(fold, period.cut, number - fitted_at),
+                inputs.up_to(period.end),
+            )
+            assert whole.times is not None
+            is_new = whole.times > period.cut
+            if earlier:  # which may have learned a row under another time
+                is_new &= ~whole.among(earlier.keys)
+            questions = Questions.of(inputs.config, rows, whole, is_new)
+            asked = [members]
+            if cold is not None and cold_weights is not None:
+                struck = without_items(fold, cold)
+                asked.append(self._members(struck, period.cut, number - fitted_at, cold_weights))
+            records = self._records(asked, questions, serial + number)
+            yield Turn(period, members, questions, fold, records, number >= tested)
+            has_moved = (is_new & ~known[whole.items]).sum() > NEW_ITEMS * is_new.sum()
+            rows = whole
+
+    def finish(self) -> Members:
+        """The members to save, which have read every row."""
+        train = self.inputs.train
+        assert train.times is not None
+        self._fit(fold := Fold(SAVED, train, self.inputs.stream), LAST)
+        return self._members(fold, int(train.times.max()), 0)
+
+    def _fit(self, fold: Fold, effort: float) -> None:
+        inputs, tasks, starts = self.inputs, {}, {}
+        changed, effort = None, REFRESH if inputs.earlier else effort
+        if self.lengths is not None:  # the more rows are new, the more there is to learn
+            changed = fold.rows.lengths > self.lengths
+            effort = max(effort, 1 - int(self.lengths.sum()) / len(fold.rows))
+        for name, member in inputs.config.members.items():
+            task = make_task(inputs, name, fold)
+            if inputs.earlier or carries_on(member):
+                task = replace(task, effort=effort, changed_users=changed)
+                if name in self.weights:
+                    starts[name, fold.name] = self.weights[name]
+            elif fold.name != SAVED:
+                task = replace(task, effort=IF_DISCARDED)
+            tasks[name, fold.name] = task
+        self.weights |= self._run(tasks, starts)
+        self.lengths = fold.rows.lengths
+
+    def _fit_cheap(self, fold: Fold) -> None:
+        self.weights |= self._fit_kinds(fold, "cheap")
+
+    def _fit_cold(self, fold: Fold, cold: np.ndarray | None) -> dict[str, Weights] | None:
+        return None if cold is None else self._fit_kinds(without_items(fold, cold), "reads_content")
+
+    def _fit_kinds(self, fold: Fold, trait: str) -> dict[str, Weights]:
+        members = self.inputs.config.members
+        names = [name for name in members if getattr(find_kind(members[name].kind), trait)]
+        return self._run({(x, fold.name): make_task(self.inputs, x, fold) for x in names}, {})
+
+    def _run(self, tasks: dict[FitKey, Task], starts: dict[FitKey, Weights]) -> dict[str, Weights]:
+        fits = self.run_fits(tasks, starts)
+        self.fits |= {key: fit.record for key, fit in fits.items()}
+        return {name: fit.weights for (name, _), fit in fits.items()}
+
+    def _members(
+        self, fold: Fold, end: int, stale: int, others: dict[str, Weights] | None = None
+    ) -> Members:
+        config, rows = self.inputs.config, fold.rows
+        assert rows.times is not None
+        self.timeline = self.timeline or self._time_scales(rows)
+        timeline = replace(self.timeline, start=int(rows.times.min(initial=end)), end=end)
+        signals = ItemSignals.of(rows, config.min_rating, timeline, stale)
+        weights = {name: [(self.weights | (others or {}))[name]] for name in config.members}
+        return Members(config, weights, fold.item_counts, timeline, signals=signals)
+
+    def _time_scales(self, rows: Interactions) -> Timeline:
+        """They are those of the first cut, so that a feature means the same at every one."""
+        config, replayed = self.inputs.config, self.inputs.replayed
+        assert config.horizon is not None and replayed is not None
+        horizon, size = (
+            float(parse_duration(config.horizon)),
+            replayed.share * len(self.inputs.train),
+        )
+        return Timeline(0, 0, session_gap(positive_gaps(rows)), horizon / 2, horizon, size)
+
+    def _records(self, asked: list[Members], questions: Questions, serial: int) -> Records:
+        """The first of `asked` are the period's members. Any others have some items struck out."""
+        config, timeline = self.inputs.config, asked[0].timeline
+        assert timeline is not None and self.inputs.replayed is not None
+        stack, rng = config.stack, generator(config.seed, "records", serial)
+        parts = stack.periods if self.inputs.earlier else len(self.inputs.replayed.periods)
+        known = questions.next_rows(-(-stack.max_rows // parts), rng)
+        new = questions.newcomers(-(-stack.newcomers // parts), rng)
+        groups: list[tuple[str, Cases]] = [
+            (NEXT_STACK, told_the_time(known, timeline)),
+            (NEXT_STACK, told_the_time(new, timeline)),
+            (LATER_STACK, questions.returns(stack.timed, rng)),
+        ]
+        groups = [(name, cases) for name, cases in groups if len(cases)]
+        found = []
+        for members in asked:
+            shared, is_plain = self.workers.share(members), members is asked[0]
+            scored = examples_of([(shared, x, members.listable) for _, x in groups], self.workers)
+            found += [
+                {name: own.marked(periods=serial, calibrates=is_plain, reported=is_plain)}
+                for (name, _), own in zip(groups, scored, strict=True)
+            ]
+        return joined(found)
