@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from dataclasses import fields
 from functools import cache
 from pathlib import Path
 from unittest.mock import patch
@@ -17,6 +18,7 @@ from bdecf.data.interactions import Interactions
 from bdecf.data.reading import read_dataset
 from bdecf.data.synthetic import FIRST_DAY, synthetic_items, synthetic_ratings, synthetic_visits
 from bdecf.data.timeline import NEXT
+from bdecf.model.examples import Examples
 from bdecf.model.scores import MemberScores
 
 ROOT = Path(__file__).parent.parent
@@ -31,7 +33,7 @@ TINY = {
         "nearest": {"kind": "neighbours", "power": 4},
         "tfidf": {"kind": "tfidf"},
     },
-    "stack": {"steps": 40, "retrieved": 8, "sampled": 16, "shortlist": 40},
+    "stack": {"steps": 40, "retrieved": 8, "sampled": 16, "shortlist": 40, "periods": 2},
 }
 # Fewer members and steps still, for tests that train many times.
 BRIEF = {
@@ -43,6 +45,8 @@ BRIEF = {
     "stack": {"steps": 20, "hidden": 8, "retrieved": 8, "sampled": 16, "shortlist": 40},
 }
 DAY = 86_400
+# The papers' protocol, with the dislikes that a run would otherwise find.
+LAST_ITEM = {"split": "last-item", "min_rating": 2}
 
 
 @cache
@@ -136,3 +140,9 @@ def member_scores(members, rows, context=NEXT):
     """(members, users, items)."""
     items = np.tile(np.arange(members.n_items, dtype=np.int32), (rows.n_users, 1))
     return MemberScores(members, rows, context).at(items)
+
+
+def examples_with(count, **given):
+    """Examples of one period, with only the fields that a test gives."""
+    blank = {field.name: np.zeros(count, int) for field in fields(Examples)}
+    return Examples(**blank | {"users": np.arange(count)} | given)

@@ -60,7 +60,8 @@ def save_arrays(
     """Save with a new file's usual permissions. safetensors would let only the owner read it."""
     path.touch()
     usual = path.stat().st_mode
-    save_file(arrays, path, metadata)
+    # It writes an array's memory as it lies, which would scramble a transposed one.
+    save_file({name: np.require(x, requirements="C") for name, x in arrays.items()}, path, metadata)
     path.chmod(usual)
 
 

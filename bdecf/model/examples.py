@@ -22,6 +22,7 @@ from bdecf.model.visits import visit_habits
 MOST_TARGETS = 16  # of a basket, or of a returning user's hidden interactions
 MOST_ROWS = 10  # that count towards a user's weight, as no more fit in a list
 UNIFORM_SHARE = 0.5  # of the sampled negatives
+FEWEST_SAMPLED = 32  # with fewer, the calibrator misjudges how much lies beyond a list
 TAKEN, IN_VISIT = 1, 2  # as `Examples.outcomes`
 
 
@@ -107,7 +108,8 @@ def spread_over(hidden: Interactions, count: int) -> tuple[np.ndarray, np.ndarra
 
 def sampled_in_examples(config: Config) -> int:
     """A replay's examples are kept for the next refresh, so they are smaller."""
-    return -(-config.stack.sampled // 3) if config.split == "time" else config.stack.sampled
+    sampled = config.stack.sampled
+    return max(sampled // 3, min(sampled, FEWEST_SAMPLED)) if config.split == "time" else sampled
 
 
 def _of_lists(scored: MemberScores, cases: Cases, rankable: np.ndarray) -> Examples:

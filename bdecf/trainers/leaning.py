@@ -18,6 +18,7 @@ STEPS, LEARNING_RATE, PENALTY = 150, 0.04, 3.0
 JUDGED_EXAMPLES, JUDGED_PLACES = 3000, 20  # more places than a list has, for a steadier figure
 # The way from the best signal to the meta-MLP: the weighted sum's share, and then the network's.
 MIXES = ((1.0, 1.0), (1.0, 0.75), (1.0, 0.5), (1.0, 0.25), (1.0, 0.0), (0.5, 0.0), (0.0, 0.0))
+AVERAGED = 1.5  # held-out scores are one copy's, and the copies' mean deserves a larger share
 
 
 def list_gain(examples: Examples, scores: np.ndarray) -> float:
@@ -79,4 +80,4 @@ def best_mix(
         for summed, share in MIXES
     ]
     summed, share = MIXES[int(np.argmax(gains))]
-    return signal + np.float32(summed) * (start - signal), share
+    return signal + np.float32(summed) * (start - signal), min(1.0, AVERAGED * share)

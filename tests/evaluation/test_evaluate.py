@@ -1,6 +1,7 @@
 """The figures are those of the lists that `recommend` gives, on rows that no model has seen."""
 
 import json
+import shutil
 from functools import cache
 
 import numpy as np
@@ -10,13 +11,13 @@ import pytest
 import bdecf
 from bdecf import InputError, ReadOptions
 from bdecf.data.synthetic import synthetic_ratings
-from bdecf.model.stack import blind_copies
 from bdecf.training import evaluate as stage
 from tests.support import ITEMS, train
 
 CUT = 1_700_900_000
 MEMBERS = {"ease": {"kind": "ease"}, "nearest": {"kind": "neighbours"}}
 CHEAP = {"members": MEMBERS, "min_rating": None}  # every row is a target
+BY_FOLDS = CHEAP | {"split": "last-item"}
 
 
 @cache
@@ -52,10 +53,12 @@ def folders(tmp_path_factory):
         data, settings, arguments = {
             "cut": (log(), CHEAP, {"test_after": str(pd.Timestamp(CUT, unit="s"))}),
             "early": (early(), CHEAP, {"test": False}),
-            "latest": (early(), CHEAP, {}),
+            "latest": (early(), BY_FOLDS, {}),
+            "replayed": (early(), CHEAP, {}),
+            "reseeded": (early(), CHEAP, {"seed": 1}),
             # Other items and users, so that every number differs.
             "other": (early().query("item != 'i1' and user != 'u100'"), CHEAP, {}),
-            "further": (pd.concat([early().query("user != 'u100'"), further()]), CHEAP, {}),
+            "further": (pd.concat([early().query("user != 'u100'"), further()]), BY_FOLDS, {}),
             "rating": (early(), {"objective": "rating", "members": {"e": {"kind": "ease"}}}, {}),
         }[name]
         path = tmp_path_factory.mktemp(name)
@@ -152,41 +155,70 @@ def test_with_one_target_each_the_lists_agree_with_the_single_rows(folders):
     assert several["models"]["ease"]["HR@11"] >= segment["models"]["ease"]["HR@10"]
 
 
-def test_the_default_split_reads_no_test_rows_time_and_scores_each_user_once(folders, monkeypatch):
+def test_the_last_item_split_reads_no_test_rows_time_and_scores_each_user_once(
+    folders, monkeypatch
+):
     moved, served = early().copy(), []
     tested = moved.groupby("user").filter(lambda rows: len(rows) > 2).groupby("user").tail(1)
     moved.loc[tested.index, "timestamp"] += 10**7
     serve = stage.serve
     monkeypatch.setattr(stage, "serve", lambda *args: served.append(args[2]) or serve(*args))
-    found, expected = train(moved, settings=CHEAP).metrics, stored(folders("latest"))
-    assert (found["test"], found["later"]) == (expected["test"], expected["later"])
-    assert all(cases.context.later for cases in served)  # the backtest's
+    found, expected = train(moved, settings=BY_FOLDS).metrics, stored(folders("latest"))
+    assert (found["test"], found["later"], served) == (expected["test"], None, [])
 
 
-def test_later_is_judged_by_stacks_that_did_not_learn_from_its_users(monkeypatch):
-    serve, served = stage.serve, []
-    monkeypatch.setattr(stage, "serve", lambda *args: served.append(args[::2]) or serve(*args))
-    model = train(early(), settings=CHEAP, test=False)
-    later = model.metrics["later"]
-    whole = model._tables.model.ensemble.arrays["later_stack.weights"]
-    cut = pd.Timestamp(later["cut"]).timestamp()
-    before, after = (early().query(f"timestamp {side} {cut}") for side in ("<=", ">"))
-    for ensemble, cases in served:
-        (copy,) = set(blind_copies(cases.user_nums, len(whole)))
-        (used,) = ensemble.arrays["later_stack.weights"]
-        assert (used == whole[copy]).all()
-        assert ensemble.members.item_counts.sum() <= len(before)
+def test_each_of_the_last_periods_is_judged_as_fresh_rows_would_be(folders):
+    lists = stored(folders("replayed"))["test"]["lists"]
+    periods = lists["segments"]["returning"]["by_period"]
+    cuts = [pd.Timestamp(cut).timestamp() for cut in periods]
+    assert (lists["when"], lists["cut"], len(cuts)) == ("later", next(iter(periods)), 2)
+    for figures, cut, end in zip(periods.values(), cuts, [*cuts[1:], CUT], strict=True):
+        before, after = (
+            early().query(x) for x in (f"timestamp <= {cut}", f"{cut} < timestamp <= {end}")
+        )
+        order = (
+            before["item"].value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        )
+        popular = pd.DataFrame(
+            (user, item, 0)
+            for user, seen in before.groupby("user")["item"]
+            for item in order.index.difference(seen, sort=False)[:10]
+        ).set_axis(["user", "item", "probability"], axis=1)
+        expected = by_hand(popular, after[after["user"].isin(before["user"])])["NDCG@10"]
+        assert figures["count"] == len(expected)
+        assert figures["models"]["popularity"] == pytest.approx(expected.mean())
 
-    order = before["item"].value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    lists = pd.DataFrame(
-        (user, item, 0)
-        for user, seen in before.groupby("user")["item"]
-        for item in order.index.difference(seen, sort=False)[:10]
-    ).set_axis(["user", "item", "probability"], axis=1)
-    expected = by_hand(lists, after[after["user"].isin(before["user"])])["NDCG@10"].mean()
-    assert later["segments"]["returning"]["models"]["popularity"]["NDCG@10"] == pytest.approx(
-        expected
+
+def test_a_replays_test_is_read_from_its_lists_and_never_made_again(folders, tmp_path):
+    run = folders("replayed")
+    assert evaluate(run) == stored(run)["test"]
+    figures = evaluate(run, k=[10, 50])["lists"]["segments"]["returning"]["models"]["ensemble"]
+    assert figures["HR@50"] > figures["HR@10"]
+    with pytest.raises(InputError, match="kept its lists to 50 items"):
+        evaluate(run, k=51)
+
+    bdecf.export(run, tmp_path / "export", verbose=False)
+    assert evaluate(tmp_path / "export") == stored(run)["test"]
+    changed = shutil.copytree(run, tmp_path / "run")
+    bdecf.load(changed).update(ratings=returning()).save(changed / "model")
+    with pytest.raises(InputError, match="has been changed since"):
+        evaluate(changed)
+
+
+def test_two_replays_are_paired_by_user_and_period(folders):
+    found = evaluate(folders("replayed"), against=folders("reseeded"))["against"]["returning"]
+    own, other = (
+        stored(folders(name))["test"]["lists"]["segments"]["returning"]["models"]["ensemble"][
+            "NDCG@10"
+        ]
+        for name in ("replayed", "reseeded")
     )
+    assert found["metrics"]["NDCG@10"]["difference"] == pytest.approx(own - other)
+    for name in ("latest", "early"):
+        with pytest.raises(InputError, match="has no lists for those periods"):
+            evaluate(folders("replayed"), against=folders(name))
+    with pytest.raises(InputError, match="may have trained on every one"):
+        evaluate(folders("latest"), against=folders("replayed"))
 
 
 def test_two_runs_are_paired_by_id_on_the_rows_that_neither_has(folders):

@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from bdecf.evaluation.validation import tuning_score
-from bdecf.model.examples import Examples, HeldOut
+from bdecf.model.examples import HeldOut
 from bdecf.model.objectives import objective_of
 from bdecf.trainers.calibration import fit_intervals
 from bdecf.trainers.losses import Batch, stack_loss
-from tests.support import ratings, rows_of, tiny_config
+from tests.support import examples_with, ratings, rows_of, tiny_config
 
 # Each row is a hidden item and then its negatives. A weight is how many items a candidate stands
 # for, and 0 is padding. The last user has no negatives.
@@ -71,7 +71,7 @@ def test_mse_aims_at_one_unless_every_rating_is_positive(other):
 
 def test_a_trial_is_scored_over_the_catalogue_or_against_negatives_drawn_from_it():
     config = tiny_config({"evaluation.negatives": 1})
-    examples = Examples(*[None] * 6, np.float32(WEIGHTS), None)
+    examples = examples_with(len(WEIGHTS), weights=np.float32(WEIGHTS))
     # Ahead of the hidden item are 1 of 11 others, all 13, and twice none.
     by_protocol = {
         "catalogue": [1 / log2(3), 0, 1, 1],
@@ -107,9 +107,9 @@ def intervals():
     train = replace(train, ratings=np.resize(np.float32([-50, 50, np.nan]), len(train)))
 
     def fit(truths, scores, scales):
-        examples = Examples(None, np.float32(truths), *[None] * 6)
+        examples = examples_with(len(truths), ratings=np.float32(truths))
         columns = (np.float32(x)[:, None] for x in (scores, scales))
-        calibrator = fit_intervals(rating, HeldOut(examples, *columns, 1.0), train)
+        calibrator = fit_intervals(rating, HeldOut(examples, *columns), train)
 
         def interval(score, scale):
             ends = calibrator.pair_columns(np.float32([score]), lambda: np.float32([scale]))

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from bdecf.data.moments import Situation
-from bdecf.model.examples import Examples, HeldOut
+from bdecf.model.examples import HeldOut
 from bdecf.trainers.calibration import fit_temperature
-from bdecf.training import stack
-from tests.support import items_with_text, ratings, train_briefly
+from bdecf.training import run, stack
+from tests.support import examples_with, items_with_text, ratings, train_briefly
 
 PLANTED = {Situation.NEXT: 0.7, Situation.NEWCOMER: 1.3, Situation.LATER: 2.5}
 ANSWERED = {Situation.NEXT: 0.99, Situation.NEWCOMER: 0.9, Situation.LATER: 0.6}
@@ -20,7 +20,7 @@ def traits(situation, log_length=3.0, log_gap=None):
     return np.float32([[situation, log_length, log_gap is not None, log_gap or 0.0]])
 
 
-def drawn(situation, temperature, count=1500):
+def drawn(situation, temperature, count=1500, answered=None):
     """Users whose hidden item follows softmax(score / temperature(log length, log gap))."""
     rng = np.random.default_rng(situation)
     lengths, told = rng.uniform(1, 5, count), rng.random(count) < 0.5
@@ -32,11 +32,11 @@ def drawn(situation, temperature, count=1500):
     hidden = (keys + rng.gumbel(size=keys.shape)).argmax(1)
     # The hidden item comes first, and its candidate stands for one item fewer.
     weights[np.arange(count), hidden] -= 1
-    weights = np.column_stack([np.ones(count, "f4"), weights])
+    could_be_listed = np.arange(count) < round(count * (answered or ANSWERED[situation]))
+    weights = np.column_stack([could_be_listed.astype("f4"), weights])
     scores = np.column_stack([scores[np.arange(count), hidden], scores]).astype("f4")
     own = np.column_stack([np.full(count, situation), lengths, told, gaps]).astype("f4")
-    examples = Examples(np.arange(count), None, None, None, own, None, weights, None)
-    return HeldOut(examples, scores, None, ANSWERED[situation])
+    return HeldOut(examples_with(count, traits=own, weights=weights), scores, scores)
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +99,7 @@ def test_a_refresh_moves_the_calibrator_as_far_as_its_examples_warrant(calibrato
 
 @pytest.mark.parametrize(("count", "expected"), [(1, ANSWERED[Situation.NEXT]), (1000, 0.2)])
 def test_a_few_new_items_do_not_shrink_every_probability(calibrator, count, expected):
-    fresh = drawn(Situation.NEXT, lambda *_: 0.7, count)._replace(answered=0.2)
+    fresh = drawn(Situation.NEXT, lambda *_: 0.7, count, answered=0.2)
     fitted = fit_temperature({Situation.NEXT: fresh}, calibrator)
     assert fitted.in_catalogue[Situation.NEXT].item() == pytest.approx(expected, abs=0.1)
 
@@ -107,23 +107,21 @@ def test_a_few_new_items_do_not_shrink_every_probability(calibrator, count, expe
 def test_neither_the_cold_fold_nor_a_single_fold_reaches_the_calibrator(monkeypatch):
     """Each example is marked, in its variance, with the number of its validation."""
     plans, reached = [], set()
-    stack_members, calibrate = stack.stack_members, stack.fit_temperature
+    score, calibrate = run.out_of_fold, stack.fit_temperature
 
-    def marking(inputs, plan, examples, *others):
+    def marking(inputs, plan, *others):
         plans.append(plan)
-        for number, own in enumerate(examples):
-            own.variances[:] = number
-        return stack_members(inputs, plan, examples, *others)
+        return [own.marked(variances=n) for n, own in enumerate(score(inputs, plan, *others))]
 
     def watching(held_out, *others):
         reached.update(int(n) for own in held_out.values() for n in own.examples.variances)
         return calibrate(held_out, *others)
 
-    monkeypatch.setattr("bdecf.training.run.stack_members", marking)
+    monkeypatch.setattr(run, "out_of_fold", marking)
     monkeypatch.setattr(stack, "fit_temperature", watching)
     members = {"ease": {"kind": "ease"}, "tfidf": {"kind": "tfidf"}}
     train_briefly(ratings(), settings={"folds": 2, "members": members}, items=items_with_text())
 
     folds = [" ".join(fold.name for fold in v.folds) for v in plans[0].validations]
     assert {"cold", "fold0", "fold1"} < set(folds)
-    assert {folds[number] for number in reached} == {"fold0 fold1", "backtest0 backtest1"}
+    assert {folds[number] for number in reached} == {"fold0 fold1"}

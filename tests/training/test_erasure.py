@@ -7,9 +7,11 @@ import pandas as pd
 import pytest
 
 import bdecf
+from bdecf.data.seeds import hash_ids
 from bdecf.data.synthetic import FIRST_DAY
+from bdecf.data.vocabulary import Vocabulary
 from bdecf.model.storage import load_model
-from tests.support import DAY, train_briefly, visits
+from tests.support import DAY, stored, train_briefly, visits
 
 NAME = "somebody-who-left"
 OLD = visits(before=60).replace({"user": {"u3": NAME}})
@@ -42,6 +44,10 @@ def test_deleted_users_and_items_are_gone(earlier, tmp_path):
     model = refresh(left, earlier, tmp_path)
     assert holds(earlier, NAME)
     assert (holds(tmp_path, NAME), len(load_model(tmp_path).rows)) == ([], len(left))
+    erased = hash_ids(Vocabulary(sorted({NAME, *OLD["user"][OLD["item"] == item]})), 0)
+    had, has = (stored(run, "records.*")[0]["later.users"] for run in (earlier, tmp_path))
+    assert np.isin(had, erased).any()
+    np.testing.assert_equal(has, had[~np.isin(had, erased)])
     pairs = pd.DataFrame(
         {"user": [NAME, "u1", "u1"], "item": [left["item"].iloc[0], item, left["item"].iloc[0]]}
     )
@@ -82,5 +88,5 @@ def test_one_new_day_of_baskets_without_a_clock_is_learned_from_and_tested(tmp_p
     every = pd.DataFrame(rows, columns=["user", "item", "date"])
     train_briefly(every[every["date"] < "2024-05-20"], tmp_path, test=True)
     metrics = refresh(every, tmp_path).metrics
-    assert metrics["test"]["cases"] == 40 * 3
+    assert metrics["test"]["cases"] == 80 * 3
     assert metrics["validation"]["ensemble"]["HR@10"] > 0.5

@@ -4,11 +4,19 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bdecf.data.moments import Situation
 from bdecf.training.folds import make_plan
 from bdecf.training.read import Sources, prepare
 from bdecf.training.run_folder import RunFolder
-from tests.support import items_with_text, pairs_of, ratings, some_pairs, stored, tiny_config, train
+from tests.support import (
+    LAST_ITEM,
+    items_with_text,
+    pairs_of,
+    ratings,
+    some_pairs,
+    stored,
+    tiny_config,
+    train,
+)
 
 
 def with_other_item(frame, from_end):
@@ -22,18 +30,24 @@ def with_other_item(frame, from_end):
     return changed
 
 
-def test_a_test_row_changes_no_fit_and_no_stack(run, tmp_path):
-    train(with_other_item(ratings(), 1), tmp_path, items=items_with_text())
-    assert [len(stored(run, f"fits/*-{x}-*")) for x in ("fold0", "backtest0", "cold")] == [6, 6, 1]
+@pytest.fixture(scope="module")
+def by_folds(tmp_path_factory):
+    train(None, folder := tmp_path_factory.mktemp("folds"), LAST_ITEM, items=items_with_text())
+    return folder
+
+
+def test_a_test_row_changes_no_fit_and_no_stack(by_folds, tmp_path):
+    train(with_other_item(ratings(), 1), tmp_path, LAST_ITEM, items=items_with_text())
+    assert [len(stored(by_folds, f"fits/*-{x}-*")) for x in ("fold0", "cold")] == [6, 1]
     for pattern in ("fits/*", "model/stack.*"):
-        np.testing.assert_equal(stored(tmp_path, pattern), stored(run, pattern))
+        np.testing.assert_equal(stored(tmp_path, pattern), stored(by_folds, pattern))
 
 
-def test_a_folds_hidden_row_changes_the_stack_and_no_fit(run, tmp_path):
-    train(with_other_item(ratings(), 2), tmp_path, items=items_with_text())
-    np.testing.assert_equal(stored(tmp_path, "fits/*"), stored(run, "fits/*"))
+def test_a_folds_hidden_row_changes_the_stack_and_no_fit(by_folds, tmp_path):
+    train(with_other_item(ratings(), 2), tmp_path, LAST_ITEM, items=items_with_text())
+    np.testing.assert_equal(stored(tmp_path, "fits/*"), stored(by_folds, "fits/*"))
     with pytest.raises(AssertionError):
-        np.testing.assert_equal(stored(tmp_path, "model/stack.*"), stored(run, "model/stack.*"))
+        np.testing.assert_equal(*(stored(x, "model/stack.*") for x in (tmp_path, by_folds)))
 
 
 def test_folds_partition_the_users_and_one_more_part_is_hidden_from_all():
@@ -53,8 +67,10 @@ def test_folds_partition_the_users_and_one_more_part_is_hidden_from_all():
 
 @pytest.mark.parametrize("folds", [1, 3])
 def test_no_fit_holds_a_row_that_it_is_asked_about(folds):
-    plan = make_plan(prepare(Sources(ratings(), items_with_text()), tiny_config({"folds": folds})))
-    assert {validation.situation for validation in plan.validations} == {*Situation, None}
+    config = tiny_config(LAST_ITEM | {"folds": folds})
+    plan = make_plan(prepare(Sources(ratings(), items_with_text()), config))
+    sorts = {(v.calibrates, v.cases.context.newcomers) for v in plan.validations}
+    assert sorts == {(True, False), (True, True), (False, False)}
     for validation in plan.validations:
         cases = validation.cases
         asked = pairs_of(cases.holdout.hidden, cases.user_nums)
@@ -65,8 +81,8 @@ def test_no_fit_holds_a_row_that_it_is_asked_about(folds):
 
 
 def test_newcomers_are_asked_for_the_row_after_their_first_few():
-    inputs = prepare(Sources(ratings()), tiny_config())
-    (cases,) = (v.cases for v in make_plan(inputs).validations if v.situation == Situation.NEWCOMER)
+    inputs = prepare(Sources(ratings()), tiny_config(LAST_ITEM))
+    (cases,) = (v.cases for v in make_plan(inputs).validations if v.cases.context.newcomers)
     rows, (visible, hidden) = inputs.train, (cases.holdout.visible, cases.holdout.hidden)
     assert {0, 1, 3} < set(visible.lengths)
     for n, user in enumerate(cases.user_nums):

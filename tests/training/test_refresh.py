@@ -10,11 +10,11 @@ import pytest
 
 import bdecf
 from bdecf.data.synthetic import synthetic_items
-from bdecf.training.fit import fit_all
+from bdecf.training import fit_jobs
 from bdecf.training.folds import make_plan
 from bdecf.training.read import Sources, prepare
 from bdecf.training.refresh import refresh_config
-from tests.support import ROOT, pairs_of, stored, train_briefly, visits
+from tests.support import LAST_ITEM, ROOT, pairs_of, stored, train_briefly, visits
 
 RELEASED = ROOT / "tests" / "released" / "format-1" / "folders"
 OLD = visits(before=108)
@@ -101,9 +101,10 @@ def test_an_interrupted_refresh_resumes_and_only_from_the_same_run(refreshed, ti
         refresh(NEW, tmp_path / "other", folder)
 
 
-def test_no_validation_or_test_row_is_one_that_the_earlier_run_had(timed_run):
-    config = refresh_config(timed_run, None, None, {"test": True})
-    inputs = prepare(Sources(NEW, earlier=timed_run), config)
+def test_by_folds_no_validation_or_test_row_is_one_that_the_earlier_run_had(tmp_path):
+    train_briefly(OLD, tmp_path, LAST_ITEM)
+    config = refresh_config(tmp_path, None, None, {"test": True})
+    inputs = prepare(Sources(NEW, earlier=tmp_path), config)
     had = set(zip(inputs.users.nums(OLD["user"]), inputs.items.nums(OLD["item"]), strict=True))
     validations = make_plan(inputs).validations
     assert len(validations) >= 3
@@ -208,16 +209,34 @@ def test_new_rows_alone_get_a_warning(timed_run, caplog):
     assert "--from expects all rows" in caplog.text
 
 
-def test_every_fit_of_a_refresh_is_given_the_earlier_one(timed_run):
-    inputs = prepare(Sources(NEW, earlier=timed_run), refresh_config(timed_run, None, None, {}))
-    with (
-        patch("bdecf.training.fit.run_fits") as run_fits,
-        patch("bdecf.training.fit.reserve_memory"),
-    ):
-        fit_all(inputs, make_plan(inputs), None, None, None, None)
-    _, tasks, starts = run_fits.call_args.args
-    assert ("trend", "whole") in tasks
-    assert starts.keys() == tasks.keys()
+@pytest.mark.parametrize("settings", [{}, LAST_ITEM])
+def test_every_fit_of_a_refresh_is_given_the_earlier_one(settings, tmp_path, monkeypatch):
+    train_briefly(OLD, tmp_path, settings)
+    tasks, make = [], fit_jobs.make_trainer
+    monkeypatch.setattr(fit_jobs, "make_trainer", lambda *x: tasks.append(x[1]) or make(*x))
+    refresh(NEW, tmp_path)
+    assert {task.name for task in tasks} == {"gaussian", "als", "trend"}
+    assert all(task.start is not None and task.effort < 0.2 for task in tasks)
+
+
+def test_a_run_to_monday_and_a_refresh_agree_with_a_run_to_tuesday(refreshed):
+    """The margins: 7 of 10 listed items, and a tenth of the hits and of the promise."""
+    whole, coming = train_briefly(NEW), visits(since=114)
+    lists = [model.recommend(OLD["user"].unique()) for model in (whole, refreshed.model)]
+    assert len(lists[0].merge(lists[1], on=["user", "item"])) > 0.7 * len(lists[0])
+    assert recall(refreshed.model, coming) == pytest.approx(recall(whole, coming), rel=0.1)
+    assert lists[1]["probability"].sum() == pytest.approx(lists[0]["probability"].sum(), rel=0.1)
+
+
+def test_a_refresh_adds_its_periods_to_the_stored_records(refreshed, timed_run):
+    old, new = (stored(run, "records.*")[0] for run in (timed_run, refreshed.folder))
+    count = len(old["later.users"])
+    for name in ("users", "features", "traits", "periods"):
+        np.testing.assert_equal(new[f"later.{name}"][:count], old[f"later.{name}"])
+    assert new["later.periods"][count:].min() == old["later.periods"].max() + 1
+    assert set(new["later.traits"][:, 0]) == {2}
+    cut = pd.Timestamp(refreshed.model.metrics["later"]["cut"]).timestamp()
+    assert cut == OLD["timestamp"].max()
 
 
 ALS = {"members": {"als": {"kind": "als", "factors": 4, "epochs": 1}}, "stack.timed": 0}

@@ -1,19 +1,19 @@
 """Lists for a later visit find what was planted, at any time scale, and never read the future."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
 
 import bdecf
 from bdecf.data.synthetic import FIRST_DAY, GENRES
-from bdecf.members.kinds import find_kind
-from bdecf.training import fit
-from bdecf.training.folds import make_plan
-from bdecf.training.read import Sources, prepare
 from bdecf.training.run_folder import RunFolder
-from tests.support import BRIEF, DAY, pairs_of, stored, tiny_config, train_briefly, visits
+from tests.support import (
+    DAY,
+    LAST_ITEM,
+    stored,
+    train_briefly,
+    visits,
+)
 
 PAST = visits(before=108)
 FUTURE = visits(since=108).query("user in @PAST.user")
@@ -86,16 +86,6 @@ def test_times_that_are_only_places_give_an_order_and_no_trend(tmp_path, caplog)
     assert "only places" in caplog.text
 
 
-def test_no_row_after_the_backtests_cut_reaches_its_fits(timed_run, tmp_path):
-    plan = make_plan(prepare(Sources(PAST), tiny_config(BRIEF | {"test": False})))
-    train_briefly(with_other_rows(PAST, PAST["timestamp"] * 10**6 > plan.backtest.cut), tmp_path)
-    for member in BRIEF["members"]:
-        before, whole = (f"fits/{member}-{fold}-*" for fold in ("backtest0", "fold0"))
-        np.testing.assert_equal(stored(tmp_path, before), stored(timed_run, before))
-        with pytest.raises(AssertionError):
-            np.testing.assert_equal(stored(tmp_path, whole), stored(timed_run, whole))
-
-
 def test_no_row_after_a_test_date_reaches_a_fit_a_count_or_the_stack(tmp_path):
     frame, cutoff = visits(before=60), FIRST_DAY + 50 * DAY
     after = frame["timestamp"] >= cutoff
@@ -117,7 +107,7 @@ def test_next_never_reads_a_test_rows_time(tmp_path):
     latest = ~frame["user"].duplicated(keep="last") & (frame.groupby("user").cumcount() >= 2)
     delayed = frame.assign(timestamp=frame["timestamp"] + 400 * DAY * latest)
     for name, data in (("prompt", frame), ("delayed", delayed)):
-        train_briefly(data, tmp_path / name, test=True)
+        train_briefly(data, tmp_path / name, LAST_ITEM, test=True)
     for pattern in ("fits/*", "model/stack.*"):
         np.testing.assert_equal(*(stored(tmp_path / x, pattern) for x in ("prompt", "delayed")))
     outcomes = [pd.read_parquet(RunFolder(tmp_path / x).outcomes) for x in ("prompt", "delayed")]
@@ -125,17 +115,11 @@ def test_next_never_reads_a_test_rows_time(tmp_path):
     pd.testing.assert_frame_equal(*outcomes, check_exact=True)
 
 
-def test_a_fold_starts_from_no_hidden_row_even_if_its_kind_is_refitted(monkeypatch):
-    monkeypatch.setattr(fit, "find_kind", lambda name: replace(find_kind(name), refit=True))
-    inputs = prepare(Sources(PAST), tiny_config(BRIEF))
-    tasks = fit._tasks(inputs, make_plan(inputs))
-    assert pairs_of(tasks["als", "backtest0"].rows) < pairs_of(tasks["als", "fold0"].rows)
-
-
-def test_there_is_no_backtest_if_nothing_was_liked_before_the_cut():
-    late = PAST["timestamp"] > PAST["timestamp"].quantile(0.96)
+def test_there_is_no_replay_if_nothing_was_liked_until_the_end():
+    late = PAST["timestamp"] > PAST["timestamp"].quantile(0.99)
     model = train_briefly(PAST.assign(rating=np.where(late, 5, 1)), settings={"min_rating": 4})
-    assert model.metrics["later"]["segments"] == {}
+    assert model.metrics["later"] is None
+    assert "too few users" in model.metrics["data"]["notes"][-1]
     assert np.isfinite(model.recommend("u0", when="later")["score"]).all()
 
 

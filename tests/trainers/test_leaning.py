@@ -1,0 +1,80 @@
+"""A stack learns planted weights from many examples, and leans on the best signal with few."""
+
+import numpy as np
+import pytest
+import torch
+
+from bdecf.data.moments import Situation
+from bdecf.trainers import leaning
+from bdecf.trainers.losses import RETRIEVED_SHARE, Batch, ranking_loss
+from bdecf.trainers.stack import blind_copies, fit_stack
+from tests.support import examples_with, tiny_config
+
+CONFIG = tiny_config({"stack.steps": 200})
+
+
+def drawn(count, planted, seed=0):
+    """Thirty candidates each, of which the hidden one follows a softmax of the planted sum."""
+    rng = np.random.default_rng(seed)
+    features = rng.normal(size=(count, 30, 12)).astype("f4")
+    logits = features[..., : len(planted)] @ planted + rng.gumbel(size=(count, 30))
+    ones = np.ones((count, 30), "f4")
+    return examples_with(
+        count,
+        features=np.take_along_axis(features, np.argsort(-logits)[..., None], 1),
+        weights=ones,
+        targets=ones[:, :1],
+        outcomes=np.tile(np.arange(30) == 0, (count, 1)).astype(np.int8),
+        worth=ones[:, 0],
+        traits=np.full((count, 4), Situation.NEXT, "f4"),
+        ratings=ones[:, 0],
+    )
+
+
+def test_the_weighted_sum_recovers_planted_weights_and_gives_none_below_zero():
+    examples = drawn(1500, [0.4, 0.4, 1.5, 0, -1, 0])
+    signal = leaning.best_signal(CONFIG, examples)
+    assert np.flatnonzero(signal).tolist() == [2]
+    weights = leaning.weighted_sum(CONFIG, examples, signal, np.ones(12, "f4"))
+    assert weights[:2] / weights[2] == pytest.approx(0.4 / 1.5, abs=0.08)
+    assert 0 <= weights[3:].min() <= weights[3:].max() < 0.1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_with_few_examples_the_stack_is_about_as_good_as_the_best_member(seed):
+    planted = [0, 0, 2.0, 0, 0, 0]
+    stack, fresh = fit_stack(CONFIG, drawn(30, planted, seed)).stack, drawn(2000, planted, 9)
+    scores = stack(torch.tensor(fresh.features))[0].numpy()
+    best = leaning.list_gain(fresh, fresh.features[..., 2])
+    assert leaning.list_gain(fresh, scores) > 0.95 * best
+
+
+def test_with_many_examples_the_network_finds_what_no_weighted_sum_can():
+    planted = [0.5, 0, 0, 0, -2.0]
+    stack, fresh = fit_stack(CONFIG, drawn(1000, planted)).stack, drawn(1000, planted, 9)
+    scores = stack(torch.tensor(fresh.features))[0].numpy()
+    assert stack.share == 1
+    assert leaning.list_gain(fresh, scores) > 1.5 * leaning.list_gain(fresh, fresh.features[..., 0])
+
+
+def test_a_tie_counts_against_the_hidden_item():
+    examples = drawn(5, [1.0])
+    assert leaning.list_gain(examples, np.zeros((5, 30))) == 0
+    assert leaning.list_gain(examples, -np.tile(np.arange(30.0), (5, 1))) == 1
+
+
+def test_a_later_visits_loss_is_mostly_a_softmax_over_what_was_retrieved():
+    scores, weights = torch.tensor([[2.0, -5.0, 1.0, 0.0]]), torch.tensor([[1.0, 1.0, 1.0, 9.0]])
+    retrieved, hits = torch.tensor([[True, False, True, False]]), torch.tensor([[0.6, 0, 0, 0]])
+    batch = Batch(None, weights, None, torch.tensor([[0.6, 0.6]]), retrieved, hits)
+    whole = np.log(np.exp([2, -5, 1]).sum() + 9) - (2 - 5) / 2
+    given = np.log(np.exp([2, 1]).sum()) - 2
+    expected = RETRIEVED_SHARE * given + (1 - RETRIEVED_SHARE) * whole
+    assert float(ranking_loss(scores, batch)) == pytest.approx(expected)
+
+
+def test_a_copy_leaves_out_whole_periods_and_late_ones_count_most():
+    examples = examples_with(1200, periods=np.arange(12).repeat(100))
+    assert blind_copies(examples, 3)[::100].tolist() == [0, 0, 1, 1, 2, 2] * 2
+    assert examples.recency[::100][[3, 7, 11]].tolist() == [0.25, 0.5, 1]
+    assert set(blind_copies(examples.select(slice(200)), 3)) == {0, 1, 2}
