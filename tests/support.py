@@ -42,7 +42,14 @@ BRIEF = {
         "als": TINY["members"]["als"],
         "trend": {"kind": "trend", "checkpoints": 12},
     },
-    "stack": {"steps": 20, "hidden": 8, "retrieved": 8, "sampled": 16, "shortlist": 40},
+    "stack": {
+        "steps": 20,
+        "hidden": 8,
+        "retrieved": 8,
+        "sampled": 16,
+        "shortlist": 40,
+        "periods": 2,
+    },
 }
 DAY = 86_400
 # The papers' protocol, with the dislikes that a run would otherwise find.

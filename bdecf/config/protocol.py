@@ -10,7 +10,7 @@ from bdecf.data.periods import Activity, Period
 from bdecf.data.timeline import has_calendar
 from bdecf.errors import InputError
 
-ROUND_HORIZONS = "1s 10s 1min 5min 15min 30min 1h 2h 3h 6h 12h 1D 2D 3D 7D 14D 30D 90D 180D 365D"
+ROUND_HORIZONS = "1s 10s 1min 5min 15min 30min 1h 2h 3h 6h 12h 1D 2D 3D 5D 7D 14D 30D 90D 180D 365D"
 # A replay has many periods, so each needs fewer users than one fold does, and fewer steps suit it.
 REPLAY_STACK = {"steps": 400, "max_rows": 4000, "timed": 700, "newcomers": 1500, "retrieved": 64}
 REPLAY_EVALUATION = {"max_rows": 2000, "catalogue_rows": 3000}
@@ -20,7 +20,7 @@ WANTED_PERIODS = 4  # of `stack.timed` users each, which the replay goes further
 
 class Replayed(NamedTuple):
     periods: list[Period]  # oldest first
-    share: float  # of the rows, in an average period
+    period_rows: float  # in an average one
 
 
 class Protocol(NamedTuple, Generic[S]):
@@ -33,12 +33,12 @@ def choose_protocol(settings: S, rows: Interactions) -> Protocol[S]:
     """`rows` are the training rows."""
     obstacle = settings.replay_obstacle or _obstacle_in(rows)
     if obstacle is None:
-        timed = settings.model_copy(update=_replay_defaults(settings))
+        timed = with_replay_defaults(settings)
         activity = Activity(rows, settings.min_rating)
         horizon = settings.horizon or _rounded(activity.natural_horizon())
         timed = timed.model_copy(update={"split": "time", "horizon": horizon})
         if len(periods := _periods(timed, activity, None)) > 1:
-            replayed = Replayed(periods, activity.share_of(periods))
+            replayed = Replayed(periods, activity.share_of(periods) * len(rows))
             return Protocol(timed, replayed, [_of_the_replay(settings, horizon, len(periods))])
         obstacle = "too few users are spread over the log's time to replay it"
     if settings.split == "time" or settings.horizon:
@@ -48,6 +48,12 @@ def choose_protocol(settings: S, rows: Interactions) -> Protocol[S]:
     if obstacle.startswith("too few"):
         notes.append(f"Each user's last item is held out, since {obstacle}.")
     return Protocol(settings.model_copy(update={"split": "last-item"}), None, notes)
+
+
+def with_replay_defaults(settings: S) -> S:
+    stack = settings.stack.with_defaults(**REPLAY_STACK)
+    evaluation = settings.evaluation.with_defaults(**REPLAY_EVALUATION)
+    return settings.model_copy(update={"stack": stack, "evaluation": evaluation, "folds": 1})
 
 
 def periods_since(settings: RunSettings, rows: Interactions, since: int) -> list[Period]:
@@ -65,21 +71,16 @@ def _obstacle_in(rows: Interactions) -> str | None:
     return None if has_calendar(rows) else "the rows have no dates"
 
 
-def _replay_defaults(settings: RunSettings) -> dict[str, object]:
-    return {
-        "stack": settings.stack.with_defaults(**REPLAY_STACK),
-        "evaluation": settings.evaluation.with_defaults(**REPLAY_EVALUATION),
-    }
-
-
 def _rounded(length: float) -> str:
-    """Down, with some slack for clocks that change in spring."""
+    """Down, since lists that are taken to live too long miss what is rising."""
     horizons = ROUND_HORIZONS.split()
     return next((x for x in horizons[::-1] if parse_duration(x) <= 1.05 * length), horizons[0])
 
 
 def _of_the_replay(given: RunSettings, horizon: str, periods: int) -> str:
     replay = f"The stack learns from a replay of the log's last {periods} periods."
+    if given.folds > 1:
+        replay += " It has no folds of users; for those, pass --set split=last-item."
     if given.horizon:
         return f"Lists live for {horizon}. {replay}"
     return (

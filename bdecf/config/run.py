@@ -116,7 +116,6 @@ class RunSettings(Settings):
         obstacles = {
             "split=last-item holds out each user's last item": self.split == "last-item",
             "objective=rating takes no notice of time": self.objective == "rating",
-            "folds above 1 are folds of users, for split=last-item": self.folds > 1,
             "stack.timed=0 takes no notice of time": not self.stack.timed,
             "stack.rows=in-sample hides no row": self.stack.rows == "in-sample",
             "stack.loss=mse learns from one hidden row at a time": self.stack.loss == "mse",

@@ -9,7 +9,7 @@ from bdecf.data.timeline import last_times, positive_gaps, session_gap
 
 SAMPLE_ROWS = 2_000_000
 FEWEST_USERS = 30  # in a period, which is otherwise joined with the time before it
-FEWEST_PERIODS, FEWEST_LEARNERS = 6, 20
+FEWEST_PERIODS, FEWEST_LEARNERS = 8, 20
 # Shares of the rows. The replay goes further back than usual only for want of users or periods.
 USUAL_REPLAY, MOST_REPLAYED = 0.25, 0.65
 # A period ends early once it holds half as many rows again as the last, within these shares. Lists
@@ -35,9 +35,9 @@ class Activity:
         self.times, self.users = rows.times[order], rows.entries()[0][order]
         self.items, self.joined = rows.items[order], rows.times[rows.starts[self.users]]
         self.is_target = np.ones(len(order), bool) if is_success is None else is_success[order]
-        self.returns = self.is_target & (
-            self.times - self.joined > session_gap(positive_gaps(rows))
-        )
+        self.pause = session_gap(positive_gaps(rows))
+        self.returns = self.is_target & (self.times - self.joined > self.pause)
+        self.gaps = np.diff(rows.times, prepend=0)[order]  # since the user's row before
 
     def __len__(self) -> int:
         return len(self.times)
@@ -57,13 +57,16 @@ class Activity:
         return (1 - self.up_to(periods[0].cut) / len(self)) / len(periods)
 
     def natural_horizon(self) -> float:
-        """The time that the latest usual period took, or less where items are soon out of date."""
+        """A usual period's time, or the usual gap between visits; less if items soon go stale."""
         first = int((1 - USUAL_PERIOD) * len(self))
         born = np.full(self.rows.n_items, self.times[-1])
         np.minimum.at(born, self.items, self.times)
         age = np.median(self.times[first:] - born[self.items[first:]])
+        late = slice(int((1 - LARGEST_PERIOD) * len(self)), None)  # early gaps cannot be long
+        gaps = self.gaps[late][self.returns[late] & (self.gaps[late] > self.pause)]
+        away = np.median(gaps) if len(gaps) else 0
         tick = np.diff(np.unique(self.times)).min(initial=2**62)  # a day, if dates have no clock
-        return float(max(min(self.times[-1] - self.times[first], age / 2), tick))
+        return float(max(min(max(self.times[-1] - self.times[first], away), age / 2), tick))
 
     def periods(self, horizon: int, count: int, users: int, since: int | None) -> list[Period]:
         """Oldest first: `count` of them, or up to three times as many if it takes that for `users`.

@@ -88,7 +88,7 @@ def blended(config: Config) -> list[str]:
 def trending_sources(config: Config) -> list[str]:
     """The features that may rank for a user with no history, of whom members know nothing."""
     if config.split == "time":
-        return list(SHARES)
+        return [*SHARES, *([config.trending] if config.trending else [])]
     has_counts = config.objective == "ranking" and config.stack.counts
     return [config.trending] if config.trending else ["popularity"] * has_counts
 

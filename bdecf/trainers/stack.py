@@ -23,6 +23,7 @@ from bdecf.trainers.losses import Batches, stack_loss
 from bdecf.trainers.tensors import CPU, shared_tensor, to_state, to_weights, torch_threads
 
 STANDARDISED_PAIRS = 1 << 19
+MOST_PASSES = 40  # over a replay's examples. More would only learn a short log's by heart.
 BLENDED_EXAMPLES, BLEND_RIDGE = 500, 0.01
 # A stack that carries on takes fewer and smaller steps. If it has only the new examples, it also
 # has a tight prior around the earlier one.
@@ -64,7 +65,7 @@ class StackNetwork(nn.Module):
         return self.origin(features, self.base) + self.share * shift, scale
 
     def origin(self, features: Tensor, weights: Tensor) -> Tensor:
-        return features @ weights if self.skip else self.baseline
+        return features @ weights + (0 if self.skip else self.baseline)
 
     def added(self, features: Tensor, copy: int | None) -> tuple[Tensor, Tensor]:
         standard = (features - self.centre) / self.scale
@@ -169,6 +170,8 @@ def train_copy(
     shifts = config.objective == "rating" or settings.loss == "mse"
     mlp.get_parameter("output.bias").requires_grad_(shifts)
     steps, rate, penalty, centre = settings.steps, settings.learning_rate, settings.penalty, None
+    if config.split == "time":
+        steps = min(steps, math.ceil(MOST_PASSES * batches.evidence / batches.size))
     if start.carries_on:
         steps, rate = math.ceil(steps * CARRIED_SHARE), rate * CARRIED_SHARE
     if not start.is_whole:

@@ -232,9 +232,8 @@ def prepare(sources: Sources, config: Config, shared: tuple[Path, Mapper] | None
     elif model is not None:
         titles = carried_titles(model, items)
     if model is None:
-        config, decisions = adapt(
-            config, train, has_text, has_features, stream, replayed and replayed.share
-        )
+        period = replayed.period_rows / len(train) if replayed else None
+        config, decisions = adapt(config, train, has_text, has_features, stream, period)
         notes += decisions
         rest = rest and rest.under(config)
     columns = updated_columns(model.item_columns if model else {}, info, items)

@@ -82,7 +82,7 @@ class Earlier:
         if timeline is None or timeline.period_rows is None:
             return None
         periods = periods_since(config, rows, self.end_in(rows))
-        return Replayed(periods, timeline.period_rows / len(rows))
+        return Replayed(periods, timeline.period_rows)
 
 
 def _are_same(rows: Interactions, others: Interactions) -> bool:
@@ -108,6 +108,8 @@ def refresh_config(
         given = load_config(preset, file, overrides)
     asked = given.model_dump(mode="json", exclude_unset=True)
     free = {key: asked.pop(key) for key in FREE_SETTINGS if key in asked}
+    if saved.split == "time":  # which took no notice of them
+        asked.pop("folds", None)
     # A preset names members that the earlier run may have had no use for.
     for name in [name for name in asked["members"] if name not in old["members"]]:
         del asked["members"][name]

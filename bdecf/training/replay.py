@@ -178,11 +178,8 @@ class Replay:
         """They are those of the first cut, so that a feature means the same at every one."""
         config, replayed = self.inputs.config, self.inputs.replayed
         assert config.horizon is not None and replayed is not None
-        horizon, size = (
-            float(parse_duration(config.horizon)),
-            replayed.share * len(self.inputs.train),
-        )
-        return Timeline(0, 0, session_gap(positive_gaps(rows)), horizon / 2, horizon, size)
+        horizon, pause = float(parse_duration(config.horizon)), session_gap(positive_gaps(rows))
+        return Timeline(0, 0, pause, horizon / 2, horizon, replayed.period_rows)
 
     def _records(self, asked: list[Members], questions: Questions, serial: int) -> Records:
         """The first of `asked` are the period's members. Any others have some items struck out."""

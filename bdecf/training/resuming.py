@@ -5,6 +5,7 @@ from typing import Any
 
 from bdecf.config.decisions import DECIDED
 from bdecf.config.loading import from_layers
+from bdecf.config.protocol import with_replay_defaults
 from bdecf.config.run import Config, RunSettings
 from bdecf.errors import InputError
 from bdecf.training.output_folder import differences, stored_settings
@@ -15,6 +16,8 @@ BY_DATA = (*DECIDED, "lowest_rating", "log_ratings", "split", "horizon")
 def resumed(folder: Path, asked: Config) -> Config:
     """The folder's settings if they agree with those that are asked for, and otherwise `asked`."""
     stored = {key: x for key, x in stored_settings(folder).items() if key in Config.model_fields}
+    if stored:  # one from before there was a choice holds out each user's last item
+        stored["split"] = stored.get("split") or "last-item"
     # A setting that is newer than the folder has the value at which its model is loaded, unless
     # the stack is given another, as a preset may do.
     newer = {"stack": asked.stack.model_dump(mode="json", exclude_unset=True)}
@@ -24,7 +27,8 @@ def resumed(folder: Path, asked: Config) -> Config:
         return asked
     given = asked.model_dump(mode="json", exclude_unset=True)
     fixed = set(RunSettings.model_fields) - set(BY_DATA)
-    given |= asked.model_dump(mode="json", include=fixed)
+    usual = with_replay_defaults(asked) if own["split"] == "time" else asked
+    given |= usual.model_dump(mode="json", include=fixed)
     # A preset also names members that this data gave the run no use for.
     others = {
         name: given["members"].pop(name) for name in asked.members if name not in own["members"]

@@ -43,7 +43,7 @@ def test_mistakes_are_refused_before_ray_starts(files, tmp_path):
 
 def test_train_prints_plain_progress_and_evaluate_repeats_its_figures(cli, files, tmp_path):
     done = cli("train", files.ratings, "--config", files.config, "--out", tmp_path, "--workers", 0)
-    assert re.search(r"gaussian \(backtest0\): epoch (\d) of \1", done.err)
+    assert re.search(r"gaussian \(cut0\): epoch (\d) of \1", done.err)
     assert re.search(r"gaussian: epoch (\d) of \1", done.err)
     assert "\x1b" not in done.err + done.out
     assert "popularity" in done.out
@@ -126,7 +126,7 @@ def test_sigterm_stops_a_run_with_a_message_and_the_same_command_resumes_it(
     monkeypatch.setattr("bdecf.report.write_report", lambda folder: folder)
     with monkeypatch.context() as patched:
         patched.setattr(
-            "bdecf.training.run.out_of_fold", lambda *_: signal.raise_signal(signal.SIGTERM)
+            "bdecf.training.run.stack_members", lambda *_: signal.raise_signal(signal.SIGTERM)
         )
         stopped = cli("train", files.ratings, *flags)
     assert stopped.code == 143

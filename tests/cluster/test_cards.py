@@ -19,7 +19,7 @@ from bdecf.members.protocol import Task
 from bdecf.nn.encoders import EncoderSize, RecurrentEncoder, Window
 from bdecf.trainers.learner.trainer import LearnerTrainer
 from bdecf.training.fit_jobs import _is_too_small_to_share
-from tests.support import ratings, rows_of, train_briefly
+from tests.support import LAST_ITEM, ratings, rows_of, train_briefly
 
 
 def test_a_gpu_that_torch_cannot_use_is_an_error_with_the_cause(monkeypatch):
@@ -80,7 +80,10 @@ def test_a_fit_that_runs_out_of_memory_goes_on_with_smaller_batches(monkeypatch)
 
     monkeypatch.setattr(LearnerTrainer, "_elbo_terms", small_card)
     members = {"solo": {"batch_users": 16, "max_steps": 2}}
-    assert train_briefly(ratings(), settings={"members": members}).recommend("u0").shape[0] == 10
+    assert (
+        train_briefly(ratings(), settings=LAST_ITEM | {"members": members}).recommend("u0").shape[0]
+        == 10
+    )
     assert sizes[:4] == [16, 8, 4, 4]
 
 

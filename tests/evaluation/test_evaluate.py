@@ -200,7 +200,7 @@ def test_a_replays_test_is_read_from_its_lists_and_never_made_again(folders, tmp
     bdecf.export(run, tmp_path / "export", verbose=False)
     assert evaluate(tmp_path / "export") == stored(run)["test"]
     changed = shutil.copytree(run, tmp_path / "run")
-    bdecf.load(changed).update(ratings=returning()).save(changed / "model")
+    bdecf.load(changed).with_ratings(returning()).save(changed / "model")
     with pytest.raises(InputError, match="has been changed since"):
         evaluate(changed)
 

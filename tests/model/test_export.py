@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import bdecf
-from tests.support import ROOT, ratings, train_briefly, visits
+from tests.support import LAST_ITEM, ROOT, ratings, train_briefly, visits
 
 STORED = ROOT / "tests/released"
 
@@ -100,7 +100,7 @@ def test_it_replaces_nothing_but_an_export(timed_run, model, tmp_path):
 def test_without_users_it_still_knows_an_item_whose_rows_were_all_held_out(tmp_path):
     last = ratings().nlargest(1, "timestamp").assign(item="rare", rating=5.0)
     data = pd.concat([ratings(), last.assign(timestamp=last["timestamp"] + 60)])
-    model = train_briefly(data, tmp_path / "run", test=True)
+    model = train_briefly(data, tmp_path / "run", LAST_ITEM, test=True)
     assert "rare" not in set(model.recommend("u0", 1000)["item"])
     bdecf.export(tmp_path / "run", tmp_path / "export", users=False)
     found, history = bdecf.load(tmp_path / "export"), ["i1", "rare"]

@@ -33,7 +33,16 @@ def test_strangers_get_popularitys_order_and_unknown_items_rank_last(model):
 
 def test_lists_are_unseen_ordered_and_agree_with_predict(model):
     lists = model.recommend(USERS)
-    assert list(lists) == ["user", "rank", "item", *FIGURES, "probability", "title", "trending"]
+    assert list(lists) == [
+        "user",
+        "rank",
+        "item",
+        *FIGURES,
+        "probability",
+        "visit_probability",
+        "title",
+        "trending",
+    ]
     assert lists.merge(ratings()).empty
     assert (lists.groupby("user")["score"].diff().dropna() <= 0).all()
     np.testing.assert_allclose(model.predict(lists)[FIGURES], lists[FIGURES], atol=1e-4)
@@ -98,7 +107,7 @@ def test_filters_leave_probabilities_as_they_are(model):
 def test_a_history_gives_the_list_of_the_user_who_has_it(model):
     history = ratings().query("user == 'u3'").drop(columns="user")
     found, known = model.recommend(history=history), model.recommend(["u3"], when="next")
-    own = ["user", "probability"]  # a history is calibrated on newcomers
+    own = ["user", "probability", "visit_probability"]  # a history is calibrated on newcomers
     pd.testing.assert_frame_equal(found.drop(columns=own), known.drop(columns=own))
     assert not np.allclose(found["probability"], known["probability"], rtol=1e-3)
     assert found["probability"].is_monotonic_decreasing
@@ -119,8 +128,8 @@ def test_thompson_draws_follow_their_seed_and_not_the_batch(model):
 
 
 def test_unsure_lists_are_withheld_whole(model):
-    chances = model.recommend(USERS).groupby("user")["probability"].sum()
-    served = model.recommend(USERS, min_confidence=chances.median())
+    chances = model.recommend(USERS, when="next").groupby("user")["probability"].sum()
+    served = model.recommend(USERS, when="next", min_confidence=chances.median())
     assert set(served["user"]) == set(chances.index[chances >= chances.median()])
     assert len(served) == 150
 

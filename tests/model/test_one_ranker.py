@@ -1,5 +1,7 @@
 """Every way of asking a run gets the same lists."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -44,6 +46,8 @@ def test_commands_http_explain_evaluation_and_stacking_agree(cli, timed_run, tmp
     np.testing.assert_allclose(evaluated.probability, chances, rtol=1e-3)
 
     members = model.ensemble.members
-    examples = make_examples(members, cases, members.listable)
+    by_folds = replace(members, config=members.config.model_copy(update={"split": "last-item"}))
+    rounded, examples = (make_examples(x, cases, members.listable) for x in (members, by_folds))
+    np.testing.assert_array_equal(rounded.features[:, 0], examples.features[:, 0].astype("f2"))
     ((stack, _),) = model.ensemble.stacks_for(examples.traits)
     np.testing.assert_allclose(stack(examples.features[:, 0].T)[0], lists["score"][::K], atol=1e-4)

@@ -213,10 +213,15 @@ def test_a_date_for_a_history_without_times_gets_a_warning(timed_model, caplog):
         assert ("how long its users have been away" in caplog.text) == (when == DATE)
 
 
-def test_a_stranger_gets_the_trends_own_list(timed_model):
+def test_a_stranger_gets_the_list_of_the_trend_or_of_a_count(timed_model):
     """The learners have only ever seen a user with no rows start on what was popular back then."""
     model = timed_model._tables.model
-    scored = member_scores(model.ensemble.members, model.rows.select_known(np.array([-1])))
-    trend = scored[list(model.config.members).index("trend"), 0]
+    members, source = model.ensemble.members, model.ensemble.trending
+    if source == "trend":
+        scored = member_scores(members, model.rows.select_known(np.array([-1])))
+        scores = scored[members.names.index("trend"), 0]
+    else:
+        scores = members.signals.column(source, np.arange(members.n_items))
     lists = timed_model.recommend(["a stranger"])
-    assert lists["item"].tolist() == model.items.take(np.argsort(-trend)[:10]).to_pylist()
+    assert lists["item"].tolist() == model.items.take(np.argsort(-scores)[:10]).to_pylist()
+    assert lists["item"].str[1:].astype(int).min() > 160  # which came out in the last six weeks

@@ -35,7 +35,7 @@ class Page(HTMLParser):
 def test_the_page_opens_offline_and_starts_with_the_verdict(run):
     page = Page(run / "report.html")
     assert all(link.startswith(("#", "data:")) for link in page.links)
-    assert sum(link.startswith("data:image/svg") for link in page.links) == 15
+    assert sum(link.startswith("data:image/svg") for link in page.links) == 18
     assert re.findall("<h2>(.*)</h2>", (run / "report.html").read_text("utf-8"))[0] == "Verdict"
 
 
@@ -62,12 +62,19 @@ def test_the_verdict_says_only_what_its_interval_shows(better, standing):
     assert f"The ensemble {standing} the best single model, als." in text
 
 
-def test_the_first_section_is_over_the_whole_catalogue_and_later_follows(run):
+def test_the_first_section_is_the_last_periods_over_the_whole_catalogue(run):
     metrics = json.loads((run / "metrics.json").read_text())
-    first, later, *_ = run_sections(run)
-    assert metrics["test"]["lists"]["segments"]["returning"]["verdict"] in first.text
-    assert metrics["later"]["segments"]["returning"]["verdict"] in later.text
+    first, *others = run_sections(run)
+    assert metrics["later"]["segments"]["returning"]["verdict"] in first.text
+    assert f"the log after {metrics['test']['lists']['cut']}" in first.text
+    assert [plot.title for plot in first.plots][1] == "NDCG@10 over the cuts"
     assert "sampled" not in f"{first.text}{[list(table) for table in first.tables]}"
+    assert "Lists for a later visit" not in [section.title for section in others]
+
+
+def test_a_run_without_a_test_still_opens_with_its_last_periods(timed_run):
+    first, second, *_ = run_sections(timed_run)
+    assert (first.title, second.title) == ("Lists for a later visit", "Verdict")
 
 
 def test_no_control_character_reaches_the_page():

@@ -93,14 +93,18 @@ def test_shares_add_up_to_the_lead_over_the_reference_items(either, when):
 
 
 def test_a_linear_stack_gives_each_member_its_weight_times_its_lead(timed_model):
-    ensemble, known = timed_model._tables.model.ensemble, timed_model._engine.known
+    model = timed_model._tables.model
+    base = model.ensemble.arrays["later.base"] + 0.1
+    linear = model.ensemble.arrays | {"later.base": base, "later.share": np.zeros((), "f4")}
+    ensemble = replace(model.ensemble, arrays=linear)
+    timed_model = bdecf.Recommender(replace(model, ensemble=ensemble))
+    known = timed_model._engine.known
     audience, _ = read_request(known, USER, when="later")
     reasons = timed_model.explain(USER, when="later").dropna(subset="member").set_index("member")
     trend = support.member_scores(ensemble.members, audience.rows, audience.context)[2, 0]
     lead = trend[known.items.nums(reasons["item"].iloc[0])[0]]
     lead -= trend[explain.reference_items(audience.rows)].mean()
-    weight = float(ensemble.arrays["later_stack.weights"].mean(0)[2])
-    assert reasons["effect"]["trend"] == pytest.approx(weight * lead, abs=1e-4)
+    assert reasons["effect"]["trend"] == pytest.approx(base[2] * lead, abs=1e-4)
 
 
 def test_without_a_trend_there_is_no_such_row_and_titles_are_given(model):

@@ -120,7 +120,11 @@ def test_neither_the_cold_fold_nor_a_single_fold_reaches_the_calibrator(monkeypa
     monkeypatch.setattr(run, "out_of_fold", marking)
     monkeypatch.setattr(stack, "fit_temperature", watching)
     members = {"ease": {"kind": "ease"}, "tfidf": {"kind": "tfidf"}}
-    train_briefly(ratings(), settings={"folds": 2, "members": members}, items=items_with_text())
+    train_briefly(
+        ratings(),
+        settings={"split": "last-item", "folds": 2, "members": members},
+        items=items_with_text(),
+    )
 
     folds = [" ".join(fold.name for fold in v.folds) for v in plans[0].validations]
     assert {"cold", "fold0", "fold1"} < set(folds)

@@ -26,7 +26,7 @@ def frame():
 def awkward(frame, tmp_path_factory):
     folder = tmp_path_factory.mktemp("awkward")
     frame.to_csv(folder / "ratings.csv", index=False)
-    train(folder / "ratings.csv", folder / "run", {"folds": 2})
+    train(folder / "ratings.csv", folder / "run", {"split": "last-item", "folds": 2})
     return folder / "run"
 
 

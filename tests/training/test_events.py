@@ -1,6 +1,7 @@
 """Training on repeats, kinds of event, weights and dislikes, each with a planted pattern."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -43,11 +44,17 @@ def test_staples_are_listed_again_and_reported_apart(shop_run):
     folder, model = shop_run
     repeats, first = (returning(model)["by_repeat"][x] for x in ("repeats", "first-time items"))
     purchases = LOG[LOG["event"] == "purchase"]
-    last = purchases["timestamp"] == purchases.groupby("user")["timestamp"].transform("max")
-    assert repeats["count"] == len(
-        purchases[last].merge(purchases[~last][["user", "item"]].drop_duplicates())
-    )
-    assert repeats["count"] + first["count"] == last.sum()
+    cuts = [pd.Timestamp(cut).timestamp() for cut in returning(model)["by_period"]]
+    expected = np.zeros(2, int)
+    for cut, end in pairwise([*cuts, np.inf]):
+        before, after = purchases["timestamp"] <= cut, purchases["timestamp"] <= end
+        known = purchases["user"].isin(LOG["user"][LOG["timestamp"] <= cut])
+        had, took = (
+            purchases[x][["user", "item"]].drop_duplicates()
+            for x in (before, after & ~before & known)
+        )
+        expected += len(took.merge(had)), len(took)
+    assert [repeats["count"], repeats["count"] + first["count"]] == expected.tolist()
     assert repeats["models"]["ensemble"] > 0.8 > 3 * repeats["models"]["popularity"]
     figures = returning(model)["models"]
     assert figures["repeat"]["NDCG@10"] > figures["own favourites"]["NDCG@10"] > 0.4
@@ -119,8 +126,10 @@ def test_fresh_events_of_known_pairs_are_judged_and_learned(shop_run, tmp_path):
 
 @pytest.mark.parametrize("folds", [1, 2])
 def test_no_fit_holds_an_event_of_a_basket_that_it_is_asked_about(folds):
-    plan = make_plan(prepare(Sources(LOG), tiny_config(SHOP | {"folds": folds})))
-    assert len(plan.validations) >= 4
+    plan = make_plan(
+        prepare(Sources(LOG), tiny_config(SHOP | {"folds": folds, "split": "last-item"}))
+    )
+    assert len(plan.validations) == 3 + 2 * (folds > 1)
     for validation in plan.validations:
         cases = validation.cases
         visible, hidden = cases.holdout.visible, cases.holdout.hidden.compact()

@@ -122,19 +122,19 @@ def test_the_ends_of_a_search_are_checked(inputs):
 @pytest.mark.parametrize("setting", ["stack.timed", "stack.newcomers"])
 def test_the_extra_cases_count_on_large_data(setting):
     estimator = Estimator(DataShape(10**6, 1000, 10**7, True, True), 10**8)
-    usual, large = tiny_config(), tiny_config({setting: 10**7})
+    usual, large = (tiny_config({"split": "time"} | x) for x in ({}, {setting: 10**7}))
     need = estimator.need(large)
     assert need.total > estimator.need(usual).total + 4 * GIB
     assert estimator.advice(large, need.held) == f"lower {setting}"
 
 
-def test_the_backtest_doubles_the_fits_and_each_folds_rows():
+def test_a_replay_holds_twice_the_fits_and_the_tested_periods_rows():
     estimator = Estimator(DataShape(10**6, 1000, 10**7, True, True), 10**8)
-    plain = {"stack.cold_share": 0, "stack.timed": 0}
     (rows, fits, *_), (more_rows, more_fits, *_) = (
-        estimator.need(tiny_config(plain | {"stack.timed": timed})).held for timed in (0, 1500)
+        estimator.need(tiny_config({"stack.cold_share": 0, "split": split})).held
+        for split in ("last-item", "time")
     )
-    assert (rows.size, more_rows.size, more_fits.size) == (3e8, 5e8, 2 * fits.size)
+    assert (rows.size, more_rows.size, more_fits.size) == (3e8, 11e8, 2 * fits.size)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems do not hold to this limit")

@@ -19,7 +19,7 @@ from bdecf.trainers.learner.streaming import Rounds
 from bdecf.training.read import Sources, prepare
 from bdecf.training.read_log import read_log
 from bdecf.training.streams import partition
-from tests.support import ratings, tiny_config, train_briefly, visits
+from tests.support import LAST_ITEM, ratings, tiny_config, train_briefly, visits
 
 SIZE = 1000
 
@@ -103,8 +103,9 @@ def test_times_of_two_units_are_refused_even_if_no_piece_mixes_them(tmp_path):
 @pytest.mark.parametrize("test_after", [None, "2024-03-01"])
 def test_the_split_is_a_small_files(test_after, tmp_path):
     sources = Sources(as_files(ratings(), tmp_path / "data"), test_after=test_after)
-    expected = prepare(sources, tiny_config())
-    inputs = prepare(sources, tiny_config({"partition_rows": SIZE}), (tmp_path / "rows", map))
+    expected = prepare(sources, tiny_config(LAST_ITEM))
+    config = tiny_config(LAST_ITEM | {"partition_rows": SIZE})
+    inputs = prepare(sources, config, (tmp_path / "rows", map))
     found = by_id(inputs.users, inputs.train)
     for number, part in enumerate(inputs.rest.rows.partitions.parts):
         found |= by_id(part.read(inputs.train).users, inputs.stream.load(number))
@@ -143,7 +144,10 @@ def test_the_learner_learns_from_every_user_and_the_model_holds_few(run):
     assert len(model.users) < frame["user"].nunique() / 2
     assert "300 users" in repr(bdecf.load(run)) and not (run / ".rows").exists()
     (fit,) = run.glob("fits/gaussian-fold0-*")
-    assert 0.85 * len(frame) < load_file(fit)["counts"].sum() <= len(frame) - 300
+    assert load_file(fit)["counts"].sum() == len(frame)
+    cut = pd.Timestamp(bdecf.load(run).metrics["later"]["cut"]).timestamp()
+    last = max(run.glob("fits/gaussian-cut*"), key=lambda file: load_file(file)["counts"].sum())
+    assert load_file(last)["counts"].sum() == (frame["timestamp"] <= cut).sum()
     lists = bdecf.evaluate(run, workers=0)["sampled"]
     assert lists["gaussian"]["NDCG@10"] > lists["popularity"]["NDCG@10"] + 0.03
 

@@ -116,7 +116,10 @@ def test_by_folds_no_validation_or_test_row_is_one_that_the_earlier_run_had(tmp_
 
 @pytest.mark.parametrize(
     ("columns", "settings"),
-    [(["user", "item"], {}), pytest.param(list(OLD), {"folds": 2}, marks=pytest.mark.slow)],
+    [
+        (["user", "item"], {}),
+        pytest.param(list(OLD), LAST_ITEM | {"folds": 2}, marks=pytest.mark.slow),
+    ],
     ids=["no times", "two folds"],
 )
 def test_other_runs_can_be_refreshed(columns, settings, tmp_path):
@@ -164,7 +167,8 @@ def test_a_refresh_needs_the_text_again_and_ranks_new_items_by_it(tmp_path):
 @pytest.mark.parametrize(
     ("data", "arguments", "message"),
     [
-        (NEW, {"settings": {"folds": 2}}, "folds was 1, not 2"),
+        (NEW, {"settings": {"stack.depth": 1}}, "depth was 2, not 1"),
+        (NEW, {"horizon": "1D"}, "horizon was .D, not 1D"),
         (NEW, {"settings": {"objective": "rating"}}, "objective"),
         (NEW, {"settings": {"members.gaussian.width": 8}}, "width was 16, not 8"),
         (NEW, {"settings": {"learner.width": 8}}, "width"),

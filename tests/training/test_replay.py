@@ -1,5 +1,6 @@
 """A replay's periods, and that nothing after a cut reaches what is made at that cut."""
 
+import re
 from datetime import timedelta
 from itertools import pairwise
 
@@ -19,7 +20,7 @@ LOG, MICROSECONDS = visits(before=108), 10**6
 
 
 def periods_of(frame, **settings):
-    inputs = prepare(Sources(frame), tiny_config(BRIEF | settings))
+    inputs = prepare(Sources(frame), tiny_config(BRIEF | {"stack.periods": 12} | settings))
     return inputs.config.horizon, np.array(inputs.replayed.periods) / MICROSECONDS
 
 
@@ -33,8 +34,8 @@ def test_periods_are_as_long_as_the_horizon_and_end_with_the_log():
 
 def test_short_periods_are_joined_until_enough_users_return():
     for cut, end in periods_of(LOG, horizon="10min")[1]:
-        came = LOG.query("@cut < timestamp <= @end and rating > 1")["user"]
-        assert 30 <= came[came.isin(LOG.query("timestamp <= @cut")["user"])].nunique() < 60
+        came = LOG["user"][LOG["timestamp"].between(cut, end, "right") & (LOG["rating"] > 1)]
+        assert 30 <= came[came.isin(LOG["user"][LOG["timestamp"] <= cut])].nunique() < 60
 
 
 def test_a_horizon_too_long_for_the_log_still_gives_periods():
@@ -43,18 +44,18 @@ def test_a_horizon_too_long_for_the_log_still_gives_periods():
 
 def test_the_chosen_horizon_follows_the_pace_of_the_log_and_of_its_items():
     since = LOG["timestamp"] - FIRST_DAY
-    assert periods_of(LOG)[0] == "3D"
-    assert periods_of(LOG.assign(timestamp=FIRST_DAY + since // 24))[0] == "3h"
-    assert periods_of(LOG.assign(timestamp=FIRST_DAY + since // DAY * DAY))[0] in ("2D", "3D")
+    assert periods_of(LOG)[0] == "5D"
+    assert periods_of(LOG.assign(timestamp=FIRST_DAY + since // 20))[0] == "6h"
+    assert periods_of(LOG.assign(timestamp=FIRST_DAY + since // DAY * DAY))[0] == "5D"
     news = LOG.assign(item=(since // (DAY // 2)).astype(str) + "-" + (LOG.index % 7).astype(str))
-    assert periods_of(news)[0] in ("2h", "3h")
+    assert periods_of(news)[0] in ("1h", "2h")
 
 
 def test_inspect_and_train_say_what_was_chosen(timed_model):
     found = bdecf.inspect(LOG)
-    assert (found["settings"]["split"], found["settings"]["horizon"]) == ("time", "3D")
+    assert (found["settings"]["split"], found["settings"]["horizon"]) == ("time", "5D")
     for notes in (found["notes"], timed_model.metrics["data"]["notes"]):
-        assert any("Chose a horizon of 3D" in note and "--horizon" in note for note in notes)
+        assert any("Chose a horizon of 5D" in note and "--horizon" in note for note in notes)
     assert bdecf.inspect(LOG[["user", "item"]])["settings"]["split"] == "last-item"
     given = bdecf.inspect(LOG, settings={"horizon": timedelta(hours=36)})
     assert given["settings"]["horizon"] == "36h"
@@ -67,7 +68,6 @@ def test_inspect_and_train_say_what_was_chosen(timed_model):
         (LOG, {"horizon": "2m"}, "one of the units"),
         (LOG, {"horizon": "0h"}, "from a second"),
         (LOG, {"horizon": "7D", "split": "last-item"}, "since split=last-item"),
-        (LOG, {"split": "time", "folds": 2}, "since folds above 1"),
         (LOG, {"horizon": "7D", "objective": "rating"}, "since objective=rating"),
         (LOG[["user", "item"]], {"horizon": "7D"}, "--horizon cannot be used, since .* no dates"),
         (LOG.head(100), {"split": "time"}, "too few users"),
@@ -79,14 +79,20 @@ def test_a_horizon_or_a_replay_that_cannot_be_had_is_refused(data, settings, wor
         train_briefly(data, settings=settings)
 
 
+def test_a_preset_with_folds_is_still_replayed():
+    found = bdecf.inspect(LOG, settings={"folds": 3})
+    assert (found["settings"]["split"], "no folds" in found["notes"][-1]) == ("time", True)
+    assert prepare(Sources(LOG), tiny_config({"folds": 3})).config.folds == 1
+
+
 def test_the_command_takes_a_horizon(cli, files, tmp_path):
     line = ("train", files.ratings, "--config", files.config, "--workers", 0, "--out", tmp_path)
     done = cli(*line, "--horizon", "1w")
     assert (done.code, load_model(tmp_path).config.horizon) == (0, "7D")
     assert done.out.lstrip().startswith("The test is the log after")
     page = (tmp_path / "report.html").read_text()
-    order = [page.index(x) for x in ("recent popularity", "sampled negatives", "Learning curves")]
-    assert order == sorted(order)
+    titles = re.findall("<h2>(.*)</h2>", page)
+    assert titles.index("Verdict") < titles.index("Single test rows") < titles.index("Members")
 
 
 def test_the_saved_model_has_learned_from_every_row_with_or_without_a_test(timed_run, tmp_path):

@@ -33,7 +33,7 @@ def test_a_run_holds_what_it_promises_and_no_pickle(run):
     assert {"config.yaml", "metrics.json", "out_of_fold.parquet", "report.html"} <= {
         path.name for path in run.iterdir()
     }
-    for fold in ("backtest0", "fold0"):
+    for fold in ("cut0", "fold0"):
         curve = fit_store.Fit.read(next(run.glob(f"fits/gaussian-{fold}-*"))).record.curve
         events = run.glob(f"tensorboard/gaussian-{fold}/*")
         assert sum(file.read_bytes().count(b"loss") for file in events) == len(curve) > 0

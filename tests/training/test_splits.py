@@ -4,7 +4,7 @@ import pytest
 
 from bdecf import InputError, ReadOptions
 from bdecf.training.read import Sources, prepare
-from tests.support import items_with_text, ratings, rows_of, tiny_config, train
+from tests.support import LAST_ITEM, items_with_text, ratings, rows_of, tiny_config, train
 
 
 def pairs(inputs, rows, user_nums=None):
@@ -60,7 +60,7 @@ def test_two_kinds_of_test_are_refused():
 
 def test_a_low_rating_is_never_a_target_and_stays_seen():
     low = as_pairs(ratings().query("rating < 4"))
-    trained, tested = split(ratings(), {"min_rating": 4})
+    trained, tested = split(ratings(), LAST_ITEM | {"min_rating": 4})
     assert tested
     assert not tested & low
     assert trained & low

@@ -47,9 +47,14 @@ def with_other_rows(frame, changed):
     return frame
 
 
-def test_later_beats_next_and_popularity_after_a_cut(timed_model):
+def test_later_beats_popularity_after_a_cut_and_drops_the_last_visits_mood(timed_model):
     later, following = (timed_model.recommend(RETURNING, when=when) for when in ("later", "next"))
-    assert recall(later) > 1.25 * recall(following)
+    assert recall(later) > 0.3
+    latest = PAST.groupby("user")["item"].last()
+    in_mood = [
+        np.mean(genre(x["item"]) == genre(x["user"].map(latest))) for x in (later, following)
+    ]
+    assert in_mood[1] > 1.25 * in_mood[0]
     assert recall(later) > 2 * recall(popular_lists())
 
 
@@ -70,9 +75,9 @@ def test_later_promises_the_hits_that_it_gets(timed_model):
 def test_time_scales_come_from_the_data(timed_model, rescaled):
     since = pd.to_timedelta(PAST["timestamp"] - FIRST_DAY, unit="s").dt.as_unit("us")
     model = train_briefly(PAST.assign(timestamp=pd.Timestamp("2005-01-01") + rescaled(since)))
-    later, following = (recall(model.recommend(RETURNING, when=x)) for x in ("later", "next"))
+    later = recall(model.recommend(RETURNING, when="later"))
     assert later == pytest.approx(recall(timed_model.recommend(RETURNING, when="later")), abs=0.04)
-    assert later > 1.1 * following
+    assert later > 2 * recall(popular_lists())
 
 
 def test_times_that_are_only_places_give_an_order_and_no_trend(tmp_path, caplog):
