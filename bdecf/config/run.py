@@ -70,7 +70,7 @@ class StackSettings(Settings):
     cold_share: Share = 0.2
     timed: NonNegativeInt = 1500
     newcomers: NonNegativeInt = 2000
-    periods: Annotated[int, Field(ge=2, le=MOST_PARTS)] = 12
+    periods: Annotated[int, Field(ge=2, le=MOST_PARTS)] = 24
 
 
 class EvaluationSettings(Settings):

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from bdecf.data.moments import Situation
-from bdecf.members.forms import ItemScores, Priors
 from bdecf.members.learner.tower import part_of
 from bdecf.members.tables import Weights
+from bdecf.model.blend import Blend
 from bdecf.model.calibration import Intervals, Temperature
 from bdecf.model.members import Members
 from bdecf.model.objectives import Objective, objective_of
@@ -99,26 +99,13 @@ class Ensemble:
                 rest = rest & ~own
         return found
 
-    def blend(self, traits: np.ndarray) -> tuple[np.ndarray, ItemScores | None]:
-        """A `Blend`: the weighted sum that picks the stack's candidates."""
-        (weights, priors), rows = self._blends, traits[:, 0].astype(int)
-        if self._trending_stack is not None:
-            rows[traits[:, 1] == 0] = len(Situation)
-        return weights[rows].T, None if priors is None else Priors(priors, rows)
-
     @cached_property
-    def _blends(self) -> tuple[np.ndarray, np.ndarray | None]:
-        """For each situation, and then for no history: the members' weights, and the (I,) prior."""
-        weights, members = self.arrays["blend"], self.members
-        if self._trending_stack is not None:
-            weights = np.vstack(
-                [weights, self._trending_stack.network.linear[0, : weights.shape[1]]]
-            )
-        weights, of_signals = np.split(weights, [len(members.names)], 1)
-        if (signals := members.signals) is None:
-            return weights, None
-        priors = of_signals @ signals.values[:, : of_signals.shape[1]].T
-        return weights, priors.take(signals.places(np.arange(members.n_items)), 1)
+    def blend(self) -> Blend | None:
+        if (weights := self.arrays.get("blend")) is None:
+            return None
+        if (trending := self._trending_stack) is not None:
+            weights = np.vstack([weights, trending.network.linear[0, : weights.shape[1]]])
+        return Blend.of(self.members, weights)
 
     @cached_property
     def _trending_stack(self) -> Stack | None:

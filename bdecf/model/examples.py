@@ -12,6 +12,7 @@ from bdecf.data.relevance import row_weights
 from bdecf.data.splits import Cases
 from bdecf.data.timeline import in_first_visit
 from bdecf.members.forms import gathered
+from bdecf.model.blend import Blend
 from bdecf.model.candidates import Candidates, top_and_rest
 from bdecf.model.members import Members
 from bdecf.model.scores import MemberScores
@@ -23,6 +24,7 @@ MOST_TARGETS = 16  # of a basket, or of a returning user's hidden interactions
 MOST_ROWS = 10  # that count towards a user's weight, as no more fit in a list
 UNIFORM_SHARE = 0.5  # of the sampled negatives
 FEWEST_SAMPLED = 32  # with fewer, the calibrator misjudges how much lies beyond a list
+HALF_LIFE, MOST_HALVINGS = 0.08, 3
 TAKEN, IN_VISIT = 1, 2  # as `Examples.outcomes`
 
 
@@ -46,6 +48,7 @@ class Examples:
     worth: np.ndarray  # (N,): what a hit at the top adds to the user's NDCG
     habits: np.ndarray  # (N, 4), as `visit_habits`
     periods: np.ndarray  # (N,): the number of a replay's period
+    rows_before: np.ndarray  # (N,): those of the whole log, at that period's cut
     calibrates: np.ndarray  # (N,) bool: it was scored as the saved model will score
     reported: np.ndarray  # (N,) bool: a plain case, which no other example repeats
 
@@ -59,9 +62,10 @@ class Examples:
 
     @property
     def recency(self) -> np.ndarray:
-        """(N,) weights. They halve for each third of the examples that lie in later periods."""
-        _, periods, sizes = np.unique(self.periods, return_inverse=True, return_counts=True)
-        return np.exp2(3 * (sizes.cumsum() / len(self) - 1), dtype=np.float32)[periods]
+        """(N,) weights, which fall with the share of the log that has come since."""
+        ages = 1 - (self.rows_before + 1) / (self.rows_before.max(initial=0) + 1)
+        half_life = max(HALF_LIFE, ages.max(initial=0) / MOST_HALVINGS)
+        return np.exp2(-ages / half_life).astype(np.float32)
 
     def select(self, chosen: np.ndarray | slice) -> "Examples":
         return Examples(*(getattr(self, field.name)[chosen] for field in fields(self)))
@@ -87,14 +91,16 @@ class HeldOut(NamedTuple):
         return HeldOut(self.examples.select(chosen), self.scores[chosen], self.scales[chosen])
 
 
-def make_examples(members: Members, cases: Cases, rankable: np.ndarray) -> Examples:
+def make_examples(
+    members: Members, cases: Cases, rankable: np.ndarray, blend: Blend | None = None
+) -> Examples:
     """Score the hidden items, and for ranking their negatives among the `rankable` items."""
     parts = []
     make = _of_lists if members.config.objective == "ranking" else _of_ratings
     with one_thread:
         for batch in members.batches(len(cases)):
             part = cases.select(batch)
-            scored = MemberScores(members, part.holdout.visible, part.context)
+            scored = MemberScores(members, part.holdout.visible, part.context, blend)
             parts.append(make(scored, part, rankable))
     return Examples.join(parts)
 
@@ -180,5 +186,5 @@ def _of_ratings(scored: MemberScores, cases: Cases, rankable: np.ndarray) -> Exa
 
 
 def _plain(count: int) -> dict[str, np.ndarray]:
-    yes = np.ones(count, bool)
-    return {"periods": np.zeros(count, np.int64), "calibrates": yes, "reported": yes}
+    yes, none = np.ones(count, bool), np.zeros(count, np.int64)
+    return {"periods": none, "rows_before": none, "calibrates": yes, "reported": yes}

@@ -65,8 +65,8 @@ class Ranker:
     """For one batch of users."""
 
     def __init__(self, ensemble: Ensemble, rows: Interactions, context: Context = NEXT) -> None:
-        self.ensemble, blend = ensemble, ensemble.blend if "blend" in ensemble.arrays else None
-        self.scored = MemberScores(ensemble.members, rows, context, blend)
+        self.ensemble = ensemble
+        self.scored = MemberScores(ensemble.members, rows, context, ensemble.blend)
         self.stacks = ensemble.stacks_for(self.scored.traits)
 
     def stacked(self, described: np.ndarray) -> np.ndarray:

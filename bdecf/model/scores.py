@@ -22,6 +22,7 @@ from bdecf.members.forms import ItemScores, Output, SparseScores, gathered
 from bdecf.members.learner.scorer import LearnerOutput
 from bdecf.members.query import Query
 from bdecf.members.tables import Csr
+from bdecf.model.blend import Blend
 from bdecf.model.members import Fit, Members
 from bdecf.model.objectives import objective_of
 from bdecf.model.pair_signals import History
@@ -30,8 +31,6 @@ from bdecf.model.retrieval import blocked_items, favourites, retrieved_items
 
 PROBED_ITEMS = 256  # evenly spaced, on which a member that scores only pairs is normalised
 Known = Callable[[Fit], np.ndarray]
-# From users' traits: each member's (M, B) weight in their keys, and any prior that is added.
-Blend = Callable[[np.ndarray], tuple[np.ndarray, ItemScores | None]]
 
 
 def member_outputs(

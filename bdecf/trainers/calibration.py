@@ -9,13 +9,14 @@ from torch import Tensor
 from bdecf.data.interactions import Interactions
 from bdecf.data.moments import Situation
 from bdecf.model.calibration import Intervals, Temperature, terms
-from bdecf.model.examples import HeldOut
+from bdecf.model.examples import Examples, HeldOut
 from bdecf.model.objectives import Objective
 from bdecf.trainers.losses import places_taken
 
 COVERAGE = 0.9  # of a rating's interval
 # The precision of a Gaussian prior on the coefficients, for a first fit and for a later one.
 PRECISION, CARRIED_PRECISION = 10.0, 300.0
+ANSWERED_HALF_LIFE = 800  # in examples
 CARRIED_ROWS = 100  # the hidden rows that an earlier fit's `in_catalogue` counts for
 # Users read the sum over a list. A likelihood over all items leaves that sum a little off.
 LIST_LENGTH, LIST_WEIGHT = 10, 10.0
@@ -45,12 +46,19 @@ def fit_temperature(held_out: dict[Situation, HeldOut], start: Temperature | Non
             traits = np.vstack([traits, start.lowest[None, rows], start.highest[None, rows]])
         fitted.lowest[rows], fitted.highest[rows] = traits.min(0), traits.max(0)
         asked = len(own.scores)
-        answered = np.average(own.examples.answerable, weights=own.examples.recency)
+        answered = _answered(own.examples)
         weight = 1.0 if start is None else asked / (asked + CARRIED_ROWS)
         fitted.in_catalogue[rows] = (1 - weight) * fitted.in_catalogue[rows] + weight * answered
         known = own.select(own.examples.answerable)
         fitted.coefficients[rows] = _coefficients(known, fitted.coefficients[situation], precision)
     return fitted
+
+
+def _answered(examples: Examples) -> float:
+    """The share that could have been listed. New items come in waves, so the latest count most."""
+    _, periods, sizes = np.unique(examples.periods, return_inverse=True, return_counts=True)
+    weights = np.exp2((sizes.cumsum() - len(examples)) / ANSWERED_HALF_LIFE)[periods]
+    return float(np.average(examples.answerable, weights=weights))
 
 
 def _coefficients(held_out: HeldOut, start: np.ndarray, precision: float) -> np.ndarray:

@@ -18,6 +18,7 @@ STEPS, LEARNING_RATE, PENALTY = 150, 0.04, 3.0
 JUDGED_EXAMPLES, JUDGED_PLACES = 3000, 20  # more places than a list has, for a steadier figure
 # The way from the best signal to the meta-MLP: the weighted sum's share, and then the network's.
 MIXES = ((1.0, 1.0), (1.0, 0.75), (1.0, 0.5), (1.0, 0.25), (1.0, 0.0), (0.5, 0.0), (0.0, 0.0))
+FLAT = 1e-3  # a feature that varies less than this is left unscaled
 AVERAGED = 1.5  # held-out scores are one copy's, and the copies' mean deserves a larger share
 
 
@@ -67,6 +68,31 @@ def weighted_sum(
             optimiser.step()
             fitted.data.clamp_(min=0)
     return np.pad((fitted.detach() / spread).numpy(), (0, len(scale) - count))
+
+
+def best_start(
+    config: Config, examples: Examples, signal: np.ndarray, scale: np.ndarray
+) -> np.ndarray:
+    """The likeliest sum is spent on rare items too, so its lists may trail the signal's own."""
+    summed = weighted_sum(config, examples, signal, scale)
+    options = np.stack([summed, (summed + signal) / 2, signal])
+    return options[best_of(examples, options)]
+
+
+def first_blend(config: Config) -> np.ndarray:
+    """For a replay's first records: the members' mean, and what is taken of late."""
+    names = blended(config)
+    weights = [(name in config.members) / len(config.members) for name in names]
+    return np.array(weights, "f4") + np.float32(0.5) * (np.array(names) == "share 1")
+
+
+def fitted_blend(config: Config, examples: Examples) -> np.ndarray:
+    """For its later ones. Their candidates must be like those that will be served, or the stack
+    would meet a likely item as a target more often than as a rival, and take it for one."""
+    count, few = len(blended(config)), examples.select(slice(-JUDGED_EXAMPLES, None))
+    scale = few.features[..., :count][few.weights > 0].std(0, dtype=np.float32)
+    scale = np.where(scale > FLAT, scale, 1)
+    return weighted_sum(config, few, best_signal(config, few)[:count], scale)
 
 
 def best_mix(

@@ -18,7 +18,7 @@ from bdecf.model.examples import Examples, HeldOut
 from bdecf.model.objectives import objective_of
 from bdecf.model.stack import NEXT_STACK
 from bdecf.nn.meta import MetaMLP
-from bdecf.trainers.leaning import best_mix, best_signal, weighted_sum
+from bdecf.trainers.leaning import FLAT, best_mix, best_signal, best_start
 from bdecf.trainers.losses import Batches, stack_loss
 from bdecf.trainers.tensors import CPU, shared_tensor, to_state, to_weights, torch_threads
 
@@ -118,7 +118,7 @@ def start_stack(
     settings, is_whole = config.stack, is_whole or earlier is None
     if is_whole and config.objective == "ranking" and settings.skip and settings.loss == "listwise":
         signal = best_signal(config, examples)
-        stack.start.copy_(torch.tensor(weighted_sum(config, examples, signal, stack.scale.numpy())))
+        stack.start.copy_(torch.tensor(best_start(config, examples, signal, stack.scale.numpy())))
     return Start(stack, earlier is not None, is_whole, signal)
 
 
@@ -145,7 +145,7 @@ def new_stack(config: Config, examples: Examples) -> StackNetwork:
         labels = objective_of(config).labels(examples.ratings)
         baseline, unit = float(labels.mean()), float(labels.std()) or 1.0
     stack.centre.copy_(mean)
-    stack.scale.copy_(torch.where(deviation > 1e-3, deviation, 1.0))
+    stack.scale.copy_(torch.where(deviation > FLAT, deviation, 1.0))
     stack.max_uncertainty.copy_(
         torch.tensor([spread, examples.variances[examples.answerable].max(initial=0)])
     )

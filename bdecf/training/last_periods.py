@@ -75,7 +75,7 @@ def judge_periods(
     users, rows = (
         -(-x // len(turns)) for x in (config.evaluation.catalogue_rows, config.evaluation.max_rows)
     )
-    for number, (period, members, questions, fold, *_) in enumerate(turns):
+    for number, (period, members, questions, fold) in enumerate(turns):
         popularity = Popularity.of(
             fold.rows, config.min_rating, fold.stream, members.timeline, half_life
         )

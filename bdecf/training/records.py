@@ -33,10 +33,11 @@ def joined(parts: list[Records]) -> Records:
 
 
 def latest(records: Records, config: Config) -> Records:
-    """At most about twice as many as one run makes, however often it is refreshed."""
+    """No more than one run can make, however often it is refreshed."""
     stack = config.stack
-    most = {NEXT_STACK: stack.max_rows + stack.newcomers, LATER_STACK: stack.periods * stack.timed}
-    return {name: own.select(slice(-3 * most[name] // 2, None)) for name, own in records.items()}
+    following = 2 * (stack.max_rows + stack.newcomers)  # with those that have cold items
+    most = {NEXT_STACK: following, LATER_STACK: stack.periods * stack.timed}
+    return {name: own.select(slice(-most[name], None)) for name, own in records.items()}
 
 
 def write_records(run: Path, records: Records, ensemble: Ensemble, users: Vocabulary) -> None:

@@ -17,6 +17,7 @@ import numpy as np
 from bdecf.config.durations import parse_duration
 from bdecf.config.protocol import MOST_TESTED
 from bdecf.data.interactions import Interactions
+from bdecf.data.moments import Situation
 from bdecf.data.periods import Period
 from bdecf.data.seeds import generator
 from bdecf.data.splits import Cases
@@ -25,9 +26,11 @@ from bdecf.distributed.jobs import Workers
 from bdecf.members.kinds import carries_on, find_kind
 from bdecf.members.protocol import Task
 from bdecf.members.tables import Weights
+from bdecf.model.blend import Blend
 from bdecf.model.item_signals import ItemSignals
 from bdecf.model.members import Members
 from bdecf.model.stack import LATER_STACK, NEXT_STACK
+from bdecf.trainers.leaning import first_blend, fitted_blend
 from bdecf.training.fit import REFRESH, make_task
 from bdecf.training.fit_store import Fit, FitKey, Record
 from bdecf.training.folds import Fold, cold_items, without_items
@@ -39,7 +42,7 @@ from bdecf.training.score import examples_of
 # Shares of a member's usual training. One that can carry on spreads it over the replay.
 FIRST, ON_THE_WAY, LAST, IF_DISCARDED = 0.65, 0.12, 0.15, 0.3
 NEW_ITEMS = 0.05  # of a period's rows, past which the members that only count are fitted again
-SAVED = "fold0"
+FEWEST_FOR_A_BLEND, SAVED = 50, "fold0"
 RunFits = Callable[[dict[FitKey, Task], dict[FitKey, Weights]], dict[FitKey, Fit]]
 log = logging.getLogger("bdecf")
 
@@ -51,8 +54,6 @@ class Turn(NamedTuple):
     members: Members
     questions: Questions
     fold: Fold
-    records: Records
-    is_tested: bool
 
 
 def first_tested(inputs: Inputs) -> int:
@@ -71,13 +72,16 @@ class Replay:
     weights: dict[str, Weights] = field(default_factory=dict)  # each member's latest
     lengths: np.ndarray | None = None  # of the users' rows, when all members were last fitted
     timeline: Timeline | None = None
+    records: list[Records] = field(default_factory=list)  # of each period so far
 
     def __post_init__(self) -> None:
+        # For each situation, the weights that pick its records' candidates.
+        self.blend = np.tile(first_blend(self.inputs.config), (len(Situation), 1))
         if earlier := self.inputs.earlier:
             members, train = earlier.ensemble.members, self.inputs.train
             self.weights = {name: fits[0] for name, fits in members.weights.items()}
             self.lengths = train.lengths - earlier.unseen(train).lengths
-            self.timeline = members.timeline
+            self.timeline, self.blend = members.timeline, earlier.ensemble.arrays["blend"]
 
     def turns(self) -> Iterator[Turn]:
         inputs, tested, earlier = self.inputs, first_tested(self.inputs), self.inputs.earlier
@@ -117,8 +121,10 @@ class Replay:
             if cold is not None and cold_weights is not None:
                 struck = without_items(fold, cold)
                 asked.append(self._members(struck, period.cut, number - fitted_at, cold_weights))
-            records = self._records(asked, questions, serial + number)
-            yield Turn(period, members, questions, fold, records, number >= tested)
+            if not earlier and number in (1, tested // 2, tested):
+                self._fit_blend()
+            self.records.append(self._records(asked, questions, serial + number))
+            yield Turn(period, members, questions, fold)
             has_moved = (is_new & ~known[whole.items]).sum() > NEW_ITEMS * is_new.sum()
             rows = whole
 
@@ -146,6 +152,12 @@ class Replay:
             tasks[name, fold.name] = task
         self.weights |= self._run(tasks, starts)
         self.lengths = fold.rows.lengths
+
+    def _fit_blend(self) -> None:
+        for name, examples in joined(self.records).items():
+            if examples.answerable.sum() >= FEWEST_FOR_A_BLEND:
+                own = (np.arange(len(Situation)) == Situation.LATER) == (name == LATER_STACK)
+                self.blend[own] = fitted_blend(self.inputs.config, examples)
 
     def _fit_cheap(self, fold: Fold) -> None:
         self.weights |= self._fit_kinds(fold, "cheap")
@@ -195,12 +207,13 @@ class Replay:
             (LATER_STACK, questions.returns(stack.timed, rng)),
         ]
         groups = [(name, cases) for name, cases in groups if len(cases)]
-        found = []
+        found, place = [], {"periods": serial, "rows_before": len(questions.before)}
         for members in asked:
             shared, is_plain = self.workers.share(members), members is asked[0]
-            scored = examples_of([(shared, x, members.listable) for _, x in groups], self.workers)
+            others = members.listable, self.workers.share(Blend.of(members, self.blend))
+            scored = examples_of([(shared, cases, *others) for _, cases in groups], self.workers)
             found += [
-                {name: own.marked(periods=serial, calibrates=is_plain, reported=is_plain)}
+                {name: own.marked(**place, calibrates=is_plain, reported=is_plain)}
                 for (name, _), own in zip(groups, scored, strict=True)
             ]
         return joined(found)

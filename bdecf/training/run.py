@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,7 +31,7 @@ from bdecf.training.memory import check_memory, machine_memory, reserve_memory
 from bdecf.training.progress import Progress
 from bdecf.training.read import Inputs, Sources, prepare, wants_partitions
 from bdecf.training.records import Records, joined, latest, write_records
-from bdecf.training.replay import Replay
+from bdecf.training.replay import Replay, first_tested
 from bdecf.training.resuming import resumed
 from bdecf.training.run_folder import RunFolder
 from bdecf.training.score import out_of_fold
@@ -147,12 +148,12 @@ def _by_replay(
     stored = [earlier.records] if earlier and earlier.records else []
     with progress.stage("fit"):
         # Only the tested periods' members and rows stay in memory.
-        made = [(turn.records, turn if turn.is_tested else None) for turn in replay.turns()]
-        members, turns = replay.finish(), [turn for _, turn in made if turn]
+        turns = list(islice(replay.turns(), first := first_tested(inputs), None))
+        members = replay.finish()
     ensemble, judged = earlier.ensemble if earlier else None, None
     if ensemble is None:
         with progress.stage("stack"):
-            records = joined([own for own, turn in made if not turn])
+            records = joined(replay.records[:first])
             ensemble = stack_members(inputs, members, records, workers).ensemble
     if turns:
         with progress.stage("evaluate"):
@@ -161,9 +162,9 @@ def _by_replay(
             if judged and judged[1] is not None:
                 run.write_outcomes(judged[1])
     with progress.stage("stack"):
-        is_whole, is_new = bool(stored) or not earlier, any(own for own, _ in made)
-        records = latest(joined(stored + [own for own, _ in made]), inputs.config)
-        del made, turns, stored
+        is_whole, is_new = bool(stored) or not earlier, any(replay.records)
+        records = latest(joined(stored + replay.records), inputs.config)
+        del turns[:], replay.records[:]  # they are as large as all that follows
         stacked = stack_members(
             inputs, members, records if is_new else {}, workers, ensemble, is_whole
         )

@@ -5,12 +5,14 @@ Shards have a fixed size, so the number of workers cannot change a result.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from bdecf.data.splits import Cases
 from bdecf.distributed.jobs import Job, Placement, Workers, gather
+from bdecf.model.blend import Blend
 from bdecf.model.engine import ModelEngine
 from bdecf.model.examples import Examples, make_examples
 from bdecf.model.members import Members
@@ -33,18 +35,20 @@ def out_of_fold(
     for validation in plan.validations:
         if (folds := tuple(validation.folds)) not in shared:
             shared[folds] = workers.share(members_of(inputs, plan, fits, validation.folds))
-    asked = [(shared[tuple(v.folds)], v.cases, v.rankable) for v in plan.validations]
+    asked = [(shared[tuple(v.folds)], v.cases, v.rankable, None) for v in plan.validations]
     return [
         own.marked(calibrates=v.calibrates, reported=v.reported)
         for v, own in zip(plan.validations, examples_of(asked, workers), strict=True)
     ]
 
 
-def examples_of(asked: list[tuple[Members, Cases, np.ndarray]], workers: Workers) -> list[Examples]:
+def examples_of(
+    asked: list[tuple[Members, Cases, np.ndarray, Blend | None]], workers: Workers
+) -> list[Examples]:
     """From the arguments of `make_examples`, with members that the workers share."""
     jobs = [
-        [Job("Scoring", _examples, (members, part, rankable)) for part in shards(cases)]
-        for members, cases, rankable in asked
+        [Job("Scoring", _examples, (members, part, *others)) for part in shards(cases)]
+        for members, cases, *others in asked
     ]
     scored = iter(gather(workers, [job for group in jobs for job in group]))
     return [Examples.join([next(scored) for _ in group]) for group in jobs]
@@ -81,10 +85,8 @@ def shards(cases: Cases) -> Iterator[Cases]:
         yield cases.select(slice(first, first + SHARD_USERS)).compact()
 
 
-def _examples(
-    placement: Placement, fitted: Members, cases: Cases, rankable: np.ndarray
-) -> Iterator[Examples]:
-    yield make_examples(fitted.on(str(placement.device)), cases, rankable)
+def _examples(placement: Placement, fitted: Members, *arguments: Any) -> Iterator[Examples]:
+    yield make_examples(fitted.on(str(placement.device)), *arguments)
 
 
 def _lists_job(model: Model, request: Request, audience: Audience, first: int) -> Job:

@@ -74,7 +74,10 @@ def test_a_later_visits_loss_is_mostly_a_softmax_over_what_was_retrieved():
 
 
 def test_a_copy_leaves_out_whole_periods_and_late_ones_count_most():
-    examples = examples_with(1200, periods=np.arange(12).repeat(100))
+    examples = examples_with(
+        1200, periods=(n := np.arange(12).repeat(100)), rows_before=88_999 + 1000 * n
+    )
     assert blind_copies(examples, 3)[::100].tolist() == [0, 0, 1, 1, 2, 2] * 2
-    assert examples.recency[::100][[3, 7, 11]].tolist() == [0.25, 0.5, 1]
+    assert examples.recency[::100][[3, 11]].tolist() == pytest.approx([0.5, 1])
+    assert examples_with(2, rows_before=np.array([10, 1000])).recency.tolist() == [0.125, 1]
     assert set(blind_copies(examples.select(slice(200)), 3)) == {0, 1, 2}

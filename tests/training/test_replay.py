@@ -20,7 +20,7 @@ LOG, MICROSECONDS = visits(before=108), 10**6
 
 
 def periods_of(frame, **settings):
-    inputs = prepare(Sources(frame), tiny_config(BRIEF | {"stack.periods": 12} | settings))
+    inputs = prepare(Sources(frame), tiny_config(BRIEF | {"stack.periods": 24} | settings))
     return inputs.config.horizon, np.array(inputs.replayed.periods) / MICROSECONDS
 
 
@@ -106,15 +106,20 @@ def test_the_saved_model_has_learned_from_every_row_with_or_without_a_test(timed
 
 
 def replayed(frame, monkeypatch, **arguments):
-    """Each turn of a run, and the stack that its last periods were judged by."""
-    turns, tested, judge, make = [], [], stages.judge_periods, stages.Replay.turns
+    """Each turn of a run, its records, and the stack that its last periods were judged by."""
+    turns, records, tested, judge, make = [], [], [], stages.judge_periods, stages.Replay.turns
+
+    def watched(replay):
+        for turn in make(replay):
+            turns.append(turn)
+            records.append(replay.records[-1])
+            yield turn
+
     with monkeypatch.context() as patch:
-        patch.setattr(
-            stages.Replay, "turns", lambda self: (turns.append(x) or x for x in make(self))
-        )
+        patch.setattr(stages.Replay, "turns", watched)
         patch.setattr(stages, "judge_periods", lambda *x: tested.append(x[1]) or judge(*x))
         train_briefly(frame, **arguments)
-    return turns, tested[0].arrays
+    return turns, [{name: vars(x) for name, x in own.items()} for own in records], tested[0].arrays
 
 
 @pytest.mark.parametrize("events", [False, True], ids=["ratings", "events"])
@@ -136,11 +141,11 @@ def test_nothing_after_a_cut_reaches_a_member_a_count_or_a_feature(events, monke
     other = frame.copy()
     other.loc[late, "item"] = np.random.default_rng(0).permutation(frame["item"][late])
     other = pd.concat([other, again.assign(event="return") if events else again])
-    (ours, stack), (theirs, other_stack) = (
+    (ours, records, stack), (theirs, other_records, other_stack) = (
         replayed(x, monkeypatch, settings=settings) for x in (frame, other)
     )
 
-    np.testing.assert_equal(stack, other_stack)
+    np.testing.assert_equal([stack, records[:first]], [other_stack, other_records[:first]])
     for number, (own, changed) in enumerate(zip(ours, theirs, strict=True)):
         fits, counts = (
             [x.members.weights, x.members.item_counts, x.members.signals.to_arrays()]
@@ -148,15 +153,12 @@ def test_nothing_after_a_cut_reaches_a_member_a_count_or_a_feature(events, monke
         )
         if number <= first:
             np.testing.assert_equal(fits, counts)
-        if number < first:
-            for name, examples in own.records.items():
-                np.testing.assert_equal(vars(examples), vars(changed.records[name]))
     with pytest.raises(AssertionError):
         np.testing.assert_equal(fits, counts)
 
 
 def test_a_period_asks_only_for_its_own_rows_and_shows_only_earlier_ones(monkeypatch):
-    turns, _ = replayed(synthetic_shop(users=200), monkeypatch, settings={"stack.periods": 2})
+    turns, *_ = replayed(synthetic_shop(users=200), monkeypatch, settings={"stack.periods": 2})
     rng = np.random.default_rng(0)
     for turn in turns:
         (cut, end), questions = turn.period, turn.questions
