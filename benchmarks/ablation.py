@@ -62,7 +62,7 @@ def restacking(fitted: Members, examples: Examples, left_out: set[str]) -> Job:
 
 
 def main(split: Path, run: Path, workers: int | None = None) -> None:
-    """RUN is of the split's train.csv. Seconds are one worker's."""
+    """RUN is of the split's train.csv, with split=last-item. Seconds are one worker's."""
     folder = RunFolder(run)
     inputs, metrics = (
         prepare(Sources(split / "train.csv"), load_model(run).config),

@@ -1,46 +1,36 @@
-"""A chain of refreshes, each with 5% more rows, beside one whole run on the same final rows."""
+"""A run to Monday and refreshes to Tuesday, beside a whole run to Tuesday, on the period after."""
 
+import time
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import typer
-from measuring import LAST_ITEM, emit, new_run, read_answers, run_bdecf
+from measuring import emit, new_run
 
 import bdecf
-
-GROWTH = 1.05
-
-
-def catalogue_ndcg(run: Path, answers: pd.DataFrame) -> float:
-    targets = answers[answers["label"] == 1]
-    hits = bdecf.load(run).recommend(targets["user"], when="next", ids="text").merge(targets)
-    return float((1 / np.log2(hits["rank"] + 1)).sum() / len(targets))
+from bdecf.config.durations import parse_duration
 
 
-def train(ratings: Path, out: Path, *flags: object) -> float:
-    flags += ("--no-test", *LAST_ITEM)
-    return run_bdecf("train", ratings, "--out", new_run(out).path, *flags).seconds
+def main(log: Path, horizon: str, out: Path, refreshes: int = 1, preset: str = "default") -> None:
+    """LOG is a CSV file with `timestamp` in seconds. Each refresh brings one HORIZON of rows."""
+    rows, length = pd.read_csv(log), parse_duration(horizon) / 10**6
+    tuesday = rows["timestamp"].max() - length
 
+    def train(name: str, end: float, **arguments: object) -> float:
+        known, start = rows[rows["timestamp"] <= end], time.process_time()
+        bdecf.train(known, new_run(out / name).path, workers=0, verbose=False, **arguments)
+        return time.process_time() - start
 
-def main(split: Path, out: Path, refreshes: int = 10, preset: str = "default") -> None:
-    """The rows arrive in the order of their times, or at random if they have none."""
-    rows = pd.read_csv(split / "train.csv", dtype=str).sample(frac=1, random_state=0)
-    if "timestamp" in rows:
-        rows = rows.sort_values("timestamp", key=pd.to_numeric, kind="stable")
-    out.mkdir(parents=True, exist_ok=True)
-    whole_seconds = train(split / "train.csv", out / "whole", "--preset", preset)
-    whole = catalogue_ndcg(out / "whole", read_answers(split))
-    emit("whole", seconds=whole_seconds, ndcg=whole)
-
-    for step in range(refreshes + 1):
-        count = round(len(rows) / GROWTH ** (refreshes - step))
-        rows.head(count).to_csv(out / "rows.csv", index=False)
-        flags = ("--from", out / f"step-{step - 1}") if step else ("--preset", preset)
-        seconds = train(out / "rows.csv", out / f"step-{step}", *flags)
-        emit("step", step=step, rows=count, seconds=seconds, share_of_whole=seconds / whole_seconds)
-    refreshed = catalogue_ndcg(out / f"step-{refreshes}", read_answers(split))
-    emit("refreshed", ndcg=refreshed, share_of_whole=refreshed / whole)
+    afresh = {"preset": preset, "horizon": horizon}
+    whole = train("whole", tuesday, **afresh)
+    train("step-0", tuesday - refreshes * length, **afresh)
+    for step in range(1, refreshes + 1):
+        end, earlier = tuesday - (refreshes - step) * length, out / f"step-{step - 1}"
+        seconds = train(f"step-{step}", end, from_=earlier)
+        emit("refresh", step=step, core_seconds=seconds, share_of_whole=seconds / whole)
+    figures = bdecf.evaluate(out / f"step-{refreshes}", on=rows, against=out / "whole", workers=0)
+    ndcg = figures["against"]["returning"]["metrics"]["NDCG@10"]
+    emit("NDCG@10", **ndcg, share_of_whole=ndcg["run"] / ndcg["against"], whole_seconds=whole)
 
 
 if __name__ == "__main__":

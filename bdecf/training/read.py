@@ -176,7 +176,8 @@ def prepare(sources: Sources, config: Config, shared: tuple[Path, Mapper] | None
         own = split_at(log.rows, cut, str(sources.test_after), summary["time_range"])
         identity.append(str(cut))
     raw, removed = (own.log, own.train.removed) if own else (log.rows, dataset.removed)
-    unsettled = raw if removed.merged or removed.taken_back else None
+    # With kinds, even the order of a basket's rows depends on a pair's later ones.
+    unsettled = raw if removed.merged or removed.taken_back or raw.kinds is not None else None
     del log, raw
 
     # Items keep the numbers that the earlier fits know them by.

@@ -9,7 +9,7 @@ import pytest
 
 import bdecf
 from bdecf.cli.main import main
-from tests.support import assert_same_lists
+from tests.support import assert_same_lists, stored
 
 STORED = Path(__file__).parent / "format-3"
 INPUTS = STORED.with_name("format-2")
@@ -20,6 +20,7 @@ def training(out):
     files = {"--config": "shop.yaml", "--items": "products.csv"}
     flags = [str(x) for flag, file in files.items() for x in (flag, INPUTS / file)]
     more = ["--item-features", "aisle", "--workers", "0", "--out", str(out)]
+    more += [f"--set=stack.{x}" for x in ("periods=2", "timed=40", "max_rows=120", "newcomers=40")]
     return ["train", str(INPUTS / "events.csv"), *flags, *more]
 
 
@@ -44,7 +45,16 @@ def test_every_command_takes_the_folder(cli, tmp_path):
     run = shutil.copytree(STORED / "shop", tmp_path / "shop")
     assert "already finished" in cli(*training(run)).err
     assert cli("report", run).code == 0
-    stored = json.loads((run / "metrics.json").read_text())["test"]["catalogue"]["ensemble"]
+    tested = json.loads((run / "metrics.json").read_text())["test"]["catalogue"]["ensemble"]
     for folder in (run, STORED / "model"):
         found = bdecf.evaluate(folder, workers=0)["catalogue"]["ensemble"]
-        assert found == pytest.approx(stored, abs=1e-3)
+        assert found == pytest.approx(tested, abs=1e-3)
+
+
+def test_a_refresh_adds_to_its_records(tmp_path):
+    log = pd.read_csv(INPUTS / "events.csv")
+    again = log.tail(200).assign(timestamp=log["timestamp"].max() + 86_400)
+    arguments = {"items": INPUTS / "products.csv", "workers": 0, "verbose": False}
+    bdecf.train(pd.concat([log, again]), tmp_path, from_=STORED / "shop", **arguments)
+    old, new = (stored(run, "records.*")[0]["later.periods"] for run in (STORED / "shop", tmp_path))
+    assert set(new) == {*old, old.max() + 1}

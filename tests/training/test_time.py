@@ -47,14 +47,9 @@ def with_other_rows(frame, changed):
     return frame
 
 
-def test_later_beats_popularity_after_a_cut_and_drops_the_last_visits_mood(timed_model):
+def test_later_beats_next_and_popularity_after_a_cut(timed_model):
     later, following = (timed_model.recommend(RETURNING, when=when) for when in ("later", "next"))
-    assert recall(later) > 0.3
-    latest = PAST.groupby("user")["item"].last()
-    in_mood = [
-        np.mean(genre(x["item"]) == genre(x["user"].map(latest))) for x in (later, following)
-    ]
-    assert in_mood[1] > 1.25 * in_mood[0]
+    assert recall(later) > max(0.3, recall(following))
     assert recall(later) > 2 * recall(popular_lists())
 
 

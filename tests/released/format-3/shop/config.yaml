@@ -1,7 +1,8 @@
 objective: ranking
 seed: 0
 test: true
-split: null
+split: time
+horizon: 14D
 folds: 1
 min_rating: null
 lowest_rating: null
@@ -30,17 +31,18 @@ stack:
   learning_rate: 0.01
   penalty: 1.0
   cross_fits: 3
-  max_rows: 20000
+  max_rows: 120
   retrieved: 8
   sampled: 8
   shortlist: 40
   cold_share: 0.2
-  timed: 1500
-  newcomers: 2000
+  timed: 40
+  newcomers: 40
+  periods: 2
 evaluation:
   negatives: 100
-  max_rows: 20000
-  catalogue_rows: 20000
+  max_rows: 2000
+  catalogue_rows: 3000
 members:
   gaussian:
     kind: bayesian
@@ -74,7 +76,7 @@ members:
     attention: tokens
     attention_dropout: 0.1
     skip: true
-    temperature: null
+    temperature: 0.1
     loss: softmax
     views: 48
     hidden_share: 0.5
@@ -116,11 +118,12 @@ members:
   trend:
     kind: trend
     half_lives:
-    - 0.003
-    - 0.01
-    - 0.03
-    - 0.1
-    - 0.3
+    - 0.0081
+    - 0.018
+    - 0.04
+    - 0.09
+    - 0.2
+    - 0.45
     - 1.0
-    horizon: 0.1
+    horizon: 0.13
     checkpoints: 4
