@@ -9,12 +9,14 @@ from bdecf.data.timeline import last_times, positive_gaps, session_gap
 
 SAMPLE_ROWS = 2_000_000
 FEWEST_USERS = 30  # in a period, which is otherwise joined with the time before it
-FEWEST_PERIODS, FEWEST_LEARNERS = 8, 20
+FEWEST_PERIODS, FEWEST_LEARNERS = 6, 20
 # Shares of the rows. The replay goes further back than usual only for want of users or periods.
 USUAL_REPLAY, MOST_REPLAYED = 0.25, 0.65
 # A period ends early once it holds half as many rows again as the last, within these shares. Lists
 # go stale sooner where the log was busier, and a short log would otherwise give too few periods.
 USUAL_PERIOD, LARGEST_PERIOD = 0.025, 0.125
+# A stack needs many cuts more than many users, so a long period has one for each such share.
+CUT_EVERY, MOST_CUTS = 0.02, 4
 
 
 class Period(NamedTuple):
@@ -22,6 +24,7 @@ class Period(NamedTuple):
 
     cut: int
     end: int
+    inner: tuple[int, ...] = ()  # further cuts, within a long period
 
 
 class Activity:
@@ -94,9 +97,14 @@ class Activity:
                 break
             asked += self.users_in(first, stop, returning)
             cut = since if since is not None and first == floor else int(self.times[first - 1])
-            found.append(Period(cut, int(end) if found else self.end))
+            found.append(Period(cut, int(end) if found else self.end, self._inner(first, stop)))
             stop = first
         return found[::-1]
+
+    def _inner(self, first: int, stop: int) -> tuple[int, ...]:
+        count = min(MOST_CUTS, round((stop - first) / (CUT_EVERY * len(self))))
+        starts = {self._start_of(first + (stop - first) * n // count) for n in range(1, count)}
+        return tuple(int(self.times[start - 1]) for start in sorted(starts - {first}))
 
     def _start_of(self, place: int) -> int:
         """No cut parts rows that share a time."""

@@ -57,7 +57,7 @@ class Kind:
     trains_on_card: bool = True
     # Whether `scorer`, `with_items` and `with_features` take NumPy arrays, and not tensors.
     arrays: bool = False
-    # For a kind that only counts: a replay fits it again at any cut where many items are new to it.
+    # For a kind that is quick to fit: a replay does so at any cut where many items are new to it.
     cheap: bool = False
 
     @property

@@ -97,4 +97,5 @@ KIND = Kind(
     applies=lambda shape: shape.calendar,
     refit=True,
     trains_on_card=False,
+    cheap=True,
 )

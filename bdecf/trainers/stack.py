@@ -124,9 +124,10 @@ def start_stack(
 
 def blind_copies(examples: Examples, n_copies: int) -> np.ndarray:
     """For each example, the copy that does not learn from it: by period, or if too few by user."""
-    by_period = examples.periods // BLIND_PERIODS % n_copies
-    if np.bincount(by_period, minlength=n_copies).min() >= LEAST_BLIND * len(examples) / n_copies:
-        return by_period
+    for length in (BLIND_PERIODS, 1):
+        copies = examples.periods // length % n_copies
+        if np.bincount(copies, minlength=n_copies).min() >= LEAST_BLIND * len(examples) / n_copies:
+            return copies
     return (mix(examples.users.astype(np.uint64)) % n_copies).astype(np.int64)
 
 

@@ -26,7 +26,10 @@ class TrendTrainer:
         features = log.features(stops, settings.half_lives)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.task.seed)
-            forecasts, loss = _forecast(settings, features, log.outcomes(stops, settings.horizon))
+            outcomes = log.outcomes(stops, settings.horizon)
+            # It never carries on, so a refresh's small effort is not for it.
+            effort = self.task.effort if self.task.start is None else 1.0
+            forecasts, loss = _forecast(settings, features, outcomes, effort)
         self.solution = {
             "times": torch.tensor(log.times[stops - 1]),
             "forecasts": forecasts,
@@ -39,7 +42,7 @@ class TrendTrainer:
 
 
 def _forecast(
-    settings: TrendSettings, features: Tensor, outcomes: Outcomes
+    settings: TrendSettings, features: Tensor, outcomes: Outcomes, effort: float
 ) -> tuple[Tensor, float]:
     """(checkpoints, items) logits, for a user who does not have the item, and the last loss."""
     start = features[..., : len(settings.half_lives)].mean(2)
@@ -53,7 +56,7 @@ def _forecast(
     network, loss = MetaMLP(features.shape[2], hidden=16, depth=1, skip=True), torch.zeros(())
     optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE)
     steps = (
-        int(np.clip(float(totals.sum()) / ROWS_FOR_A_STEP, STEPS // 5, STEPS))
+        int(np.clip(float(totals.sum()) / ROWS_FOR_A_STEP, STEPS // 5, max(0.2, effort) * STEPS))
         if chances.any()
         else 0
     )

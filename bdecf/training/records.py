@@ -9,6 +9,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load
 
 from bdecf.config.run import Config
+from bdecf.data.periods import FEWEST_PERIODS, MOST_CUTS
 from bdecf.data.seeds import hash_ids
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
@@ -36,7 +37,10 @@ def latest(records: Records, config: Config) -> Records:
     """No more than one run can make, however often it is refreshed."""
     stack = config.stack
     following = 2 * (stack.max_rows + stack.newcomers)  # with those that have cold items
-    most = {NEXT_STACK: following, LATER_STACK: stack.periods * stack.timed}
+    most = {
+        NEXT_STACK: following,
+        LATER_STACK: max(stack.periods, FEWEST_PERIODS * MOST_CUTS) * stack.timed,
+    }
     return {name: own.select(slice(-most[name], None)) for name, own in records.items()}
 
 

@@ -41,7 +41,7 @@ from bdecf.training.score import examples_of
 
 # Shares of a member's usual training. One that can carry on spreads it over the replay.
 FIRST, ON_THE_WAY, LAST, IF_DISCARDED = 0.65, 0.12, 0.15, 0.3
-NEW_ITEMS = 0.05  # of a period's rows, past which the members that only count are fitted again
+NEW_ITEMS = 0.05  # of the rows since their fit, past which cheap members are fitted again
 FEWEST_FOR_A_BLEND, SAVED = 50, "fold0"
 RunFits = Callable[[dict[FitKey, Task], dict[FitKey, Weights]], dict[FitKey, Fit]]
 log = logging.getLogger("bdecf")
@@ -73,6 +73,9 @@ class Replay:
     lengths: np.ndarray | None = None  # of the users' rows, when all members were last fitted
     timeline: Timeline | None = None
     records: list[Records] = field(default_factory=list)  # of each period so far
+    counted: np.ndarray = field(init=False)  # the items' rows, when the cheap members were fitted
+    # While some items are struck out: which, and the content members' fits without them.
+    cold: tuple[np.ndarray, dict[str, Weights]] | None = None
 
     def __post_init__(self) -> None:
         # For each situation, the weights that pick its records' candidates.
@@ -90,43 +93,26 @@ class Replay:
             return
         stored = earlier.records.values() if earlier and earlier.records else ()
         serial = 1 + max((int(own.periods.max(initial=-1)) for own in stored), default=-1)
-        rows, cold, stream = inputs.up_to(periods[0].cut), cold_items(inputs), None
-        has_moved, cold_weights = False, None
+        rows, stream, fitted_at = inputs.up_to(periods[0].cut), None, 0
         for number, period in enumerate(periods):
             log.info("Period %d of %d, from %s", number + 1, len(periods), shown_time(period.cut))
             is_full = number in (0, tested // 2, tested)
-            if is_full:
-                stream = inputs.rest.before(period.cut) if inputs.rest else None
+            if is_full and inputs.rest:
+                stream = inputs.rest.before(period.cut)
             fold = Fold(f"cut{number}", rows, stream)
-            if is_full and not (earlier and period.cut == earlier.end_in(inputs.train)):
-                self._fit(fold, ON_THE_WAY if self.weights else FIRST)
-            elif has_moved:
-                self._fit_cheap(fold)
-            if is_full or has_moved:
-                known = rows.item_counts > 0
             if is_full:
                 fitted_at = number
-                cold_weights = self._fit_cold(fold, cold) if number == tested // 2 else None
-
-            members, whole = (
-                self._members(fold, period.cut, number - fitted_at),
-                inputs.up_to(period.end),
-            )
-            assert whole.times is not None
-            is_new = whole.times > period.cut
-            if earlier:  # which may have learned a row under another time
-                is_new &= ~whole.among(earlier.keys)
-            questions = Questions.of(inputs.config, rows, whole, is_new)
-            asked = [members]
-            if cold is not None and cold_weights is not None:
-                struck = without_items(fold, cold)
-                asked.append(self._members(struck, period.cut, number - fitted_at, cold_weights))
+                self._move_on(fold, period.cut, with_cold=number == tested // 2 != tested)
             if not earlier and number in (1, tested // 2, tested):
                 self._fit_blend()
-            self.records.append(self._records(asked, questions, serial + number))
-            yield Turn(period, members, questions, fold)
-            has_moved = (is_new & ~known[whole.items]).sum() > NEW_ITEMS * is_new.sum()
-            rows = whole
+            rows, stale = inputs.up_to(period.end), number - fitted_at
+            turn, records = self._turn(fold, period, rows, serial + number, stale)
+            # Outcomes reach into the next period, but those before the test never into it.
+            limit = periods[tested].cut if number < tested else periods[-1].end
+            self.records.append(
+                joined([records, *self._within(turn, limit, serial + number, stale)])
+            )
+            yield turn
 
     def finish(self) -> Members:
         """The members to save, which have read every row."""
@@ -134,6 +120,45 @@ class Replay:
         assert train.times is not None
         self._fit(fold := Fold(SAVED, train, self.inputs.stream), LAST)
         return self._members(fold, int(train.times.max()), 0)
+
+    def _move_on(self, fold: Fold, cut: int, with_cold: bool) -> None:
+        """All members. A refresh's first cut needs no fit, since its earlier run ended there."""
+        inputs, self.counted = self.inputs, fold.rows.item_counts
+        if not (inputs.earlier and cut == inputs.earlier.end_in(inputs.train)):
+            self._fit(fold, ON_THE_WAY if self.weights else FIRST)
+        self.cold = None
+        if with_cold and (items := cold_items(inputs)) is not None:
+            self.cold = items, self._fit_kinds(without_items(fold, items), "reads_content")
+
+    def _within(self, turn: Turn, limit: int, serial: int, stale: int) -> Iterator[Records]:
+        """Of a period's inner cuts. Those that `limit` cuts short calibrate nothing."""
+        period, up_to = turn.period, self.inputs.up_to
+        for part, cut in enumerate(period.inner, 1):
+            end = cut + period.end - period.cut
+            fold = Fold(f"{turn.fold.name}_{part}", up_to(cut), turn.fold.stream)
+            later, window = stale + part / (1 + len(period.inner)), Period(cut, min(end, limit))
+            _, records = self._turn(fold, window, up_to(window.end), serial, later)
+            short = {"calibrates": False} if end > limit else {}
+            yield {name: x.marked(reported=False, **short) for name, x in records.items()}
+
+    def _turn(
+        self, fold: Fold, period: Period, whole: Interactions, serial: int, stale: float
+    ) -> tuple[Turn, Records]:
+        """`whole` are the rows up to the period's end."""
+        since = fold.rows.item_counts - self.counted
+        if since[self.counted == 0].sum() > NEW_ITEMS * max(0, since.sum()):
+            self.weights |= self._fit_kinds(fold, "cheap")
+            self.counted = fold.rows.item_counts
+        asked = [self._members(fold, period.cut, stale)]
+        if self.cold is not None:
+            items, weights = self.cold
+            asked.append(self._members(without_items(fold, items), period.cut, stale, weights))
+        assert whole.times is not None
+        is_new = whole.times > period.cut
+        if earlier := self.inputs.earlier:  # which may have learned a row under another time
+            is_new &= ~whole.among(earlier.keys)
+        questions = Questions.of(self.inputs.config, fold.rows, whole, is_new)
+        return Turn(period, asked[0], questions, fold), self._records(asked, questions, serial)
 
     def _fit(self, fold: Fold, effort: float) -> None:
         inputs, tasks, starts = self.inputs, {}, {}
@@ -159,16 +184,11 @@ class Replay:
                 own = (np.arange(len(Situation)) == Situation.LATER) == (name == LATER_STACK)
                 self.blend[own] = fitted_blend(self.inputs.config, examples)
 
-    def _fit_cheap(self, fold: Fold) -> None:
-        self.weights |= self._fit_kinds(fold, "cheap")
-
-    def _fit_cold(self, fold: Fold, cold: np.ndarray | None) -> dict[str, Weights] | None:
-        return None if cold is None else self._fit_kinds(without_items(fold, cold), "reads_content")
-
     def _fit_kinds(self, fold: Fold, trait: str) -> dict[str, Weights]:
         members = self.inputs.config.members
         names = [name for name in members if getattr(find_kind(members[name].kind), trait)]
-        return self._run({(x, fold.name): make_task(self.inputs, x, fold) for x in names}, {})
+        tasks = {(name, fold.name): make_task(self.inputs, name, fold) for name in names}
+        return self._run({key: replace(x, effort=IF_DISCARDED) for key, x in tasks.items()}, {})
 
     def _run(self, tasks: dict[FitKey, Task], starts: dict[FitKey, Weights]) -> dict[str, Weights]:
         fits = self.run_fits(tasks, starts)
@@ -176,7 +196,7 @@ class Replay:
         return {name: fit.weights for (name, _), fit in fits.items()}
 
     def _members(
-        self, fold: Fold, end: int, stale: int, others: dict[str, Weights] | None = None
+        self, fold: Fold, end: int, stale: float, others: dict[str, Weights] | None = None
     ) -> Members:
         config, rows = self.inputs.config, fold.rows
         assert rows.times is not None
@@ -197,8 +217,9 @@ class Replay:
         """The first of `asked` are the period's members. Any others have some items struck out."""
         config, timeline = self.inputs.config, asked[0].timeline
         assert timeline is not None and self.inputs.replayed is not None
-        stack, rng = config.stack, generator(config.seed, "records", serial)
-        parts = stack.periods if self.inputs.earlier else len(self.inputs.replayed.periods)
+        stack, rng = config.stack, generator(config.seed, "records", len(questions.before))
+        cuts = sum(1 + len(period.inner) for period in self.inputs.replayed.periods)
+        parts = max(cuts, stack.periods) if self.inputs.earlier else cuts
         known = questions.next_rows(-(-stack.max_rows // parts), rng)
         new = questions.newcomers(-(-stack.newcomers // parts), rng)
         groups: list[tuple[str, Cases]] = [

@@ -21,7 +21,9 @@ LOG, MICROSECONDS = visits(before=108), 10**6
 
 def periods_of(frame, **settings):
     inputs = prepare(Sources(frame), tiny_config(BRIEF | {"stack.periods": 24} | settings))
-    return inputs.config.horizon, np.array(inputs.replayed.periods) / MICROSECONDS
+    return inputs.config.horizon, np.array(
+        [own[:2] for own in inputs.replayed.periods]
+    ) / MICROSECONDS
 
 
 def test_periods_are_as_long_as_the_horizon_and_end_with_the_log():
@@ -135,6 +137,7 @@ def test_nothing_after_a_cut_reaches_a_member_a_count_or_a_feature(events, monke
         "bdecf.training.read.choose_protocol", lambda *_: (inputs.config, inputs.replayed, [])
     )
     first = first_tested(inputs)
+    assert inputs.replayed.periods[first - 1].inner  # whose outcomes must stop at the test
     late = frame["timestamp"] * MICROSECONDS > inputs.replayed.periods[first].cut
 
     again = frame[~late].sample(150, random_state=0).assign(timestamp=frame["timestamp"].max())
@@ -161,7 +164,7 @@ def test_a_period_asks_only_for_its_own_rows_and_shows_only_earlier_ones(monkeyp
     turns, *_ = replayed(synthetic_shop(users=200), monkeypatch, settings={"stack.periods": 2})
     rng = np.random.default_rng(0)
     for turn in turns:
-        (cut, end), questions = turn.period, turn.questions
+        (cut, end, _), questions = turn.period, turn.questions
         assert questions.before.times.max() == cut
         for ask in (questions.returns, questions.next_rows, questions.newcomers):
             cases = ask(50, rng).compact()
