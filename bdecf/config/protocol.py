@@ -11,8 +11,8 @@ from bdecf.data.timeline import has_calendar
 from bdecf.errors import InputError
 
 ROUND_HORIZONS = "1s 10s 1min 5min 15min 30min 1h 2h 3h 6h 12h 1D 2D 3D 5D 7D 14D 30D 90D 180D 365D"
-# A replay has many periods, so each needs fewer users than one fold does, and fewer steps suit it.
-REPLAY_STACK = {"steps": 400, "max_rows": 4000, "timed": 600, "newcomers": 1500, "retrieved": 64}
+# A replay has many periods, so each needs fewer users than one fold does. Its steps are smaller.
+REPLAY_STACK = {"steps": 900, "max_rows": 4000, "timed": 600, "newcomers": 1500, "retrieved": 64}
 REPLAY_EVALUATION = {"max_rows": 2000, "catalogue_rows": 3000}
 MOST_TESTED = 4  # periods, and about a third of them
 WANTED_PERIODS = 4  # of `stack.timed` users each, which the replay goes further back for
@@ -72,9 +72,9 @@ def _obstacle_in(rows: Interactions) -> str | None:
 
 
 def _rounded(length: float) -> str:
-    """Down, since lists that are taken to live too long miss what is rising."""
+    """Mostly down, since lists that are taken to live too long miss what is rising."""
     horizons = ROUND_HORIZONS.split()
-    return next((x for x in horizons[::-1] if parse_duration(x) <= 1.05 * length), horizons[0])
+    return next((x for x in horizons[::-1] if parse_duration(x) <= 1.1 * length), horizons[0])
 
 
 def _of_the_replay(given: RunSettings, horizon: str, periods: int) -> str:

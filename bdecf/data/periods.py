@@ -11,10 +11,12 @@ SAMPLE_ROWS = 2_000_000
 FEWEST_USERS = 30  # in a period, which is otherwise joined with the time before it
 FEWEST_PERIODS, FEWEST_LEARNERS = 6, 20
 # Shares of the rows. The replay goes further back than usual only for want of users or periods.
-USUAL_REPLAY, MOST_REPLAYED = 0.25, 0.65
-# A period ends early once it holds half as many rows again as the last, within these shares. Lists
+USUAL_REPLAY, FAR_REPLAY, MOST_REPLAYED = 0.25, 0.33, 0.65
+LEAST_PERIODS, ENOUGH_CUTS = 4, 12  # with which it stops once it is far back
+# A period ends early once it holds a quarter more rows than the last, within these shares. Lists
 # go stale sooner where the log was busier, and a short log would otherwise give too few periods.
 USUAL_PERIOD, LARGEST_PERIOD = 0.025, 0.125
+NATURAL_PERIOD = 1 / 16  # of the rows, for which lists are taken to live if nobody says
 # A stack needs many cuts more than many users, so a long period has one for each such share.
 CUT_EVERY, MOST_CUTS = 0.02, 4
 
@@ -60,8 +62,8 @@ class Activity:
         return (1 - self.up_to(periods[0].cut) / len(self)) / len(periods)
 
     def natural_horizon(self) -> float:
-        """A usual period's time, or the usual gap between visits; less if items soon go stale."""
-        first = int((1 - USUAL_PERIOD) * len(self))
+        """The latest rows' time, or the usual gap between visits; less if items soon go stale."""
+        first = int((1 - NATURAL_PERIOD) * len(self))
         born = np.full(self.rows.n_items, self.times[-1])
         np.minimum.at(born, self.items, self.times)
         age = np.median(self.times[first:] - born[self.items[first:]])
@@ -79,13 +81,19 @@ class Activity:
         n, found, asked = len(self), list[Period](), 0
         floor = self._floor() if since is None else self.up_to(since)
         in_the_last = n - self.up_to(self.times[-1] - horizon)
-        most = int(np.clip(1.5 * in_the_last, USUAL_PERIOD * n, LARGEST_PERIOD * n)) + 1
+        most = int(np.clip(1.25 * in_the_last, USUAL_PERIOD * n, LARGEST_PERIOD * n)) + 1
         # In a log of anonymous sessions nobody returns, and periods are for whoever comes.
         returning = self.users_in(int((1 - LARGEST_PERIOD) * n), n, True) >= FEWEST_USERS
         stop = n
         while stop > max(floor, 0) and len(found) < 3 * count:
             is_usual = len(found) < count and stop > (1 - USUAL_REPLAY) * n
-            if not is_usual and len(found) >= min(count, FEWEST_PERIODS) and asked >= users:
+            cuts = sum(1 + len(period.inner) for period in found)
+            is_far = (
+                len(found) >= LEAST_PERIODS and cuts >= ENOUGH_CUTS and stop < (1 - FAR_REPLAY) * n
+            )
+            if is_far or (
+                not is_usual and len(found) >= min(count, FEWEST_PERIODS) and asked >= users
+            ):
                 break
             end = self.times[stop - 1]
             first = self._start_of(max(self.up_to(end - horizon), stop - most))

@@ -37,18 +37,13 @@ class ItemSignals:
 
     table: np.ndarray  # (I + 1, SIGNALS), in half precision
     born: np.ndarray  # (I + 1,): the time of the item's first row, or the end
-    stale: float = (
-        0.0  # periods since the members were last fitted, which a saved model has none of
-    )
 
     @classmethod
-    def of(
-        cls, rows: Interactions, min_rating: float | None, timeline: Timeline, stale: float = 0.0
-    ) -> "ItemSignals":
+    def of(cls, rows: Interactions, min_rating: float | None, timeline: Timeline) -> "ItemSignals":
         counts = _Counts(rows, min_rating, timeline)
         for block in rows.blocks():
             counts.add(rows.select(block).compact())
-        return cls(counts.table().astype(np.float16), counts.born, stale)
+        return cls(counts.table().astype(np.float16), counts.born)
 
     @classmethod
     def from_arrays(cls, arrays: Weights) -> "ItemSignals":

@@ -13,7 +13,7 @@ from bdecf.model.item_signals import SIGNALS, ItemSignals, log_periods, period_s
 
 # A user's mean of each of these over their history is read too, and each item's distance from it.
 TASTES = [SIGNALS.index(name) for name in ("age", "share inf", "quality")]
-HABITS = 2 * len(TASTES) + 5
+HABITS = 2 * len(TASTES) + 4
 OWN_HALF_LIVES, OTHER_HALF_LIVES = (1, 3, 10, 40), (1 / 16, 1)
 RHYTHM = len(OWN_HALF_LIVES) + len(OTHER_HALF_LIVES) + 3
 
@@ -44,9 +44,8 @@ class History:
         """`HABITS` planes, from the items' (SIGNALS, B, C)."""
         tastes, has_rows = self.tastes[..., None], self.rows.lengths[:, None] > 0
         is_news = self.signals.born[self.signals.places(items)] > self.last[:, None]
-        stale = np.array(np.log1p(self.signals.stale))
         traits = (x[:, None] for x in self.traits)
-        return [*tastes, *(described[TASTES] - tastes) * has_rows, *traits, is_news, stale]
+        return [*tastes, *(described[TASTES] - tastes) * has_rows, *traits, is_news]
 
     def rhythm(self, own: OwnItems) -> np.ndarray:
         """(pairs, RHYTHM), all of them 0 or more. In order:

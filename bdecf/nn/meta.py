@@ -20,8 +20,14 @@ class MetaMLP(nn.Module):
         self.output = _zeroed(nn.Linear(hidden if depth else features, 2))
         self.skip = _zeroed(nn.Linear(features, 2, bias=False)) if skip and depth else None
 
-    def forward(self, features: Tensor) -> Tensor:
-        outputs = self.output(self.layers(features))
+    def readers(self) -> list[nn.Linear]:
+        """The layers that read the features."""
+        first = self.layers[0] if len(self.layers) else self.output
+        return [layer for layer in (first, self.skip) if isinstance(layer, nn.Linear)]
+
+    def forward(self, features: Tensor, dropout: Tensor | None = None) -> Tensor:
+        """`dropout` multiplies the features, except on their linear way."""
+        outputs = self.output(self.layers(features if dropout is None else features * dropout))
         return outputs if self.skip is None else outputs + self.skip(features)
 
     def squared_norm(self, centre: nn.Module | None = None) -> Tensor:

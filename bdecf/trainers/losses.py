@@ -45,12 +45,14 @@ class Batches:
         cases = np.flatnonzero(examples.targets.any(1) & (True if chosen is None else chosen))
         labels, recency = objective_of(config).labels(examples.ratings), examples.recency[cases]
         arrays = [examples.features, examples.weights, labels, examples.targets]
-        if (examples.traits[:, 0] == Situation.LATER).all():
+        self.are_later = bool((examples.traits[:, 0] == Situation.LATER).all())
+        if self.are_later:
             hits = (examples.outcomes > 0) * examples.retrieved * examples.worth[:, None]
             arrays += examples.retrieved, hits
         self.whole = [shared_tensor(x, device) for x in arrays]
         self.cases, self.powers = shared_tensor(cases, device), shared_tensor(1 / recency, device)
-        self.size = min(len(cases), max(1, BATCH_PAIRS // examples.weights.shape[1]), 2048)
+        pairs = BATCH_PAIRS // 2 if config.split == "time" else BATCH_PAIRS
+        self.size = min(len(cases), max(1, pairs // examples.weights.shape[1]), 2048)
         self.evidence = max(1, len(cases))
         self.random = torch.Generator(device).manual_seed(seed)
 

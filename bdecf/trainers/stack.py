@@ -2,7 +2,7 @@
 
 import math
 from copy import deepcopy
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from bdecf.trainers.losses import Batches, stack_loss
 from bdecf.trainers.tensors import CPU, shared_tensor, to_state, to_weights, torch_threads
 
 STANDARDISED_PAIRS = 1 << 19
+DROPOUT = 0.2
 MOST_PASSES = 40  # over a replay's examples. More would only learn a short log's by heart.
 BLENDED_EXAMPLES, BLEND_RIDGE = 500, 0.01
 # A stack that carries on takes fewer and smaller steps. If it has only the new examples, it also
@@ -161,7 +162,7 @@ def train_copy(
     """The weights of one copy, trained on all examples but its own. `start` stays as it is."""
     settings, stack = config.stack, deepcopy(start.stack).to(device)
     mlp, others = (
-        stack.copies[copy].requires_grad_(),
+        cast(MetaMLP, stack.copies[copy]).requires_grad_(),
         blind_copies(examples, len(stack.copies)) != copy,
     )
     batches = Batches(config, examples, others, derive_seed(config.seed, "stack", copy), device)
@@ -178,19 +179,45 @@ def train_copy(
     if not start.is_whole:
         penalty, centre = penalty * CARRIED_PENALTY, deepcopy(mlp).requires_grad_(False)
 
+    tied = _tying(config, len(stack.centre)).to(device)
     # The linear weights of a user's own features only shift too, so `eps` lies above that error.
     optimiser = torch.optim.Adam(mlp.parameters(), rate, eps=1e-6, fused=True)
     for step in range(steps):
         optimiser.param_groups[0]["lr"] = rate * (1 - step / steps)
         batch = batches.draw()
         # A Gaussian prior: the fewer the examples, the closer the stack stays to its start.
-        prior = penalty * mlp.squared_norm(centre) / batches.evidence  # type: ignore[operator]
+        prior = penalty * mlp.squared_norm(centre) / batches.evidence
         optimiser.zero_grad()
-        shift, scales = stack.added(batch.features, copy)
+        if batches.are_later:
+            shift, scales = _regularised(stack, mlp, batch.features, tied, batches.random)
+        else:
+            shift, scales = stack.added(batch.features, copy)
         scores = stack.origin(batch.features, stack.start) + shift
         (stack_loss(config, scores, scales, batch, stack.unit) + prior).backward()
         optimiser.step()
+    if batches.are_later:
+        for layer in mlp.readers():
+            layer.weight.data @= tied
     return to_weights(mlp.state_dict())
+
+
+def _tying(config: Config, n_features: int) -> Tensor:
+    """(F, F): puts the learners' mean in the place of each. Doing so twice changes nothing."""
+    learners = [m for m, name in enumerate(config.members) if name in config.learners]
+    tied = np.eye(n_features, dtype=np.float32)
+    tied[np.ix_(learners, learners)] = 1 / max(1, len(learners))
+    return torch.tensor(tied)
+
+
+def _regularised(
+    stack: StackNetwork, mlp: MetaMLP, features: Tensor, tied: Tensor, random: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    """As `added`, for later visits. A few risers decide a period, and ten alike scores or any one
+    count would tell them apart, so the network reads the learners' mean, and features drop out."""
+    standard = (features - stack.centre) / stack.scale @ tied
+    lots = torch.rand(len(features), 1, len(tied), generator=random, device=features.device)
+    shift, log_scale = mlp(standard, (lots > DROPOUT) / (1 - DROPOUT)).unbind(-1)
+    return shift, log_scale.exp()
 
 
 def with_copies(

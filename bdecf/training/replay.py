@@ -93,7 +93,7 @@ class Replay:
             return
         stored = earlier.records.values() if earlier and earlier.records else ()
         serial = 1 + max((int(own.periods.max(initial=-1)) for own in stored), default=-1)
-        rows, stream, fitted_at = inputs.up_to(periods[0].cut), None, 0
+        rows, stream = inputs.up_to(periods[0].cut), None
         for number, period in enumerate(periods):
             log.info("Period %d of %d, from %s", number + 1, len(periods), shown_time(period.cut))
             is_full = number in (0, tested // 2, tested)
@@ -101,17 +101,14 @@ class Replay:
                 stream = inputs.rest.before(period.cut)
             fold = Fold(f"cut{number}", rows, stream)
             if is_full:
-                fitted_at = number
                 self._move_on(fold, period.cut, with_cold=number == tested // 2 != tested)
             if not earlier and number in (1, tested // 2, tested):
                 self._fit_blend()
-            rows, stale = inputs.up_to(period.end), number - fitted_at
-            turn, records = self._turn(fold, period, rows, serial + number, stale)
+            rows = inputs.up_to(period.end)
+            turn, records = self._turn(fold, period, rows, serial + number)
             # Outcomes reach into the next period, but those before the test never into it.
             limit = periods[tested].cut if number < tested else periods[-1].end
-            self.records.append(
-                joined([records, *self._within(turn, limit, serial + number, stale)])
-            )
+            self.records.append(joined([records, *self._within(turn, limit, serial + number)]))
             yield turn
 
     def finish(self) -> Members:
@@ -119,7 +116,7 @@ class Replay:
         train = self.inputs.train
         assert train.times is not None
         self._fit(fold := Fold(SAVED, train, self.inputs.stream), LAST)
-        return self._members(fold, int(train.times.max()), 0)
+        return self._members(fold, int(train.times.max()))
 
     def _move_on(self, fold: Fold, cut: int, with_cold: bool) -> None:
         """All members. A refresh's first cut needs no fit, since its earlier run ended there."""
@@ -130,29 +127,29 @@ class Replay:
         if with_cold and (items := cold_items(inputs)) is not None:
             self.cold = items, self._fit_kinds(without_items(fold, items), "reads_content")
 
-    def _within(self, turn: Turn, limit: int, serial: int, stale: int) -> Iterator[Records]:
+    def _within(self, turn: Turn, limit: int, serial: int) -> Iterator[Records]:
         """Of a period's inner cuts. Those that `limit` cuts short calibrate nothing."""
         period, up_to = turn.period, self.inputs.up_to
         for part, cut in enumerate(period.inner, 1):
             end = cut + period.end - period.cut
             fold = Fold(f"{turn.fold.name}_{part}", up_to(cut), turn.fold.stream)
-            later, window = stale + part / (1 + len(period.inner)), Period(cut, min(end, limit))
-            _, records = self._turn(fold, window, up_to(window.end), serial, later)
+            window = Period(cut, min(end, limit))
+            _, records = self._turn(fold, window, up_to(window.end), serial)
             short = {"calibrates": False} if end > limit else {}
             yield {name: x.marked(reported=False, **short) for name, x in records.items()}
 
     def _turn(
-        self, fold: Fold, period: Period, whole: Interactions, serial: int, stale: float
+        self, fold: Fold, period: Period, whole: Interactions, serial: int
     ) -> tuple[Turn, Records]:
         """`whole` are the rows up to the period's end."""
         since = fold.rows.item_counts - self.counted
         if since[self.counted == 0].sum() > NEW_ITEMS * max(0, since.sum()):
             self.weights |= self._fit_kinds(fold, "cheap")
             self.counted = fold.rows.item_counts
-        asked = [self._members(fold, period.cut, stale)]
+        asked = [self._members(fold, period.cut)]
         if self.cold is not None:
             items, weights = self.cold
-            asked.append(self._members(without_items(fold, items), period.cut, stale, weights))
+            asked.append(self._members(without_items(fold, items), period.cut, weights))
         assert whole.times is not None
         is_new = whole.times > period.cut
         if earlier := self.inputs.earlier:  # which may have learned a row under another time
@@ -195,14 +192,12 @@ class Replay:
         self.fits |= {key: fit.record for key, fit in fits.items()}
         return {name: fit.weights for (name, _), fit in fits.items()}
 
-    def _members(
-        self, fold: Fold, end: int, stale: float, others: dict[str, Weights] | None = None
-    ) -> Members:
+    def _members(self, fold: Fold, end: int, others: dict[str, Weights] | None = None) -> Members:
         config, rows = self.inputs.config, fold.rows
         assert rows.times is not None
         self.timeline = self.timeline or self._time_scales(rows)
         timeline = replace(self.timeline, start=int(rows.times.min(initial=end)), end=end)
-        signals = ItemSignals.of(rows, config.min_rating, timeline, stale)
+        signals = ItemSignals.of(rows, config.min_rating, timeline)
         weights = {name: [(self.weights | (others or {}))[name]] for name in config.members}
         return Members(config, weights, fold.item_counts, timeline, signals=signals)
 

@@ -2,7 +2,7 @@ objective: ranking
 seed: 0
 test: true
 split: time
-horizon: 14D
+horizon: 30D
 folds: 1
 min_rating: null
 lowest_rating: null
@@ -118,10 +118,10 @@ members:
   trend:
     kind: trend
     half_lives:
-    - 0.0081
+    - 0.0079
     - 0.018
     - 0.04
-    - 0.09
+    - 0.089
     - 0.2
     - 0.45
     - 1.0
