@@ -67,6 +67,8 @@ class Activity:
         born = np.full(self.rows.n_items, self.times[-1])
         np.minimum.at(born, self.items, self.times)
         age = np.median(self.times[first:] - born[self.items[first:]])
+        if age > (self.times[-1] - self.times[0]) / 2:  # such items may be older than the log
+            age = np.inf
         late = slice(int((1 - LARGEST_PERIOD) * len(self)), None)  # early gaps cannot be long
         gaps = self.gaps[late][self.returns[late] & (self.gaps[late] > self.pause)]
         away = np.median(gaps) if len(gaps) else 0

@@ -3,7 +3,7 @@
 Shards have a fixed size, so the number of workers cannot change a result.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -43,7 +43,7 @@ def out_of_fold(
 
 
 def examples_of(
-    asked: list[tuple[Members, Cases, np.ndarray, Blend | None]], workers: Workers
+    asked: Sequence[tuple[Members, Cases, np.ndarray, Blend | None]], workers: Workers
 ) -> list[Examples]:
     """From the arguments of `make_examples`, with members that the workers share."""
     jobs = [
