@@ -16,7 +16,6 @@ LEAST_PERIODS, ENOUGH_CUTS = 4, 12  # with which it stops once it is far back
 # A period ends early once it holds a quarter more rows than the last, within these shares. Lists
 # go stale sooner where the log was busier, and a short log would otherwise give too few periods.
 USUAL_PERIOD, LARGEST_PERIOD = 0.025, 0.125
-NATURAL_PERIOD = 1 / 16  # of the rows, for which lists are taken to live if nobody says
 # A stack needs many cuts more than many users, so a long period has one for each such share.
 CUT_EVERY, MOST_CUTS = 0.02, 4
 
@@ -62,8 +61,8 @@ class Activity:
         return (1 - self.up_to(periods[0].cut) / len(self)) / len(periods)
 
     def natural_horizon(self) -> float:
-        """The latest rows' time, or the usual gap between visits; less if items soon go stale."""
-        first = int((1 - NATURAL_PERIOD) * len(self))
+        """A usual period's time, or the usual gap between visits; less if items soon go stale."""
+        first = int((1 - USUAL_PERIOD) * len(self))
         born = np.full(self.rows.n_items, self.times[-1])
         np.minimum.at(born, self.items, self.times)
         age = np.median(self.times[first:] - born[self.items[first:]])
