@@ -17,7 +17,7 @@ LEAST_PERIODS, ENOUGH_CUTS = 4, 12  # with which it stops once it is far back
 # go stale sooner where the log was busier, and a short log would otherwise give too few periods.
 USUAL_PERIOD, LARGEST_PERIOD = 0.025, 0.125
 # A stack needs many cuts more than many users, so a long period has one for each such share.
-CUT_EVERY, MOST_CUTS = 0.02, 4
+CUT_EVERY = 0.02
 
 
 class Period(NamedTuple):
@@ -106,12 +106,18 @@ class Activity:
                 break
             asked += self.users_in(first, stop, returning)
             cut = since if since is not None and first == floor else int(self.times[first - 1])
-            found.append(Period(cut, int(end) if found else self.end, self._inner(first, stop)))
+            found.append(
+                Period(
+                    cut,
+                    int(end) if found else self.end,
+                    self._inner(first, stop, count // FEWEST_PERIODS),
+                )
+            )
             stop = first
         return found[::-1]
 
-    def _inner(self, first: int, stop: int) -> tuple[int, ...]:
-        count = min(MOST_CUTS, round((stop - first) / (CUT_EVERY * len(self))))
+    def _inner(self, first: int, stop: int, most: int) -> tuple[int, ...]:
+        count = min(most, round((stop - first) / (CUT_EVERY * len(self))))
         starts = {self._start_of(first + (stop - first) * n // count) for n in range(1, count)}
         return tuple(int(self.times[start - 1]) for start in sorted(starts - {first}))
 

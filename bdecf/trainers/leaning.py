@@ -14,7 +14,8 @@ from bdecf.model.stack import blended
 from bdecf.trainers.losses import Batches, ranking_loss
 from bdecf.trainers.tensors import CPU, torch_threads
 
-STEPS, LEARNING_RATE, PENALTY = 150, 0.04, 3.0
+FEWEST_STEPS, MOST_STEPS, PENALTY = 40, 150, 3.0
+REACH = 6.0  # the first learning rate times the steps, so that fewer steps go as far
 JUDGED_EXAMPLES, JUDGED_PLACES = 3000, 20  # more places than a list has, for a steadier figure
 # The way from the best signal to the meta-MLP: the weighted sum's share, and then the network's.
 MIXES = ((1.0, 1.0), (1.0, 0.75), (1.0, 0.5), (1.0, 0.25), (1.0, 0.0), (0.5, 0.0), (0.0, 0.0))
@@ -57,10 +58,11 @@ def weighted_sum(
     spread, prior = torch.tensor(scale[:count]), torch.tensor((signal * scale)[:count])
     batches = Batches(config, examples, None, derive_seed(config.seed, "weighted sum"), CPU)
     fitted = torch.zeros(count, requires_grad=True)
-    optimiser = torch.optim.Adam([fitted], LEARNING_RATE, eps=1e-6)
+    steps = int(np.clip(config.stack.steps, FEWEST_STEPS, MOST_STEPS))
+    optimiser = torch.optim.Adam([fitted], eps=1e-6)
     with torch_threads(config.threads):
-        for step in range(STEPS):
-            optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / STEPS)
+        for step in range(steps):
+            optimiser.param_groups[0]["lr"] = REACH / steps * (1 - step / steps)
             batch = batches.draw(count)
             loss = ranking_loss(batch.features @ (fitted / spread), batch)
             optimiser.zero_grad()

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load
 
 from bdecf.config.run import Config
-from bdecf.data.periods import FEWEST_PERIODS, MOST_CUTS
+from bdecf.data.periods import FEWEST_PERIODS
 from bdecf.data.seeds import hash_ids
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
@@ -39,7 +39,7 @@ def latest(records: Records, config: Config) -> Records:
     following = 2 * (stack.max_rows + stack.newcomers)  # with those that have cold items
     most = {
         NEXT_STACK: following,
-        LATER_STACK: max(stack.periods, FEWEST_PERIODS * MOST_CUTS) * stack.timed,
+        LATER_STACK: max(stack.periods, FEWEST_PERIODS) * stack.timed,
     }
     return {name: own.select(slice(-most[name], None)) for name, own in records.items()}
 

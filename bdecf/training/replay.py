@@ -60,7 +60,7 @@ def first_tested(inputs: Inputs) -> int:
     """The place of the first period that is judged before the stack learns from it."""
     assert inputs.replayed is not None
     count = len(inputs.replayed.periods)
-    return count - min(MOST_TESTED, count if inputs.earlier else max(1, (count + 1) // 3))
+    return count - min(MOST_TESTED, count if inputs.earlier else -(-count // 3))
 
 
 @dataclass

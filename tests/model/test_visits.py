@@ -47,8 +47,8 @@ def test_a_baskets_chances_add_up_to_what_is_bought(shop, when):
 def test_min_confidence_reads_the_chance_of_any_hit_in_the_visit(shop):
     model, coming = shop
     hit = model.recommend().merge(coming)["user"].unique()
-    assert model.recommend().groupby("user")["probability"].sum().max() < 0.9
-    sure = model.recommend(min_confidence=0.9)["user"].unique()
+    assert model.recommend().groupby("user")["probability"].sum().max() < 0.95
+    sure = model.recommend(min_confidence=0.95)["user"].unique()
     assert 150 < len(sure) < 250
     assert (
         np.isin(sure, hit).mean() > 0.95 > 0.8 > np.isin(np.setdiff1d(range(400), sure), hit).mean()

@@ -130,7 +130,7 @@ def test_each_worker_meets_its_own_partitions_and_all_are_met_in_each_pass():
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("partitioned")
     data = as_files(visits(), folder / "data")
-    train_briefly(data, folder / "run", {"partition_rows": 1500}, test=True)
+    train_briefly(data, folder / "run", LAST_ITEM | {"partition_rows": 1500}, test=True)
     return folder / "run"
 
 
@@ -139,15 +139,20 @@ def whole(run):
     return bdecf.Recommender(load_model(run).whole())
 
 
+def test_in_a_replay_the_learner_reads_every_users_rows_up_to_the_cut(tmp_path):
+    frame, run = visits(), tmp_path / "run"
+    model = train_briefly(as_files(frame, tmp_path / "data"), run, {"partition_rows": 1500})
+    cut = pd.Timestamp(model.metrics["later"]["cut"]).timestamp()
+    read = sorted(load_file(file)["counts"].sum() for file in run.glob("fits/gaussian-*"))
+    assert read[-2:] == [(frame["timestamp"] <= cut).sum(), len(frame)]
+
+
 def test_the_learner_learns_from_every_user_and_the_model_holds_few(run):
     model, frame = load_model(run), visits()
     assert len(model.users) < frame["user"].nunique() / 2
     assert "300 users" in repr(bdecf.load(run)) and not (run / ".rows").exists()
     (fit,) = run.glob("fits/gaussian-fold0-*")
-    assert load_file(fit)["counts"].sum() == len(frame)
-    cut = pd.Timestamp(bdecf.load(run).metrics["later"]["cut"]).timestamp()
-    last = max(run.glob("fits/gaussian-cut*"), key=lambda file: load_file(file)["counts"].sum())
-    assert load_file(last)["counts"].sum() == (frame["timestamp"] <= cut).sum()
+    assert 0.85 * len(frame) < load_file(fit)["counts"].sum() <= len(frame) - 300
     lists = bdecf.evaluate(run, workers=0)["sampled"]
     assert lists["gaussian"]["NDCG@10"] > lists["popularity"]["NDCG@10"] + 0.03
 
