@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from bdecf.data.interactions import Interactions
+from bdecf.data.relevance import row_weights
 from bdecf.data.timeline import Timeline
 from bdecf.members.forms import sorted_top
 from bdecf.members.tables import Weights
@@ -88,7 +89,7 @@ class _Counts:
         self.born, self.idle = np.full(self.size, timeline.end), np.full(self.size, self.periods)
 
     def add(self, rows: Interactions) -> None:
-        assert rows.times is not None
+        assert rows.times is not None and self.timeline.horizon
         users, items, times = rows.entries()[0], rows.items, rows.times
 
         def total(weights: np.ndarray | None) -> np.ndarray:
@@ -100,10 +101,13 @@ class _Counts:
             for mask in (rows.is_liked(self.min_rating), rows.is_success(self.min_rating))
         )
         returns = success & (times - times[rows.starts[users]] > self.timeline.session_gap)
+        # One of many rows in a period adds less to its user's list than a lone one does.
+        sizes = period_sizes(users, (self.timeline.end - times) // self.timeline.horizon, success)
+        worth = returns * row_weights(sizes) * np.sqrt(10 / sizes.clip(10))
         fades = {life: np.exp2(-(ages / life).clip(max=100)) for life in HALF_LIVES}
         self.faded += [
             *(total(fades[life] * liked) for life in HALF_LIVES),
-            *(total(fades[life] * returns) for life in RETURNING_HALF_LIVES),
+            *(total(fades[life] * worth) for life in RETURNING_HALF_LIVES),
         ]
         self.rows += total(success)
         np.minimum.at(self.born, items, times)
@@ -140,3 +144,10 @@ class _Counts:
 
 def log_periods(length: np.ndarray, horizon: float) -> np.ndarray:
     return np.log(np.maximum(length, 0) / horizon + SOON)
+
+
+def period_sizes(users: np.ndarray, periods: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """For rows in the order of user and time: the `counted` rows of the same user and period."""
+    groups = (np.diff(users, prepend=-1) != 0) | (np.diff(periods, prepend=-1) != 0)
+    groups = groups.cumsum()
+    return np.bincount(groups, counted).astype(int)[groups]

@@ -9,7 +9,7 @@ from bdecf.data.interactions import Interactions
 from bdecf.data.own_items import OwnItems
 from bdecf.data.relevance import row_weights
 from bdecf.data.timeline import Timeline, last_times, visit_starts
-from bdecf.model.item_signals import SIGNALS, ItemSignals, log_periods
+from bdecf.model.item_signals import SIGNALS, ItemSignals, log_periods, period_sizes
 
 # A user's mean of each of these over their history is read too, and each item's distance from it.
 TASTES = [SIGNALS.index(name) for name in ("age", "share inf", "quality")]
@@ -58,7 +58,7 @@ class History:
         success, liked = rows.is_success(None), rows.is_liked(None)
         success = np.ones(len(ages), bool) if success is None else success
         other = ~success if liked is None else liked & ~success
-        sizes = _period_sizes(self.users, ages.astype(int), success)
+        sizes = period_sizes(self.users, ages.astype(int), success)
         worth, columns = success * row_weights(sizes), []
 
         def total(values: np.ndarray | None) -> np.ndarray:
@@ -76,10 +76,3 @@ class History:
 
     def _total(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.users, values, self.rows.n_users)
-
-
-def _period_sizes(users: np.ndarray, periods: np.ndarray, counted: np.ndarray) -> np.ndarray:
-    """For rows in the order of user and time: the `counted` rows of the same user and period."""
-    groups = (np.diff(users, prepend=-1) != 0) | (np.diff(periods, prepend=-1) != 0)
-    groups = groups.cumsum()
-    return np.bincount(groups, counted).astype(int)[groups]
