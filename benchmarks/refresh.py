@@ -2,6 +2,7 @@
 
 import time
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import typer
@@ -16,12 +17,12 @@ def main(log: Path, horizon: str, out: Path, refreshes: int = 1, preset: str = "
     rows, length = pd.read_csv(log), parse_duration(horizon) / 10**6
     tuesday = rows["timestamp"].max() - length
 
-    def train(name: str, end: float, **arguments: object) -> float:
+    def train(name: str, end: float, **arguments: Any) -> float:
         known, start = rows[rows["timestamp"] <= end], time.process_time()
         bdecf.train(known, new_run(out / name).path, workers=0, verbose=False, **arguments)
         return time.process_time() - start
 
-    afresh = {"preset": preset, "horizon": horizon}
+    afresh: dict[str, Any] = {"preset": preset, "horizon": horizon}
     whole = train("whole", tuesday, **afresh)
     train("step-0", tuesday - refreshes * length, **afresh)
     for step in range(1, refreshes + 1):
