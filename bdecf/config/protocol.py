@@ -14,7 +14,7 @@ ROUND_HORIZONS = "1s 10s 1min 5min 15min 30min 1h 2h 3h 6h 12h 1D 2D 3D 5D 7D 14
 # A replay has many periods, so each needs fewer users than one fold does. Its steps are smaller.
 REPLAY_STACK = {"steps": 900, "max_rows": 4000, "timed": 600, "newcomers": 1500, "retrieved": 64}
 REPLAY_EVALUATION = {"max_rows": 2000, "catalogue_rows": 3000}
-MOST_TESTED = 4  # periods, and about a third of them
+MOST_TESTED = 4  # periods
 WANTED_PERIODS = 4  # of `stack.timed` users each, which the replay goes further back for
 
 
@@ -31,7 +31,7 @@ class Protocol(NamedTuple, Generic[S]):
 
 def choose_protocol(settings: S, rows: Interactions) -> Protocol[S]:
     """`rows` are the training rows."""
-    obstacle = settings.replay_obstacle or _obstacle_in(rows)
+    obstacle, notes = settings.replay_obstacle or _obstacle_in(rows), []
     if obstacle is None:
         timed = with_replay_defaults(settings)
         activity = Activity(rows, settings.min_rating)
@@ -41,12 +41,10 @@ def choose_protocol(settings: S, rows: Interactions) -> Protocol[S]:
             replayed = Replayed(periods, activity.share_of(periods) * len(rows))
             return Protocol(timed, replayed, [_of_the_replay(settings, horizon, len(periods))])
         obstacle = "too few users are spread over the log's time to replay it"
+        notes.append(f"Each user's last item is held out, since {obstacle}.")
     if settings.split == "time" or settings.horizon:
         asked = "--horizon" if settings.horizon else "split=time"
         raise InputError(f"{asked} cannot be used, since {obstacle}.")
-    notes = []
-    if obstacle.startswith("too few"):
-        notes.append(f"Each user's last item is held out, since {obstacle}.")
     return Protocol(settings.model_copy(update={"split": "last-item"}), None, notes)
 
 
@@ -54,6 +52,10 @@ def with_replay_defaults(settings: S) -> S:
     stack = settings.stack.with_defaults(**REPLAY_STACK)
     evaluation = settings.evaluation.with_defaults(**REPLAY_EVALUATION)
     return settings.model_copy(update={"stack": stack, "evaluation": evaluation, "folds": 1})
+
+
+def tested_periods(count: int) -> int:
+    return min(MOST_TESTED, -(-count // 3))
 
 
 def periods_since(settings: RunSettings, rows: Interactions, since: int) -> list[Period]:

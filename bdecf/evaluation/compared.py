@@ -1,6 +1,6 @@
 """Every model's lists for some users, beside what those users then took."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -80,9 +80,9 @@ class Compared:
     @classmethod
     def join(cls, parts: list["Compared"]) -> "Compared":
         """With the models that all of them have."""
-        arrays = [part.to_arrays() for part in parts]
-        names = [name for name in arrays[0] if all(name in own for own in arrays)]
-        return cls.from_arrays({x: np.concatenate([own[x] for own in arrays]) for x in names})
+        names = [x for x in parts[0].lists if all(x in part.lists for part in parts)]
+        arrays = [replace(x, lists={n: x.lists[n] for n in names}).to_arrays() for x in parts]
+        return cls.from_arrays({x: np.concatenate([own[x] for own in arrays]) for x in arrays[0]})
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Compared":

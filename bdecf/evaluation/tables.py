@@ -89,7 +89,7 @@ def calibration_table(lists: Figures) -> Table:
         | {
             f"{key} in the visit": own["visit"][key]
             for key in ("expected", "taken")
-            if "visit" in own
+            if own.get("visit")
         }
         for name, segment in lists["segments"].items()
         for k, own in segment["calibration"].items()

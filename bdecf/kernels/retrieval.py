@@ -1,5 +1,7 @@
 """Choosing items: the best of each user, and a sample of the others."""
 
+import numpy as np
+
 from bdecf.kernels.compiling import (
     Bounds,
     Floats,
@@ -10,8 +12,22 @@ from bdecf.kernels.compiling import (
     Out2,
     OutIndices2,
     compiled,
+    inlined,
 )
 from bdecf.kernels.maths import ONE, ZERO, exp, f32
+
+
+@inlined
+def sink(heap: np.ndarray, held: np.ndarray, size: int, value: float, item: int) -> None:
+    """Put an entry in the place of a min-heap's least."""
+    parent = 0
+    while 2 * parent + 1 < size:
+        child = 2 * parent + 1
+        child += child + 1 < size and heap[child + 1] < heap[child]
+        if heap[child] >= value:
+            break
+        heap[parent], held[parent], parent = heap[child], held[child], child
+    heap[parent], held[parent] = value, item
 
 
 @compiled
@@ -49,14 +65,7 @@ def keep_best(
                 low, high = (middle + 1, high) if blocked[middle] < item else (low, middle)
             if low < high:
                 continue
-            parent = 0
-            while 2 * parent + 1 < size:
-                child = 2 * parent + 1
-                child += child + 1 < size and heap[child + 1] < heap[child]
-                if heap[child] >= score:
-                    break
-                heap[parent], held[parent], parent = heap[child], held[child], child
-            heap[parent], held[parent] = score, item
+            sink(heap, held, size, score, item)
 
 
 @compiled

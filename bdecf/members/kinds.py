@@ -47,7 +47,7 @@ class Kind:
     predicts_ratings: bool = False
     # Whether the data is of a sort that this kind can learn from. If not, it is left out.
     applies: Callable[[DataShape], bool] | None = None
-    # Whether a fit that carries on from `Task.start` is as good as one made in a single go.
+    # Only for kinds that read `Task.start`: whether such a fit is as good as one made in one go.
     carries_on: Callable[[Any], bool] | None = None
     # For a cheap kind that needs the latest rows: the saved fit reads the folds' hidden rows too.
     refit: bool = False
@@ -59,6 +59,8 @@ class Kind:
     arrays: bool = False
     # For a kind that is quick to fit: a replay does so at any cut where many items are new to it.
     cheap: bool = False
+    # Settings that the trainer does not read. Members that differ only in these share one fit.
+    only_for_scoring: frozenset[str] = frozenset()
 
     @property
     def reads_content(self) -> bool:
@@ -113,6 +115,10 @@ def reads_text(settings: MemberSettings) -> bool:
 
 def needs_features(settings: MemberSettings) -> bool:
     return find_kind(settings.kind).with_features is not None
+
+
+def may_carry_on(settings: MemberSettings) -> bool:
+    return find_kind(settings.kind).carries_on is not None
 
 
 def carries_on(settings: MemberSettings) -> bool:

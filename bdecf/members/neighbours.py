@@ -21,11 +21,10 @@ from bdecf.members.protocol import Scale, Task
 from bdecf.members.query import Query
 from bdecf.members.settings import MemberSettings, ObjectiveName
 from bdecf.members.shape import SPARSE_COPY, Cost, DataShape
-from bdecf.members.tables import Weights, pack_csr, row_budgets, unpack_csr
+from bdecf.members.tables import Weights, pack_csr, row_budgets, strongest, unpack_csr
 
 SHRINKAGE = 3.0
 FLOOR = 0.02  # the score of an item with no neighbour, which keeps its logarithm near the others
-BLOCK = 512  # items whose similarities are all held at a time
 MOST_PAIRS = 2e9  # of ratings within rows; past this, a sample of the users is read
 LONGEST_ROW = 3000  # a row costs its length squared, and a longer one is seldom a person's
 WITH_ORDER = 64  # neighbours are enough, since the learners and transitions then say the most
@@ -60,21 +59,8 @@ class NeighbourTrainer:
         counts = np.bincount(matrix.indices, matrix.data, rows.n_items) + SHRINKAGE
         sources = _scaled(matrix.T.tocsr(), counts**-0.75, weights)
         targets = _scaled(matrix, np.ones(rows.n_users), counts**-0.5)
-
-        items, strengths = [], []
         budgets = row_budgets(self.task.rows.item_counts, self.settings.neighbours)
-        for first in range(0, rows.n_items, BLOCK):
-            block = sources[first : first + BLOCK] @ targets
-            for row in range(block.shape[0]):
-                span = slice(*block.indptr[row : row + 2])
-                others = block.indices[span] != first + row
-                tied, values = block.indices[span][others], block.data[span][others]
-                kept = _highest(values, budgets[first + row])
-                items.append(tied[kept])
-                strengths.append(values[kept])
-        bounds = np.cumsum([0, *map(len, items)], dtype=np.int32)
-        parts = np.concatenate(strengths), np.concatenate(items, dtype=np.int32), bounds
-        table = sparse.csr_array(parts, (rows.n_items, rows.n_items))
+        table = strongest(sources, targets, budgets)
         self.solution = pack_csr(table, WEIGHT_PARTS, half=True)
         self.solution["knows"] = self.task.rows.item_counts > 0
         return {"weights": table.nnz}
@@ -103,14 +89,6 @@ class NeighbourScorer:
     def _closeness(self, likes: np.ndarray, dislikes: np.ndarray = NO_DISLIKES) -> np.ndarray:
         log_closeness(likes.ravel(), dislikes.ravel(), self.settings.power, FLOOR)
         return likes
-
-
-def _highest(values: np.ndarray, count: int) -> np.ndarray:
-    """The start of a stable sort, without sorting the others."""
-    places = np.arange(len(values))
-    if 0 < count < len(values):
-        places = np.flatnonzero(values >= np.partition(values, -count)[-count])
-    return places[np.argsort(-values[places], kind="stable")[:count]]
 
 
 def _scaled(
@@ -143,4 +121,5 @@ KIND = Kind(
     cost=_cost,
     trains_on_card=False,
     cheap=True,
+    only_for_scoring=frozenset({"power", "half_life"}),
 )

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from bdecf.kernels.ties import greatest_products
+
 Weights = dict[str, np.ndarray]  # all that a fit stores, which Ray can share without a copy
 WIDE_CATALOGUE = 20_000  # items, from which tables of items are most of a model's size
 SMALL_TABLE = 1 << 20  # numbers, up to which a table is kept exactly
@@ -76,12 +78,12 @@ def row_budgets(counts: np.ndarray, most: int) -> np.ndarray:
     return np.minimum(np.ceil(max(fitting, default=factors[0]) * roots), most).astype(int)
 
 
-def strongest(matrix: sparse.csr_array, counts: np.ndarray) -> sparse.csr_array:
-    """Each row's greatest entries, as many as its count, the greatest first."""
-    lengths = np.diff(matrix.indptr)
-    rows = np.repeat(np.arange(matrix.shape[0]), lengths)
-    ranks = np.arange(len(rows)) - matrix.indptr[rows]
-    kept = np.lexsort((-matrix.data, rows))[ranks < counts[rows]]
-    bounds = np.concatenate([[0], np.minimum(lengths, counts).cumsum()])
-    columns = matrix.indices[kept].astype(np.int32)
-    return sparse.csr_array((matrix.data[kept], columns, bounds.astype(np.int32)), matrix.shape)
+def strongest(
+    left: sparse.csr_array, right: sparse.csr_array, counts: np.ndarray
+) -> sparse.csr_array:
+    """Of `left @ right`: each row's greatest entries off the diagonal, the greatest first."""
+    bounds = np.append(0, counts.clip(max=len(counts)).cumsum())
+    table = Csr(bounds, np.zeros(bounds[-1], np.int32), np.zeros(bounds[-1], np.float32))
+    greatest_products(*Csr.from_scipy(left), *Csr.from_scipy(right), *table)
+    bounds, items, values = table.where(table.values > 0)
+    return sparse.csr_array((values, items, bounds.astype(np.int32)), (len(counts), len(counts)))

@@ -51,7 +51,7 @@ class TransitionTrainer:
         counts = (rows.item_counts + SHRINKAGE).astype(np.float32)
         table = sparse.diags_array(GAIN * counts**-0.5) @ (follows + BACKWARDS * follows.T)
         budgets = row_budgets(self.task.rows.item_counts, self.settings.neighbours)
-        table = strongest(table @ sparse.diags_array(counts**-0.25), budgets)
+        table = strongest(table.tocsr(), sparse.diags_array(counts**-0.25, format="csr"), budgets)
         self.solution = pack_csr(table, WEIGHT_PARTS, half=True)
         self.solution["knows"] = self.task.rows.item_counts > 0
         return {"weights": table.nnz}

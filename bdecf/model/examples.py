@@ -25,7 +25,7 @@ MOST_ROWS = 10  # that count towards a user's weight, as no more fit in a list
 UNIFORM_SHARE = 0.5  # of the sampled negatives
 FEWEST_SAMPLED = 32  # with fewer, the calibrator misjudges how much lies beyond a list
 HALF_LIFE, MOST_HALVINGS = 0.08, 3
-TAKEN, IN_VISIT = 1, 2  # as `Examples.outcomes`
+IN_VISIT = 2  # among `Examples.outcomes`
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Examples:
     items: np.ndarray  # (N, C)
     weights: np.ndarray  # (N, C): how many items a candidate stands for
     features: np.ndarray  # (N, C, F)
-    outcomes: np.ndarray  # (N, C): 0, TAKEN, or IN_VISIT if that was in the user's first visit
+    outcomes: np.ndarray  # (N, C): 1 if it was taken, or IN_VISIT if in the user's first visit
     retrieved: np.ndarray  # (N, C) bool: it would be a candidate whether or not it was taken
     worth: np.ndarray  # (N,): what a hit at the top adds to the user's NDCG
     habits: np.ndarray  # (N, 4), as `visit_habits`

@@ -20,6 +20,7 @@ from bdecf.model.pair_signals import HABITS, RHYTHM
 from bdecf.model.scores import MemberScores
 
 SIGNAL_SOURCES = {"quality": "item rating", "age": "item age", "repeated": "own item"}
+DISAGREEMENT = "disagreement"
 NEXT_STACK, LATER_STACK = "stack", "later"  # as their arrays are named
 
 
@@ -36,9 +37,9 @@ def feature_sources(members: Members) -> list[Source]:
     sources = own.copy()
     if members.signals is not None:
         sources += [Source(SIGNAL_SOURCES.get(name, "recent popularity")) for name in SIGNALS]
-        sources += [Source("habits")] * HABITS + [Source("item age")]
+        sources += [Source("habits")] * HABITS
     if members.config.stack.counts:
-        sources += map(Source, ("popularity", "row length", "rating spread", "disagreement"))
+        sources += map(Source, ("popularity", "row length", "rating spread", DISAGREEMENT))
     if members.content_members:
         sources += [Source("new item"), *(own[m] for m in members.content_members)]
     if members.timeline:
@@ -55,7 +56,6 @@ def features(scored: MemberScores, items: np.ndarray) -> np.ndarray:
     if (signals := members.signals) is not None:
         of_items = np.moveaxis(signals.values.take(signals.places(items), 0), 2, 0)
         planes += [*of_items, *scored.history.habits(items, of_items)]
-        planes.append(members.known_to_learners[items])
     if members.config.stack.counts:
         of_users = np.log(np.maximum(rows.lengths, 1)), np.log1p(rows.rating_deviations())
         planes += [

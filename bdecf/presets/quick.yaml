@@ -19,5 +19,5 @@ members:
   lift: {kind: lift}
   repeat: {kind: repeat}
   exposure: {kind: exposure}
-stack: {steps: 150, max_rows: 5000, retrieved: 16, sampled: 48, shortlist: 100, timed: 400}
-evaluation: {max_rows: 3000, catalogue_rows: 3000}
+stack: {steps: 150, max_rows: 5000, retrieved: 16, sampled: 48, shortlist: 100, timed: 1000}
+evaluation: {max_rows: 10000, catalogue_rows: 5000}

@@ -12,7 +12,7 @@ from scipy import sparse
 from torch import Tensor
 
 from bdecf.members.baseline import Deviations, item_means
-from bdecf.members.ease import WEIGHT_PARTS, EaseSettings, table_side
+from bdecf.members.ease import SMALL_SIDE, WEIGHT_PARTS, EaseSettings, table_side
 from bdecf.members.protocol import Task
 from bdecf.members.tables import (
     SMALL_TABLE,
@@ -33,7 +33,10 @@ class EaseTrainer:
         self.solution: Weights = {}
 
     def train_epoch(self) -> dict[str, float]:
-        rows, settings = self.task.rows, self.settings
+        rows, side = self.task.rows, self.settings.max_side
+        if side > SMALL_SIDE:  # the work grows with the cube of the side
+            side = max(SMALL_SIDE, round(side * self.task.effort ** (1 / 3)))
+        settings = self.settings.model_copy(update={"max_side": side})
         counts, rated = rows.item_counts, rows.select(np.flatnonzero(rows.lengths))
         read = np.flatnonzero(counts)
         side = table_side(settings, rated.n_users, len(read), len(rows))

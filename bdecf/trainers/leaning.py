@@ -88,13 +88,21 @@ def first_blend(config: Config) -> np.ndarray:
     return np.array(weights, "f4") + np.float32(0.5) * (np.array(names) == "share 1")
 
 
-def fitted_blend(config: Config, examples: Examples) -> np.ndarray:
-    """For its later ones. Their candidates must be like those that will be served, or the stack
+def fitted_blend(config: Config, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+    """For its later ones, with the features' standard deviations.
+
+    Their candidates must be like those that will be served, or the stack
     would meet a likely item as a target more often than as a rival, and take it for one."""
     count, few = len(blended(config)), examples.select(slice(-JUDGED_EXAMPLES, None))
     scale = few.features[..., :count][few.weights > 0].std(0, dtype=np.float32)
     scale = np.where(scale > FLAT, scale, 1)
-    return weighted_sum(config, few, best_signal(config, few)[:count], scale)
+    return weighted_sum(config, few, best_signal(config, few)[:count], scale), scale
+
+
+def best_share(examples: Examples, sums: np.ndarray, shifts: np.ndarray) -> float:
+    """Of a network's (N, C) `shifts`, to add to a weighted sum's scores."""
+    shares = [share for summed, share in MIXES if summed == 1]
+    return shares[int(np.argmax([list_gain(examples, sums + x * shifts) for x in shares]))]
 
 
 def best_mix(

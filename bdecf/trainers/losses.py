@@ -63,6 +63,12 @@ class Batches:
         features = features[..., :n_features].index_select(0, chosen).float()
         return Batch(features, *(field.index_select(0, chosen) for field in others))
 
+    def kept(self, dropout: float) -> Tensor:
+        """(N, 1, F) factors for a batch, which drop each feature for all of an example's items."""
+        shape = self.size, 1, self.whole[0].shape[2]
+        lots = torch.rand(shape, generator=self.random, device=self.cases.device)
+        return (lots > dropout) / (1 - dropout)
+
 
 def stack_loss(
     config: Config, scores: Tensor, scales: Tensor, batch: Batch, unit: Tensor

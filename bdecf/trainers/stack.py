@@ -9,6 +9,7 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor, nn
 
+from bdecf.config.protocol import tested_periods
 from bdecf.config.run import Config
 from bdecf.data.seeds import derive_seed, mix
 from bdecf.errors import TrainingError
@@ -18,7 +19,7 @@ from bdecf.model.examples import Examples, HeldOut
 from bdecf.model.objectives import objective_of
 from bdecf.model.stack import NEXT_STACK
 from bdecf.nn.meta import MetaMLP
-from bdecf.trainers.leaning import FLAT, best_mix, best_signal, best_start
+from bdecf.trainers.leaning import FLAT, best_mix, best_share, best_signal, best_start
 from bdecf.trainers.losses import Batches, stack_loss
 from bdecf.trainers.tensors import CPU, shared_tensor, to_state, to_weights, torch_threads
 
@@ -68,10 +69,18 @@ class StackNetwork(nn.Module):
     def origin(self, features: Tensor, weights: Tensor) -> Tensor:
         return features @ weights + (0 if self.skip else self.baseline)
 
-    def added(self, features: Tensor, copy: int | None) -> tuple[Tensor, Tensor]:
+    def added(
+        self,
+        features: Tensor,
+        copy: int | None,
+        reading: Tensor | None = None,
+        dropout: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
         standard = (features - self.centre) / self.scale
+        standard = standard if reading is None else standard @ reading
         copies = self.copies if copy is None else [self.copies[copy]]
-        shift, log_scale = torch.stack([mlp(standard) for mlp in copies]).mean(0).unbind(-1)
+        outputs = torch.stack([mlp(standard, dropout) for mlp in copies])
+        shift, log_scale = outputs.mean(0).unbind(-1)
         return self.unit * shift, self.unit * log_scale.clamp(-5, 5).exp()
 
     @classmethod
@@ -93,6 +102,8 @@ class Start(NamedTuple):
     # Whether the examples are all that it should know, and not only those that are new to it.
     is_whole: bool = True
     signal: np.ndarray | None = None  # the best single one, if the stack is to lean on it
+    is_read: np.ndarray | None = None  # (F,) bool, if the copies are to ignore some features
+    most_share: float = 1.0
 
 
 class FittedStack(NamedTuple):
@@ -113,14 +124,35 @@ def fit_stack(config: Config, examples: Examples, device: torch.device = CPU) ->
 
 
 def start_stack(
-    config: Config, examples: Examples, earlier: StackNetwork | None = None, is_whole: bool = True
+    config: Config,
+    examples: Examples,
+    earlier: StackNetwork | None = None,
+    is_whole: bool = True,
+    is_read: np.ndarray | None = None,
 ) -> Start:
     stack, signal = deepcopy(earlier) or new_stack(config, examples), None
     settings, is_whole = config.stack, is_whole or earlier is None
     if is_whole and config.objective == "ranking" and settings.skip and settings.loss == "listwise":
         signal = best_signal(config, examples)
         stack.start.copy_(torch.tensor(best_start(config, examples, signal, stack.scale.numpy())))
-    return Start(stack, earlier is not None, is_whole, signal)
+    most = 1.0
+    if earlier is not None and signal is not None and examples.periods.any():
+        most = _forward_share(earlier, examples)
+    return Start(stack, earlier is not None, is_whole, signal, is_read, most)
+
+
+def _forward_share(earlier: StackNetwork, examples: Examples) -> float:
+    """How much of an earlier network was worth adding in the latest periods, which came after it.
+
+    A period left out between others flatters a network, since it has met that period's risers.
+    """
+    periods = np.unique(examples.periods)
+    late = examples.select(examples.periods >= periods[-tested_periods(len(periods))])
+    parts = shared_tensor(late.features, CPU).split(1024)
+    with torch.no_grad():
+        sums = torch.cat([part.float() @ earlier.start for part in parts])
+        shifts = torch.cat([earlier.added(part.float(), None)[0] for part in parts])
+    return best_share(late, sums.numpy(), shifts.numpy())
 
 
 def blind_copies(examples: Examples, n_copies: int) -> np.ndarray:
@@ -179,7 +211,7 @@ def train_copy(
     if not start.is_whole:
         penalty, centre = penalty * CARRIED_PENALTY, deepcopy(mlp).requires_grad_(False)
 
-    tied = _tying(config, len(stack.centre)).to(device)
+    reading = _reading(config, start, batches.are_later, device)
     # The linear weights of a user's own features only shift too, so `eps` lies above that error.
     optimiser = torch.optim.Adam(mlp.parameters(), rate, eps=1e-6, fused=True)
     for step in range(steps):
@@ -188,36 +220,30 @@ def train_copy(
         # A Gaussian prior: the fewer the examples, the closer the stack stays to its start.
         prior = penalty * mlp.squared_norm(centre) / batches.evidence
         optimiser.zero_grad()
-        if batches.are_later:
-            shift, scales = _regularised(stack, mlp, batch.features, tied, batches.random)
-        else:
-            shift, scales = stack.added(batch.features, copy)
+        kept = batches.kept(DROPOUT) if batches.are_later else None
+        shift, scales = stack.added(batch.features, copy, reading, kept)
         scores = stack.origin(batch.features, stack.start) + shift
         (stack_loss(config, scores, scales, batch, stack.unit) + prior).backward()
         optimiser.step()
-    if batches.are_later:
+    if reading is not None:
         for layer in mlp.readers():
-            layer.weight.data @= tied
+            layer.weight.data @= reading
     return to_weights(mlp.state_dict())
 
 
-def _tying(config: Config, n_features: int) -> Tensor:
-    """(F, F): puts the learners' mean in the place of each. Doing so twice changes nothing."""
-    learners = [m for m, name in enumerate(config.members) if name in config.learners]
-    tied = np.eye(n_features, dtype=np.float32)
+def _reading(config: Config, start: Start, is_later: bool, device: torch.device) -> Tensor | None:
+    """(F, F): turns the features into those that a copy learns from. Twice is the same as once.
+
+    For later visits, each learner's is their mean: a few risers decide a period, and ten alike
+    scores would tell them apart. Features drop out for the same reason.
+    """
+    is_read = np.ones(len(start.stack.centre), bool) if start.is_read is None else start.is_read
+    if is_read.all() and not is_later:
+        return None
+    learners = [m for m, name in enumerate(config.members) if name in config.learners and is_later]
+    tied = np.eye(len(is_read), dtype=np.float32)
     tied[np.ix_(learners, learners)] = 1 / max(1, len(learners))
-    return torch.tensor(tied)
-
-
-def _regularised(
-    stack: StackNetwork, mlp: MetaMLP, features: Tensor, tied: Tensor, random: torch.Generator
-) -> tuple[Tensor, Tensor]:
-    """As `added`, for later visits. A few risers decide a period, and ten alike scores or any one
-    count would tell them apart, so the network reads the learners' mean, and features drop out."""
-    standard = (features - stack.centre) / stack.scale @ tied
-    lots = torch.rand(len(features), 1, len(tied), generator=random, device=features.device)
-    shift, log_scale = mlp(standard, (lots > DROPOUT) / (1 - DROPOUT)).unbind(-1)
-    return shift, log_scale.exp()
+    return torch.tensor(tied * is_read, device=device)
 
 
 def with_copies(
@@ -236,7 +262,7 @@ def with_copies(
         if start.signal is not None:
             base, share = best_mix(examples, start.signal, stack.start.numpy(), shifts.numpy())
             stack.base.copy_(torch.tensor(base))
-            stack.share.fill_(share)
+            stack.share.fill_(min(share, start.most_share))
         for own, part in zip(shifts.split(1024), features.split(1024), strict=True):
             own.mul_(stack.share).add_(stack.origin(part.float(), stack.base))
     return FittedStack(stack, shifts.numpy(), scales.numpy())

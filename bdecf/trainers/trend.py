@@ -27,9 +27,7 @@ class TrendTrainer:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.task.seed)
             outcomes = log.outcomes(stops, settings.horizon)
-            # It never carries on, so a refresh's small effort is not for it.
-            effort = self.task.effort if self.task.start is None else 1.0
-            forecasts, loss = _forecast(settings, features, outcomes, effort)
+            forecasts, loss = _forecast(settings, features, outcomes, self.task.effort)
         self.solution = {
             "times": torch.tensor(log.times[stops - 1]),
             "forecasts": forecasts,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bdecf.data.seeds import derive_seed
 from bdecf.distributed.jobs import Workers
-from bdecf.members.kinds import find_kind
+from bdecf.members.kinds import find_kind, may_carry_on
 from bdecf.members.protocol import Task
 from bdecf.model.objectives import objective_of
 from bdecf.training.fit_jobs import run_fits
@@ -14,8 +14,7 @@ from bdecf.training.folds import WHOLE, Fold, Plan
 from bdecf.training.memory import reserve_memory
 from bdecf.training.progress import Progress
 from bdecf.training.read import Inputs
-
-REFRESH = 0.1  # of a member's usual training
+from bdecf.training.schedule import REFRESH
 
 
 def make_task(inputs: Inputs, member: str, fold: Fold) -> Task:
@@ -42,8 +41,9 @@ def fit_all(
     if inputs.earlier:
         earlier = inputs.earlier.ensemble.members.weights
         numbers = {fold.name: number for number, fold in enumerate(plan.folds)} | {WHOLE: 0}
-        starts = {(name, fold): earlier[name][numbers[fold]] for name, fold in tasks}
-        tasks = {key: replace(task, effort=REFRESH) for key, task in tasks.items()}
+        carried = [key for key in tasks if may_carry_on(inputs.config.members[key[0]])]
+        starts = {(name, fold): earlier[name][numbers[fold]] for name, fold in carried}
+        tasks |= {key: replace(tasks[key], effort=REFRESH) for key in carried}
     return run_fits(inputs, tasks, starts, store, events, workers, progress)
 
 

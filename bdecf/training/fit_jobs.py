@@ -54,7 +54,9 @@ def run_fits(
 ) -> dict[FitKey, Fit]:
     """`starts` are the weights that some tasks carry on from."""
     config = inputs.config
-    paths = {key: store / file_name(inputs, key) for key in tasks}
+    served_by = _shared_fits(config, tasks)
+    tasks = {key: tasks[key] for key in served_by.values()}
+    paths = {x: store / file_name(inputs, x, tasks[x].effort, starts.get(x)) for x in tasks}
     fits = {key: fit for key in tasks if (fit := Fit.read(paths[key]))}
     if fits:
         log.info("Keeping %d finished fits of %d.", len(fits), len(tasks))
@@ -83,7 +85,18 @@ def run_fits(
             resume_points.pop(key, ResumePoint()).checkpoint = None
             # From the file, since the report's arrays would pin the object store's memory.
             fits[key] = Fit.read(paths[key]) or report
-    return {key: fits[key] for key in tasks}
+    return {key: fits[own] for key, own in served_by.items()}
+
+
+def _shared_fits(config: Config, tasks: dict[FitKey, Task]) -> dict[FitKey, FitKey]:
+    """For each task, the first that would give the same weights."""
+    firsts, found = dict[object, FitKey](), {}
+    for (name, fold), task in tasks.items():
+        member = config.members[name]
+        unread = set(find_kind(member.kind).only_for_scoring)
+        alike = member.model_dump_json(exclude=unread) if unread else name
+        found[name, fold] = firsts.setdefault((alike, fold, task.effort), (name, fold))
+    return found
 
 
 def _run(

@@ -8,6 +8,7 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file
 
@@ -19,7 +20,10 @@ from bdecf.training.read import Inputs
 FitKey = tuple[str, str]  # the member's name and the fold's
 PACKAGE = Path(__file__).parent.parent
 # The members' own code, and all that chooses the rows they see and how long they train.
-FIT_SOURCE = ("data/*.py", "members/**/*.py", "model/objectives.py", "nn/*.py", "train*/**/*.py")
+FIT_SOURCE = (
+    *("config/protocol.py", "data/*.py", "kernels/ties.py", "members/**/*.py"),
+    *("model/objectives.py", "nn/*.py", "train*/**/*.py"),
+)
 
 
 @dataclass(frozen=True)
@@ -55,16 +59,18 @@ class Checkpoint(Fit):
     """A fit that is not finished, with its optimiser's state."""
 
 
-def file_name(inputs: Inputs, key: FitKey) -> str:
+def file_name(inputs: Inputs, key: FitKey, effort: float, start: Weights | None) -> str:
     """Ends in a digest of all that the fit depends on."""
     config, member = inputs.config, inputs.config.members[key[0]]
     split = config.model_dump(exclude={"members", "stack", "evaluation"})
     split |= config.stack.model_dump(
         include={"rows", "max_rows", "cold_share", "timed", "newcomers", "periods"}
     )
-    causes = [inputs.fingerprint, split, member.model_dump(), code_version(member.kind)]
-    digest = hashlib.sha256(json.dumps(causes, sort_keys=True).encode()).hexdigest()
-    return f"{'-'.join(key)}-{digest[:12]}.safetensors"
+    causes = [inputs.fingerprint, split, member.model_dump(), code_version(member.kind), effort]
+    digest = hashlib.sha256(json.dumps(causes, sort_keys=True).encode())
+    for _, array in sorted((start or {}).items()):  # which other members' worth may have changed
+        digest.update(np.ascontiguousarray(array).data)
+    return f"{'-'.join(key)}-{digest.hexdigest()[:12]}.safetensors"
 
 
 @cache

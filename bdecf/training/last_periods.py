@@ -5,7 +5,7 @@ the lists that were tested, and `evaluate` reads those.
 """
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from bdecf.model.model import Model
 from bdecf.training.evaluate import evaluate_cases, serve_segments
 from bdecf.training.read import Inputs
 from bdecf.training.replay import Turn
+from bdecf.training.run_folder import RunFolder
 
 KEPT_LENGTH = 50  # of a list, which is the largest k that `evaluate` can be asked for
 Figures = dict[str, Any]
@@ -64,46 +65,57 @@ class LastPeriods:
         return cls(segments, Catalogue(arrays["counts"], *sizes), *others)
 
 
-def judge_periods(
-    inputs: Inputs, ensemble: Ensemble, turns: list[Turn], workers: Workers, in_full: bool
-) -> tuple[LastPeriods, pd.DataFrame | None] | None:
-    """By `ensemble`'s stack, over each period's own members. Also gives single rows' outcomes.
+@dataclass
+class Judge:
+    """Judges one stack, over each period's own members.
 
-    Unless `in_full`, only returning users' top 10s are judged. None if nobody can be.
+    Unless `in_full`, only returning users' top 10s are judged.
     """
-    config, found, outcomes, half_life = inputs.config, dict[str, list[Compared]](), [], None
-    users, rows = (
-        -(-x // len(turns)) for x in (config.evaluation.catalogue_rows, config.evaluation.max_rows)
-    )
-    for number, (period, members, questions, fold) in enumerate(turns):
+
+    inputs: Inputs
+    ensemble: Ensemble
+    workers: Workers
+    n_periods: int
+    in_full: bool
+    lists: dict[str, list[Compared]] = field(default_factory=dict)
+    single_rows: list[pd.DataFrame] = field(default_factory=list)  # their outcomes
+    half_life: float | None = None  # of recent popularity, as chosen at the first cut
+    catalogue: Catalogue | None = None
+    judged: int = 0
+
+    def add(self, turn: Turn) -> None:
+        (period, members, questions, fold), inputs = turn, self.inputs
+        config, limits = inputs.config, inputs.config.evaluation
+        users, rows = (-(-x // self.n_periods) for x in (limits.catalogue_rows, limits.max_rows))
         popularity = Popularity.of(
-            fold.rows, config.min_rating, fold.stream, members.timeline, half_life
+            fold.rows, config.min_rating, fold.stream, members.timeline, self.half_life
         )
-        half_life, rng = popularity.half_life, generator(config.seed, "test", number)
+        self.half_life, rng = popularity.half_life, generator(config.seed, "test", self.judged)
+        self.catalogue, self.judged = Catalogue.of(popularity, members.listable), self.judged + 1
+        ensemble = replace(self.ensemble, members=members)
         baseline = popularity.scores["popularity"].astype(np.float32)
-        model = Model(
-            replace(ensemble, members=members), inputs.users, inputs.items, fold.rows, baseline
-        )
-        cases = questions.everyone(rng)
-        if not in_full:
-            cases = cases.select(np.flatnonzero(cases.holdout.visible.lengths))
-        length = KEPT_LENGTH if in_full else LIST_LENGTH
-        for name, served in serve_segments(
-            model, cases.select(slice(users)), length, workers
-        ).items():
-            found.setdefault(name, []).append(
-                Compared.of(served, popularity, members.listable, period.cut)
-            )
-        if in_full and len(
-            single := _single_rows(questions.next_rows(rows, rng), popularity, rows, rng)
-        ):
-            outcomes.append(evaluate_cases(model, single, workers))
-    if not found:
-        return None
-    segments = {name: Compared.join(found[name]) for name in SEGMENTS if name in found}
-    table = pd.concat(outcomes, ignore_index=True) if outcomes else None
-    figures = {} if table is None else summarise(table)
-    return LastPeriods(segments, Catalogue.of(popularity, members.listable), figures), table
+        model = Model(ensemble, inputs.users, inputs.items, fold.rows, baseline)
+        cases, length = questions.everyone(rng), KEPT_LENGTH
+        if not self.in_full:
+            cases, length = cases.select(np.flatnonzero(cases.holdout.visible.lengths)), LIST_LENGTH
+        served = serve_segments(model, cases.select(slice(users)), length, self.workers)
+        for name, own in served.items():
+            compared = Compared.of(own, popularity, members.listable, period.cut)
+            self.lists.setdefault(name, []).append(compared)
+        if self.in_full:
+            single = _single_rows(questions.next_rows(rows, rng), popularity, rows, rng)
+            self.single_rows += [evaluate_cases(model, single, self.workers)] if len(single) else []
+
+    def finish(self, run: RunFolder) -> LastPeriods | None:
+        """None if nobody could be judged. The single rows' outcomes go to the run's folder."""
+        if not self.lists or self.catalogue is None:
+            return None
+        segments = {x: Compared.join(self.lists[x]) for x in SEGMENTS if x in self.lists}
+        figures: Figures = {}
+        if self.single_rows:
+            run.write_outcomes(table := pd.concat(self.single_rows, ignore_index=True))
+            figures = summarise(table)
+        return LastPeriods(segments, self.catalogue, figures)
 
 
 def later_figures(tested: LastPeriods | None) -> Figures:

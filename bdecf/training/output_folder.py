@@ -23,7 +23,8 @@ from bdecf.model.run_files import (
     is_superseded,
     sole_writer,
 )
-from bdecf.model.storage import FORMAT_VERSION
+from bdecf.model.storage import FORMAT_VERSION, TEST
+from bdecf.training.records import RECORDS
 
 CONFIG = "config.yaml"
 log = logging.getLogger("bdecf")
@@ -119,7 +120,7 @@ def _discard_outdated(run: Path, old: dict[str, Any], new: dict[str, Any]) -> No
     changed = {key for key in new if old.get(key) != new[key]}
     all_refit = bool(changed - {"members", "stack", "evaluation"})
     with writing_to(run):
-        for name in (*FIGURES, "test.safetensors", "records.safetensors"):
+        for name in (*FIGURES, TEST, RECORDS):
             (run / name).unlink(missing_ok=True)
         for curves in run.glob("tensorboard/*-*"):
             member = curves.name.rpartition("-")[0]

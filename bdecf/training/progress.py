@@ -4,7 +4,10 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
+from typing import TypeVar
 
+T = TypeVar("T")
 log = logging.getLogger("bdecf")
 
 
@@ -21,6 +24,15 @@ class Progress:
         seconds = time.perf_counter() - start
         self.seconds[name] = self.seconds.get(name, 0.0) + seconds
         log.info("%s: %.1f s", name.capitalize(), seconds)
+
+    def staged(self, name: str, steps: Iterator[T]) -> Iterator[T]:
+        """The work of making each step is a stage, and what the caller does with it is not."""
+        while True:
+            with self.stage(name):
+                step = list(islice(steps, 1))
+            if not step:
+                return
+            yield step.pop()
 
     def epoch(self, fit: str, done: int, epochs: int, figures: dict[str, float]) -> None:
         log.info("%s: epoch %d of %d, %s", fit, done, epochs, headline(figures))

@@ -1,11 +1,13 @@
 """What users are asked about at a cut of the replay: the rows of the period that follows it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from bdecf.config.run import Config
 from bdecf.data.interactions import Interactions
+from bdecf.data.keys import pair_keys
 from bdecf.data.splits import Cases, Holdout, basket_around
 from bdecf.data.timeline import Context, Timeline, last_times
 from bdecf.model.objectives import objective_of
@@ -29,9 +31,10 @@ class Questions:
         users, places = whole.entries()
         active = np.flatnonzero(np.bincount(users[is_new], minlength=whole.n_users))
         blocked = before.select(active).unlistable()
-        had = active[blocked.entries()[0]] << 32 | blocked.items[blocked.entries()[1]]
+        owners, held = blocked.entries()
+        had = pair_keys(active[owners], blocked.items[held])
         is_asked = is_new.copy()
-        is_asked[is_new] = ~np.isin(users[is_new] << 32 | whole.items[places[is_new]], had)
+        is_asked[is_new] = ~np.isin(pair_keys(users[is_new], whole.items[places[is_new]]), had)
         return cls(config, before, whole, is_asked)
 
     def everyone(self, rng: np.random.Generator) -> Cases:
@@ -66,9 +69,10 @@ class Questions:
         return Cases(users, holdout, Context(newcomers=True))
 
     def _active(self, rng: np.random.Generator) -> np.ndarray:
-        owners = self.whole.stops.searchsorted(self._targets(), "right")
+        owners = self.whole.stops.searchsorted(self._targets, "right")
         return rng.permutation(np.unique(owners))
 
+    @cached_property
     def _targets(self) -> np.ndarray:
         is_success = self.whole.is_success(self.config.min_rating)
         return np.flatnonzero(self.is_asked if is_success is None else self.is_asked & is_success)
@@ -78,7 +82,7 @@ class Questions:
 
         The answer is the first basket from there on that has a target.
         """
-        rows, targets, asked = self.whole.select(users), self._targets(), self.is_asked.nonzero()[0]
+        rows, targets, asked = self.whole.select(users), self._targets, self.is_asked.nonzero()[0]
         firsts = asked.searchsorted(rows.starts)
         counts = asked.searchsorted(targets[targets.searchsorted(rows.stops) - 1]) + 1 - firsts
         lots = rng.random(len(users))

@@ -4,7 +4,7 @@
     for each period, in order: record its users' candidates, features and outcomes; move on
 
 Every record is out of fold, since nothing after a cut is at hand when it is made. The counts are
-brought to every cut, and the members to a few. A refresh takes up the loop where its run left off.
+brought to every cut, and the members to some. A refresh takes up the loop where its run left off.
 """
 
 import logging
@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bdecf.config.durations import parse_duration
-from bdecf.config.protocol import MOST_TESTED
+from bdecf.config.protocol import MOST_TESTED, tested_periods
 from bdecf.data.interactions import Interactions
 from bdecf.data.moments import Situation
 from bdecf.data.periods import Period
@@ -23,24 +23,23 @@ from bdecf.data.seeds import generator
 from bdecf.data.splits import Cases
 from bdecf.data.timeline import Timeline, positive_gaps, session_gap, shown_time
 from bdecf.distributed.jobs import Workers
-from bdecf.members.kinds import carries_on, find_kind
+from bdecf.members.kinds import find_kind
 from bdecf.members.protocol import Task
 from bdecf.members.tables import Weights
 from bdecf.model.blend import Blend
 from bdecf.model.item_signals import ItemSignals
 from bdecf.model.members import Members
-from bdecf.model.stack import LATER_STACK, NEXT_STACK
+from bdecf.model.stack import DISAGREEMENT, LATER_STACK, NEXT_STACK
 from bdecf.trainers.leaning import first_blend, fitted_blend
-from bdecf.training.fit import REFRESH, make_task
+from bdecf.training.fit import make_task
 from bdecf.training.fit_store import Fit, FitKey, Record
 from bdecf.training.folds import Fold, cold_items, without_items
 from bdecf.training.questions import Questions, told_the_time
 from bdecf.training.read import Inputs
 from bdecf.training.records import Records, joined
+from bdecf.training.schedule import BRIEF, Schedule, Stop
 from bdecf.training.score import examples_of
 
-# Shares of a member's usual training. One that can carry on spreads it over the replay.
-FIRST, ON_THE_WAY, LAST, IF_DISCARDED = 0.65, 0.12, 0.15, 0.3
 NEW_ITEMS = 0.05  # of the rows since their fit, past which cheap members are fitted again
 FEWEST_FOR_A_BLEND, SAVED = 50, "fold0"
 RunFits = Callable[[dict[FitKey, Task], dict[FitKey, Weights]], dict[FitKey, Fit]]
@@ -60,7 +59,14 @@ def first_tested(inputs: Inputs) -> int:
     """The place of the first period that is judged before the stack learns from it."""
     assert inputs.replayed is not None
     count = len(inputs.replayed.periods)
-    return count - min(MOST_TESTED, count if inputs.earlier else -(-count // 3))
+    return count - (min(MOST_TESTED, count) if inputs.earlier else tested_periods(count))
+
+
+def _stop_at(number: int, tested: int) -> Stop | None:
+    """With stale members in its latest records, the stack would count what is new twice over."""
+    if number > tested:
+        return Stop.LATE
+    return {1: Stop.WEIGHED, tested: Stop.TESTED, 0: Stop.FIRST}.get(number)
 
 
 @dataclass
@@ -70,7 +76,7 @@ class Replay:
     workers: Workers
     fits: dict[FitKey, Record] = field(default_factory=dict)  # how each went
     weights: dict[str, Weights] = field(default_factory=dict)  # each member's latest
-    lengths: np.ndarray | None = None  # of the users' rows, when all members were last fitted
+    lengths: np.ndarray | None = None  # of the users' rows, at the last stop
     timeline: Timeline | None = None
     records: list[Records] = field(default_factory=list)  # of each period so far
     counted: np.ndarray = field(init=False)  # the items' rows, when the cheap members were fitted
@@ -80,11 +86,15 @@ class Replay:
     def __post_init__(self) -> None:
         # For each situation, the weights that pick its records' candidates.
         self.blend = np.tile(first_blend(self.inputs.config), (len(Situation), 1))
+        is_refresh = self.inputs.earlier is not None
+        self.schedule = Schedule(self.inputs.config, len(self.inputs.users), is_refresh)
         if earlier := self.inputs.earlier:
             members, train = earlier.ensemble.members, self.inputs.train
             self.weights = {name: fits[0] for name, fits in members.weights.items()}
             self.lengths = train.lengths - earlier.unseen(train).lengths
             self.timeline, self.blend = members.timeline, earlier.ensemble.arrays["blend"]
+            for weights in self.blend:
+                self.schedule.weigh(weights, earlier.ensemble.arrays["stack.scale"])
 
     def turns(self) -> Iterator[Turn]:
         inputs, tested, earlier = self.inputs, first_tested(self.inputs), self.inputs.earlier
@@ -94,38 +104,46 @@ class Replay:
         stored = earlier.records.values() if earlier and earlier.records else ()
         serial = 1 + max((int(own.periods.max(initial=-1)) for own in stored), default=-1)
         rows, stream = inputs.up_to(periods[0].cut), None
+        learned = earlier.end_in(inputs.train) if earlier else None
         for number, period in enumerate(periods):
             log.info("Period %d of %d, from %s", number + 1, len(periods), shown_time(period.cut))
-            is_full = number in (0, tested // 2, tested)
-            if is_full and inputs.rest:
+            stop = _stop_at(number, tested)
+            if stop and inputs.rest:
                 stream = inputs.rest.before(period.cut)
             fold = Fold(f"cut{number}", rows, stream)
-            if is_full:
-                self._move_on(fold, period.cut, with_cold=number == tested // 2 != tested)
             if not earlier and number in (1, tested // 2, tested):
                 self._fit_blend()
+            # A refresh's first cut needs no fit, since its earlier run ended there.
+            if stop and period.cut != learned:
+                self._fit(fold, stop)
+            if stop and stop is not Stop.WEIGHED:
+                self.counted = rows.item_counts
+            if number == tested:
+                self.cold = None
+            elif number == tested // 2 and (items := cold_items(inputs)) is not None:
+                self.cold = items, self._fit_kinds(without_items(fold, items), "reads_content")
             rows = inputs.up_to(period.end)
             turn, records = self._turn(fold, period, rows, serial + number)
             # Outcomes reach into the next period, but those before the test never into it.
             limit = periods[tested].cut if number < tested else periods[-1].end
             self.records.append(joined([records, *self._within(turn, limit, serial + number)]))
             yield turn
+            del turn
+
+    @property
+    def unread(self) -> list[str]:
+        """The sources of features that the stack's records cannot speak for."""
+        resting = self.schedule.resting
+        return resting + [DISAGREEMENT] * any(x in self.inputs.config.learners for x in resting)
 
     def finish(self) -> Members:
         """The members to save, which have read every row."""
         train = self.inputs.train
         assert train.times is not None
-        self._fit(fold := Fold(SAVED, train, self.inputs.stream), LAST)
+        if resting := self.schedule.resting:
+            log.info("Spending little on %s, which add nothing here.", ", ".join(resting))
+        self._fit(fold := Fold(SAVED, train, self.inputs.stream), Stop.END)
         return self._members(fold, int(train.times.max()))
-
-    def _move_on(self, fold: Fold, cut: int, with_cold: bool) -> None:
-        """All members. A refresh's first cut needs no fit, since its earlier run ended there."""
-        inputs, self.counted = self.inputs, fold.rows.item_counts
-        if not (inputs.earlier and cut == inputs.earlier.end_in(inputs.train)):
-            self._fit(fold, ON_THE_WAY if self.weights else FIRST)
-        self.cold = None
-        if with_cold and (items := cold_items(inputs)) is not None:
-            self.cold = items, self._fit_kinds(without_items(fold, items), "reads_content")
 
     def _within(self, turn: Turn, limit: int, serial: int) -> Iterator[Records]:
         """Of a period's inner cuts. Those that `limit` cuts short calibrate nothing."""
@@ -157,35 +175,32 @@ class Replay:
         questions = Questions.of(self.inputs.config, fold.rows, whole, is_new)
         return Turn(period, asked[0], questions, fold), self._records(asked, questions, serial)
 
-    def _fit(self, fold: Fold, effort: float) -> None:
-        inputs, tasks, starts = self.inputs, {}, {}
-        changed, effort = None, REFRESH if inputs.earlier else effort
-        if self.lengths is not None:  # the more rows are new, the more there is to learn
+    def _fit(self, fold: Fold, stop: Stop) -> None:
+        changed, new_rows, tasks, starts = None, 0.0, {}, {}
+        if self.lengths is not None:
             changed = fold.rows.lengths > self.lengths
-            effort = max(effort, 1 - int(self.lengths.sum()) / len(fold.rows))
-        for name, member in inputs.config.members.items():
-            task = make_task(inputs, name, fold)
-            if inputs.earlier or carries_on(member):
-                task = replace(task, effort=effort, changed_users=changed)
-                if name in self.weights:
-                    starts[name, fold.name] = self.weights[name]
-            elif fold.name != SAVED:
-                task = replace(task, effort=IF_DISCARDED)
-            tasks[name, fold.name] = task
+            new_rows = 1 - int(self.lengths.sum()) / len(fold.rows)
+        for name, effort in self.schedule.efforts(stop, new_rows).items():
+            task = make_task(self.inputs, name, fold)
+            tasks[name, fold.name] = replace(task, effort=effort, changed_users=changed)
+            if name in self.weights and self.schedule.carries_on(name):
+                starts[name, fold.name] = self.weights[name]
         self.weights |= self._run(tasks, starts)
-        self.lengths = fold.rows.lengths
+        if stop is not Stop.WEIGHED:
+            self.lengths = fold.rows.lengths
 
     def _fit_blend(self) -> None:
         for name, examples in joined(self.records).items():
             if examples.answerable.sum() >= FEWEST_FOR_A_BLEND:
                 own = (np.arange(len(Situation)) == Situation.LATER) == (name == LATER_STACK)
-                self.blend[own] = fitted_blend(self.inputs.config, examples)
+                self.blend[own], scale = fitted_blend(self.inputs.config, examples)
+                self.schedule.weigh(self.blend[own][0], scale)
 
     def _fit_kinds(self, fold: Fold, trait: str) -> dict[str, Weights]:
         members = self.inputs.config.members
         names = [name for name in members if getattr(find_kind(members[name].kind), trait)]
         tasks = {(name, fold.name): make_task(self.inputs, name, fold) for name in names}
-        return self._run({key: replace(x, effort=IF_DISCARDED) for key, x in tasks.items()}, {})
+        return self._run({key: replace(x, effort=BRIEF) for key, x in tasks.items()}, {})
 
     def _run(self, tasks: dict[FitKey, Task], starts: dict[FitKey, Weights]) -> dict[str, Weights]:
         fits = self.run_fits(tasks, starts)

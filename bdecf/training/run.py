@@ -26,7 +26,7 @@ from bdecf.training.fit import fit_all
 from bdecf.training.fit_jobs import run_fits
 from bdecf.training.fit_store import FitKey, Record
 from bdecf.training.folds import WHOLE, Plan, make_plan
-from bdecf.training.last_periods import LastPeriods, judge_periods, later_figures
+from bdecf.training.last_periods import Judge, LastPeriods, later_figures
 from bdecf.training.memory import check_memory, machine_memory, reserve_memory
 from bdecf.training.progress import Progress
 from bdecf.training.read import Inputs, Sources, prepare, wants_partitions
@@ -146,29 +146,34 @@ def _by_replay(
     )
     replay, earlier = Replay(inputs, fit, workers), inputs.earlier
     stored = [earlier.records] if earlier and earlier.records else []
-    with progress.stage("fit"):
-        # Only the tested periods' members and rows stay in memory.
-        turns = list(islice(replay.turns(), first := first_tested(inputs), None))
-        members = replay.finish()
-    ensemble, judged = earlier.ensemble if earlier else None, None
-    if ensemble is None:
-        with progress.stage("stack"):
-            records = joined(replay.records[:first])
-            ensemble = stack_members(inputs, members, records, workers).ensemble
-    if turns:
+    assert inputs.replayed is not None
+    ensemble, judge, first = earlier.ensemble if earlier else None, None, first_tested(inputs)
+    count, in_full = (
+        len(inputs.replayed.periods) - first,
+        inputs.config.test and inputs.test is None,
+    )
+    # Each period is judged as it comes, so that only its own members and rows are in memory.
+    for turn in progress.staged("fit", islice(replay.turns(), first, None)):
+        if ensemble is None:
+            with progress.stage("stack"):
+                ensemble = stack_members(
+                    inputs, turn.members, joined(replay.records[:first]), workers, replay.unread
+                ).ensemble
         with progress.stage("evaluate"):
-            in_full = inputs.config.test and inputs.test is None
-            judged = judge_periods(inputs, ensemble, turns, workers, in_full)
-            if judged and judged[1] is not None:
-                run.write_outcomes(judged[1])
+            judge = judge or Judge(inputs, ensemble, workers, count, in_full)
+            judge.add(turn)
+        del turn
+    tested = judge.finish(run) if judge else None
+    with progress.stage("fit"):
+        members = replay.finish()
     with progress.stage("stack"):
         is_whole, is_new = bool(stored) or not earlier, any(replay.records)
         records = latest(joined(stored + replay.records), inputs.config)
-        del turns[:], replay.records[:]  # they are as large as all that follows
+        del judge, replay.records[:]  # they are as large as all that follows
         stacked = stack_members(
-            inputs, members, records if is_new else {}, workers, ensemble, is_whole
+            inputs, members, records if is_new else {}, workers, replay.unread, ensemble, is_whole
         )
-    return Learned(stacked, replay.fits, records if is_whole else {}, judged[0] if judged else None)
+    return Learned(stacked, replay.fits, records if is_whole else {}, tested)
 
 
 def _by_folds(
@@ -188,7 +193,7 @@ def _by_folds(
     )
     with progress.stage("stack"):
         earlier = inputs.earlier.ensemble if inputs.earlier else None
-        stacked = stack_members(inputs, members, records, workers, earlier)
+        stacked = stack_members(inputs, members, records, workers, earlier=earlier)
     return Learned(stacked, {key: fit.record for key, fit in fits.items()}, {}, None)
 
 

@@ -20,6 +20,7 @@ from bdecf.evaluation.baselines import Popularity
 from bdecf.evaluation.segments import EvaluationSet
 from bdecf.io.files import replacing, save_arrays, write_text
 from bdecf.io.mirror import origin
+from bdecf.members.learner.tower import part_of
 from bdecf.model.model import Model
 from bdecf.model.storage import MODEL_FOLDER, TEST, saved_test
 from bdecf.training.metrics_file import read_metrics
@@ -98,14 +99,14 @@ class RunFolder:
 
     def read_test_for_lists(self, model: Model) -> EvaluationSet | None:
         """None for objective=rating, and for a run of format 1."""
-        if not (arrays := _under("lists", self.test_arrays())):
+        if not (arrays := part_of(self.test_arrays(), "lists")):
             return None
         cases = replace(
             _from_arrays(arrays, model), context=Context(later=bool(arrays["later"][0]))
         )
         # Items may have been added to the model since.
         added = (0, len(model.items) - len(arrays["counts"]))
-        scores = {name: np.pad(x, added) for name, x in sorted(_under("scores", arrays).items())}
+        scores = {name: np.pad(x, added) for name, x in sorted(part_of(arrays, "scores").items())}
         n_users, half_life = int(arrays["n_users"][0]), float(arrays["half_life"][0]) or None
         counts = np.pad(arrays["counts"], added)
         return EvaluationSet(cases, Popularity(counts, n_users, scores, half_life))
@@ -131,12 +132,7 @@ def _to_arrays(cases: Cases) -> Arrays:
 
 def _from_arrays(arrays: Arrays, model: Model) -> Cases:
     parts = (
-        Interactions.from_arrays(_under(part, arrays), len(model.items), model.config.log)
+        Interactions.from_arrays(part_of(arrays, part), len(model.items), model.config.log)
         for part in ("visible", "hidden")
     )
     return Cases(arrays["user_nums"], Holdout(*parts))
-
-
-def _under(prefix: str, arrays: Arrays) -> Arrays:
-    own = (key for key in arrays if key.startswith(f"{prefix}."))
-    return {key.removeprefix(f"{prefix}."): arrays[key] for key in own}

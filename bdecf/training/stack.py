@@ -1,6 +1,6 @@
 """The stack stage: training the meta-MLPs, calibrating them, and judging them on held-out rows."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +19,14 @@ from bdecf.model.ensemble import Ensemble
 from bdecf.model.examples import Examples, HeldOut
 from bdecf.model.members import Members
 from bdecf.model.objectives import objective_of
-from bdecf.model.stack import LATER_STACK, NEXT_STACK, blended, source_number, trending_sources
+from bdecf.model.stack import (
+    LATER_STACK,
+    NEXT_STACK,
+    blended,
+    feature_sources,
+    source_number,
+    trending_sources,
+)
 from bdecf.trainers.calibration import fit_intervals, fit_temperature
 from bdecf.trainers.leaning import best_of
 from bdecf.trainers.stack import (
@@ -48,17 +55,22 @@ def stack_members(
     members: Members,
     records: Records,
     workers: Workers,
+    unread: Collection[str] = (),
     earlier: Ensemble | None = None,
     is_whole: bool = False,
 ) -> Stacked:
-    """It carries on from an `earlier` ensemble. If `is_whole`, the records have that one's too."""
+    """It carries on from an `earlier` ensemble. If `is_whole`, the records have that one's too.
+
+    The meta-MLPs do not read the features whose sources are `unread`.
+    """
     config, arrays = inputs.config, dict(earlier.arrays) if earlier else {}
     fewest = {NEXT_STACK: 1, LATER_STACK: 1 if LATER_STACK + ".base" in arrays else FEWEST_RETURNS}
     records = {x: own for x, own in records.items() if own.answerable.sum() >= fewest[x]}
     if not records and earlier:
         return Stacked(Ensemble(members, arrays, earlier.trending), None)
+    is_read = np.array([source.name not in unread for source in feature_sources(members)])
     starts = {
-        name: start_stack(config, examples, _network(config, arrays, name), is_whole)
+        name: start_stack(config, examples, _network(config, arrays, name), is_whole, is_read)
         for name, examples in records.items()
     }
     held_out = {}

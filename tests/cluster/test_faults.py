@@ -45,7 +45,7 @@ class Saboteur(Progress):
         self.strike = strike
 
     def epoch(self, fit, done, epochs, figures):
-        if fit == "learner-3 (backtest0)" and self.strike:
+        if fit == "learner-3 (cut0)" and self.strike:
             self.strike = self.strike() and None
 
 
@@ -73,7 +73,7 @@ def test_each_learner_gets_its_own_gpu_on_a_ray_that_the_user_started(cluster, u
         model = train(settings=LEARNERS, workers=None)
         assert ray.is_initialized()
     fits = model.metrics["fits"]
-    for fold in ("backtest0", "fold0"):
+    for fold in ("cut0", "fold0"):
         workers = [fit["worker"].split("/") for fit in fits if fit["fold"] == fold]
         assert sorted(card for _, card, _ in workers) == ["gpu0", "gpu0", "gpu1", "gpu1"]
         assert len({process for _, _, process in workers}) == 4

@@ -5,9 +5,11 @@ import pytest
 import torch
 
 from bdecf.data.moments import Situation
+from bdecf.model.examples import Examples
 from bdecf.trainers import leaning
 from bdecf.trainers.losses import RETRIEVED_SHARE, Batch, ranking_loss
-from bdecf.trainers.stack import blind_copies, fit_stack
+from bdecf.trainers.stack import blind_copies, fit_stack, start_stack, with_copies
+from bdecf.trainers.tensors import to_weights
 from tests.support import examples_with, tiny_config
 
 CONFIG = tiny_config({"stack.steps": 200})
@@ -55,6 +57,21 @@ def test_with_many_examples_the_network_finds_what_no_weighted_sum_can():
     scores = stack(torch.tensor(fresh.features))[0].numpy()
     assert stack.share == 1
     assert leaning.list_gain(fresh, scores) > 1.5 * leaning.list_gain(fresh, fresh.features[..., 0])
+
+
+@pytest.mark.parametrize(("late", "share"), [(-2.0, 1), (2.0, 0)], ids=["steady", "drifting"])
+def test_a_network_is_kept_only_as_far_as_it_helped_in_the_periods_after_it(late, share):
+    periods = [
+        drawn(300, [1, 0, 0, 0, x], n).marked(periods=n) for n, x in enumerate([-2, -2, late])
+    ]
+    earlier = fit_stack(CONFIG, Examples.join(periods[:2])).stack
+    start = start_stack(CONFIG, Examples.join(periods), earlier)
+    assert (earlier.share, start.most_share) == (1, pytest.approx(share, abs=0.25))
+    copies = [to_weights(copy.state_dict()) for copy in earlier.copies]
+    assert (
+        with_copies(CONFIG, start, Examples.join(periods[:2]), copies).stack.share
+        == start.most_share
+    )
 
 
 def test_a_tie_counts_against_the_hidden_item():

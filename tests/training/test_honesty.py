@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bdecf.data.synthetic import synthetic_ratings
 from bdecf.training.folds import make_plan
 from bdecf.training.read import Sources, prepare
 from bdecf.training.run_folder import RunFolder
 from tests.support import (
+    ITEMS,
     LAST_ITEM,
     items_with_text,
     pairs_of,
@@ -113,7 +115,9 @@ def test_row_order_changes_nothing_even_with_equal_times():
     assert train(frame, seed=1).metrics["test"] != first.metrics["test"]
 
 
-def test_the_ensemble_learns_and_its_probabilities_mean_something(run):
+def test_the_ensemble_learns_and_its_probabilities_mean_something(tmp_path):
+    # Enough users that the test's own noise lies well within the margin.
+    train(synthetic_ratings(users=900, items=ITEMS, mean_length=20), run := tmp_path)
     test = RunFolder(run).read_metrics()["test"]
     for protocol in ("sampled", "catalogue"):
         assert test[protocol]["ensemble"]["HR@10"] > test[protocol]["popularity"]["HR@10"] + 0.1

@@ -112,7 +112,7 @@ def test_a_run_that_is_lost_with_its_machine_keeps_its_fits(bucket, monkeypatch,
     as_path(f"{bucket}/ratings.csv").write_bytes(ratings().to_csv(index=False).encode())
     arguments = f"{bucket}/ratings.csv", f"{bucket}/run"
     with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
-        patched.setattr(running, "stack_members", lambda *_: 1 / 0)
+        patched.setattr(running, "save_model", lambda *_: 1 / 0)
         train_briefly(*arguments, test=True)
     with caplog.at_level("INFO", "bdecf"):
         train_briefly(*arguments, test=True)

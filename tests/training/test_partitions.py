@@ -142,9 +142,10 @@ def whole(run):
 def test_in_a_replay_the_learner_reads_every_users_rows_up_to_the_cut(tmp_path):
     frame, run = visits(), tmp_path / "run"
     model = train_briefly(as_files(frame, tmp_path / "data"), run, {"partition_rows": 1500})
-    cut = pd.Timestamp(model.metrics["later"]["cut"]).timestamp()
+    periods = model.metrics["later"]["segments"]["returning"]["by_period"]
+    cuts = [pd.Timestamp(cut).timestamp() for cut in periods]
     read = sorted(load_file(file)["counts"].sum() for file in run.glob("fits/gaussian-*"))
-    assert read[-2:] == [(frame["timestamp"] <= cut).sum(), len(frame)]
+    assert read[-1 - len(cuts) :] == [(frame["timestamp"] <= x).sum() for x in (*cuts, np.inf)]
 
 
 def test_the_learner_learns_from_every_user_and_the_model_holds_few(run):

@@ -214,13 +214,15 @@ def test_new_rows_alone_get_a_warning(timed_run, caplog):
 
 
 @pytest.mark.parametrize("settings", [{}, LAST_ITEM])
-def test_every_fit_of_a_refresh_is_given_the_earlier_one(settings, tmp_path, monkeypatch):
+def test_a_refresh_gives_the_earlier_fit_to_those_that_carry_on(settings, tmp_path, monkeypatch):
     train_briefly(OLD, tmp_path, settings)
     tasks, make = [], fit_jobs.make_trainer
     monkeypatch.setattr(fit_jobs, "make_trainer", lambda *x: tasks.append(x[1]) or make(*x))
     refresh(NEW, tmp_path)
     assert {task.name for task in tasks} == {"gaussian", "als", "trend"}
     saved = {task.name: task for task in tasks}  # the cheap ones may be fitted on the way too
+    afresh = saved.pop("trend")
+    assert (afresh.start, afresh.effort) == (None, 1)
     assert all(task.start is not None and task.effort < 0.2 for task in saved.values())
 
 

@@ -109,7 +109,7 @@ def test_the_saved_model_has_learned_from_every_row_with_or_without_a_test(timed
 
 def replayed(frame, monkeypatch, **arguments):
     """Each turn of a run, its records, and the stack that its last periods were judged by."""
-    turns, records, tested, judge, make = [], [], [], stages.judge_periods, stages.Replay.turns
+    turns, records, tested, judge, make = [], [], [], stages.Judge, stages.Replay.turns
 
     def watched(replay):
         for turn in make(replay):
@@ -119,7 +119,7 @@ def replayed(frame, monkeypatch, **arguments):
 
     with monkeypatch.context() as patch:
         patch.setattr(stages.Replay, "turns", watched)
-        patch.setattr(stages, "judge_periods", lambda *x: tested.append(x[1]) or judge(*x))
+        patch.setattr(stages, "Judge", lambda *x: tested.append(x[1]) or judge(*x))
         train_briefly(frame, **arguments)
     return turns, [{name: vars(x) for name, x in own.items()} for own in records], tested[0].arrays
 

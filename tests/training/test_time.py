@@ -53,10 +53,13 @@ def test_later_beats_next_and_popularity_after_a_cut(timed_model):
     assert recall(later) > 2 * recall(popular_lists())
 
 
-def test_later_promises_the_hits_that_it_gets(timed_model):
-    lists, firsts = timed_model.recommend(RETURNING, when="later"), FUTURE.groupby("user").head(1)
-    hits = len(lists.merge(firsts, on=["user", "item"])) / len(RETURNING)
-    assert lists["probability"].sum() / len(RETURNING) == pytest.approx(hits, abs=0.1)
+@pytest.mark.parametrize("days", [5, 12])
+def test_later_promises_the_hits_that_it_gets_within_its_horizon(days):
+    model = train_briefly(PAST, horizon=f"{days}D")
+    firsts = visits(108 + days, 108).query("user in @PAST.user").groupby("user").head(1)
+    lists = model.recommend(firsts["user"], when="later")
+    hits = len(lists.merge(firsts, on=["user", "item"])) / len(firsts)
+    assert lists["probability"].sum() / len(firsts) == pytest.approx(hits, abs=0.1)
 
 
 @pytest.mark.parametrize(
