@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import bdecf
-from bdecf.data.synthetic import FIRST_DAY, GENRES
+from bdecf.data.synthetic import FIRST_DAY, GENRES, synthetic_visits
 from bdecf.training.run_folder import RunFolder
 from tests.support import (
     DAY,
@@ -53,13 +53,17 @@ def test_later_beats_next_and_popularity_after_a_cut(timed_model):
     assert recall(later) > 2 * recall(popular_lists())
 
 
-@pytest.mark.parametrize("days", [5, 12])
-def test_later_promises_the_hits_that_it_gets_within_its_horizon(days):
-    model = train_briefly(PAST, horizon=f"{days}D")
-    firsts = visits(108 + days, 108).query("user in @PAST.user").groupby("user").head(1)
-    lists = model.recommend(firsts["user"], when="later")
-    hits = len(lists.merge(firsts, on=["user", "item"])) / len(firsts)
-    assert lists["probability"].sum() / len(firsts) == pytest.approx(hits, abs=0.1)
+def test_later_promises_the_hits_that_it_gets():
+    """Over several logs, since one period's rate is off by .1 when a hit comes or goes."""
+    errors = []
+    for seed in range(4):
+        log = synthetic_visits(seed=seed)
+        is_past = log["timestamp"] < FIRST_DAY + 108 * DAY
+        firsts = log[~is_past & log["user"].isin(log["user"][is_past])].groupby("user").head(1)
+        lists = train_briefly(log[is_past], horizon="12D").recommend(firsts["user"], when="later")
+        hits = len(lists.merge(firsts, on=["user", "item"]))
+        errors.append((lists["probability"].sum() - hits) / len(firsts))
+    assert np.mean(errors) == pytest.approx(0, abs=0.07)
 
 
 @pytest.mark.parametrize(
