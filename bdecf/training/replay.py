@@ -77,6 +77,7 @@ class Replay:
     fits: dict[FitKey, Record] = field(default_factory=dict)  # how each went
     weights: dict[str, Weights] = field(default_factory=dict)  # each member's latest
     lengths: np.ndarray | None = None  # of the users' rows, at the last stop
+    learned: dict[str, np.ndarray] = field(default_factory=dict)  # the same, at each one's last fit
     timeline: Timeline | None = None
     records: list[Records] = field(default_factory=list)  # of each period so far
     counted: np.ndarray = field(init=False)  # the items' rows, when the cheap members were fitted
@@ -93,8 +94,8 @@ class Replay:
             self.weights = {name: fits[0] for name, fits in members.weights.items()}
             self.lengths = train.lengths - earlier.unseen(train).lengths
             self.timeline, self.blend = members.timeline, earlier.ensemble.arrays["blend"]
-            for weights in self.blend:
-                self.schedule.weigh(weights, earlier.ensemble.arrays["stack.scale"])
+            self.schedule.restore(earlier.ensemble.arrays)
+            self.learned = dict.fromkeys(self.weights, self.lengths)
 
     def turns(self) -> Iterator[Turn]:
         inputs, tested, earlier = self.inputs, first_tested(self.inputs), self.inputs.earlier
@@ -104,7 +105,7 @@ class Replay:
         stored = earlier.records.values() if earlier and earlier.records else ()
         serial = 1 + max((int(own.periods.max(initial=-1)) for own in stored), default=-1)
         rows, stream = inputs.up_to(periods[0].cut), None
-        learned = earlier.end_in(inputs.train) if earlier else None
+        ended = earlier.end_in(inputs.train) if earlier else None
         for number, period in enumerate(periods):
             log.info("Period %d of %d, from %s", number + 1, len(periods), shown_time(period.cut))
             stop = _stop_at(number, tested)
@@ -114,7 +115,7 @@ class Replay:
             if not earlier and number in (1, tested // 2, tested):
                 self._fit_blend()
             # A refresh's first cut needs no fit, since its earlier run ended there.
-            if stop and period.cut != learned:
+            if stop and period.cut != ended:
                 self._fit(fold, stop)
             if stop and stop is not Stop.WEIGHED:
                 self.counted = rows.item_counts
@@ -176,18 +177,17 @@ class Replay:
         return Turn(period, asked[0], questions, fold), self._records(asked, questions, serial)
 
     def _fit(self, fold: Fold, stop: Stop) -> None:
-        changed, new_rows, tasks, starts = None, 0.0, {}, {}
-        if self.lengths is not None:
-            changed = fold.rows.lengths > self.lengths
-            new_rows = 1 - int(self.lengths.sum()) / len(fold.rows)
+        lengths, tasks, starts = fold.rows.lengths, {}, {}
+        new_rows = 0 if self.lengths is None else 1 - int(self.lengths.sum()) / len(fold.rows)
         for name, effort in self.schedule.efforts(stop, new_rows).items():
-            task = make_task(self.inputs, name, fold)
+            changed = lengths > self.learned[name] if name in self.learned else None
+            task, self.learned[name] = make_task(self.inputs, name, fold), lengths
             tasks[name, fold.name] = replace(task, effort=effort, changed_users=changed)
             if name in self.weights and self.schedule.carries_on(name):
                 starts[name, fold.name] = self.weights[name]
         self.weights |= self._run(tasks, starts)
         if stop is not Stop.WEIGHED:
-            self.lengths = fold.rows.lengths
+            self.lengths = lengths
 
     def _fit_blend(self) -> None:
         for name, examples in joined(self.records).items():

@@ -173,6 +173,8 @@ def _by_replay(
         stacked = stack_members(
             inputs, members, records if is_new else {}, workers, replay.unread, ensemble, is_whole
         )
+    arrays = stacked.ensemble.arrays | replay.schedule.to_arrays()
+    stacked = stacked._replace(ensemble=replace(stacked.ensemble, arrays=arrays))
     return Learned(stacked, replay.fits, records if is_whole else {}, tested)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from bdecf.config.run import Config
 from bdecf.members.kinds import carries_on, find_kind, may_carry_on
+from bdecf.members.tables import Weights
 from bdecf.model.stack import blended
 
 # One that can carry on spreads its training over the replay.
@@ -48,6 +49,14 @@ class Schedule:
         shares |= dict.fromkeys(learners, sum(shares[name] for name in learners))
         before = self.shares or {}
         self.shares = {x: max(float(shares[x]), before.get(x, 0)) for x in self.config.members}
+
+    def to_arrays(self) -> Weights:
+        """For a refresh, which goes by what the members added in the run that it follows."""
+        return {} if self.shares is None else {"shares": np.array([*self.shares.values()])}
+
+    def restore(self, arrays: Weights) -> None:
+        if "shares" in arrays:
+            self.shares = dict(zip(self.config.members, arrays["shares"].tolist(), strict=True))
 
     def efforts(self, stop: Stop, new_rows: float) -> dict[str, float]:
         """Of the members to fit. `new_rows` is the share that came since the last stop."""

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import bdecf
 from bdecf.config.loading import load_config
 from bdecf.model.stack import blended
 from bdecf.model.storage import load_model
@@ -57,6 +58,15 @@ def test_a_member_that_has_counted_in_either_stack_never_rests():
     weigh(schedule, ease=1)
     assert schedule.resting == []
     assert schedule.efforts(Stop.END, 0.01) == {"a": REFRESH, "b": REFRESH, "ease": 1, "trend": 1}
+
+
+def test_a_refresh_goes_by_the_shares_of_its_run(timed_run, tmp_path):
+    bdecf.train(visits(before=113), tmp_path, from_=timed_run, workers=0, verbose=False)
+    before, after = (load_model(run).ensemble.arrays["shares"] for run in (timed_run, tmp_path))
+    assert before.tolist() == after.tolist() and 0 < before.sum() < 2
+    schedule = Schedule(load_model(timed_run).config, 200, is_refresh=True)
+    schedule.restore({"shares": np.array([0.5, 0, 0])})
+    assert schedule.resting == ["als"]
 
 
 def test_the_network_does_not_read_a_resting_member(tmp_path, monkeypatch):
