@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bdecf.data.bursts import without_bursts
 from bdecf.data.interactions import Interactions
 from bdecf.data.timeline import last_times, positive_gaps, session_gap
 
@@ -33,7 +34,7 @@ class Activity:
 
     def __init__(self, rows: Interactions, min_rating: float | None) -> None:
         self.stride, self.end = 1 + len(rows) // SAMPLE_ROWS, int(np.nanmax(last_times(rows)))
-        self.rows = rows = rows.select(slice(None, None, self.stride)).compact()
+        self.rows = rows = without_bursts(rows).select(slice(None, None, self.stride)).compact()
         assert rows.times is not None
         order, is_success = np.argsort(rows.times, kind="stable"), rows.is_success(min_rating)
         self.times, self.users = rows.times[order], rows.entries()[0][order]
@@ -68,8 +69,9 @@ class Activity:
         age = np.median(self.times[first:] - born[self.items[first:]])
         if age > (self.times[-1] - self.times[0]) / 2:  # such items may be older than the log
             age = np.inf
-        late = slice(int((1 - LARGEST_PERIOD) * len(self)), None)  # early gaps cannot be long
-        gaps = self.gaps[late][self.returns[late] & (self.gaps[late] > self.pause)]
+        returns = np.flatnonzero(self.returns & (self.gaps > self.pause))
+        late = (returns >= int((1 - LARGEST_PERIOD) * len(self))).sum()  # early gaps are all short
+        gaps = self.gaps[returns[-max(late, FEWEST_USERS) :]]
         away = np.median(gaps) if len(gaps) else 0
         tick = np.diff(np.unique(self.times)).min(initial=2**62)  # a day, if dates have no clock
         return float(max(min(max(self.times[-1] - self.times[first], away), age / 2), tick))

@@ -13,6 +13,7 @@ from typing import Literal
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
+from bdecf.data.bursts import without_bursts
 from bdecf.members.forms import Columns, Output, Subset, dense_sums
 from bdecf.members.kinds import Kind
 from bdecf.members.protocol import Scale, Task
@@ -35,7 +36,8 @@ class LiftTrainer:
     epochs = 1
 
     def __init__(self, settings: LiftSettings, task: Task) -> None:
-        self.settings, self.rows = settings, task.rows.distinct()
+        self.settings, self.rows = settings, without_bursts(task.rows).distinct()
+        self.knows = task.rows.item_counts > 0
         self.solution: Weights = {}
 
     def train_epoch(self) -> dict[str, float]:
@@ -49,7 +51,7 @@ class LiftTrainer:
         expected = np.outer(matrix.T @ (rows.lengths - 1), rows.item_counts[hits] / len(rows))
         lifts = np.log((together + shrinkage) / (expected + shrinkage))
         lifts[hits, np.arange(len(hits))] = 0
-        self.solution = {"hits": hits, "knows": rows.item_counts > 0}
+        self.solution = {"hits": hits, "knows": self.knows}
         self.solution |= quantised("lifts", lifts.astype(np.float32, order="C"))
         return {"hits": len(hits)}
 

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bdecf.data.bursts import without_bursts
 from bdecf.data.interactions import Interactions
 from bdecf.data.relevance import row_weights
 from bdecf.data.timeline import Timeline
@@ -40,6 +41,7 @@ class ItemSignals:
 
     @classmethod
     def of(cls, rows: Interactions, min_rating: float | None, timeline: Timeline) -> "ItemSignals":
+        rows = without_bursts(rows)
         counts = _Counts(rows, min_rating, timeline)
         for block in rows.blocks():
             counts.add(rows.select(block).compact())

@@ -129,6 +129,7 @@ def start_stack(
     earlier: StackNetwork | None = None,
     is_whole: bool = True,
     is_read: np.ndarray | None = None,
+    unseen: int | None = None,
 ) -> Start:
     stack, signal = deepcopy(earlier) or new_stack(config, examples), None
     settings, is_whole = config.stack, is_whole or earlier is None
@@ -136,23 +137,27 @@ def start_stack(
         signal = best_signal(config, examples)
         stack.start.copy_(torch.tensor(best_start(config, examples, signal, stack.scale.numpy())))
     most = 1.0
-    if earlier is not None and signal is not None and examples.periods.any():
-        most = _forward_share(earlier, examples)
+    if earlier is not None and signal is not None and unseen is not None:
+        most = _forward_share(earlier, examples, unseen)
     return Start(stack, earlier is not None, is_whole, signal, is_read, most)
 
 
-def _forward_share(earlier: StackNetwork, examples: Examples) -> float:
-    """How much of an earlier network was worth adding in the latest periods, which came after it.
+def _forward_share(earlier: StackNetwork, examples: Examples, unseen: int) -> float:
+    """How much of an earlier network was worth adding in the periods that came after it.
 
     A period left out between others flatters a network, since it has met that period's risers.
     """
     periods = np.unique(examples.periods)
-    late = examples.select(examples.periods >= periods[-tested_periods(len(periods))])
+    latest = periods[-tested_periods(len(periods)) :]
+    if not len(late := examples.select(examples.periods >= max(unseen, latest[0]))):
+        return float(earlier.share)
     parts = shared_tensor(late.features, CPU).split(1024)
     with torch.no_grad():
         sums = torch.cat([part.float() @ earlier.start for part in parts])
         shifts = torch.cat([earlier.added(part.float(), None)[0] for part in parts])
-    return best_share(late, sums.numpy(), shifts.numpy())
+    new = (latest >= unseen).mean()  # one period alone says little
+    found = best_share(late, sums.numpy(), shifts.numpy())
+    return float(new * found + (1 - new) * earlier.share.item())
 
 
 def blind_copies(examples: Examples, n_copies: int) -> np.ndarray:

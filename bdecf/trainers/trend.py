@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from bdecf.data.bursts import without_bursts
 from bdecf.members.protocol import State, Task
 from bdecf.members.trend import ITEMS_IN_A_STEP, STEPS, TrendSettings, count_checkpoints
 from bdecf.nn.meta import MetaMLP
@@ -21,7 +22,7 @@ class TrendTrainer:
         self.solution: State = {}
 
     def train_epoch(self) -> dict[str, float]:
-        settings, log = self.settings, EventLog(self.task.rows)
+        settings, log = self.settings, EventLog(without_bursts(self.task.rows))
         stops = log.checkpoints(count_checkpoints(settings, log.n_items))
         features = log.features(stops, settings.half_lives)
         with torch.random.fork_rng(devices=[]):

@@ -14,6 +14,7 @@ from bdecf.trainers.calibration import CARRIED_PRECISION, LIST_LENGTH
 from bdecf.trainers.losses import places_taken
 
 PSEUDO_ROWS, PRECISION, TINY = 0.5, 3.0, 1e-9
+CARRIED_DISPERSION = 25.0  # the precision of its logarithm
 
 
 def fit_visits(
@@ -42,7 +43,9 @@ def fit_visits(
         firsts, rates = ((x * listed).sum(1) for x in (chances, rates))
         hits = (in_visit & kept).any(1)
         fitted.dispersion[situation] = _dispersion(
-            firsts.clip(max=1), rates, hits, examples.recency
+            *(firsts.clip(max=1), rates, hits, examples.recency),
+            float(fitted.dispersion[situation]),
+            1 if start is None else CARRIED_DISPERSION,
         )
     return fitted
 
@@ -70,12 +73,18 @@ def _coefficients(
 
 
 def _dispersion(
-    firsts: np.ndarray, rates: np.ndarray, hits: np.ndarray, weights: np.ndarray
+    firsts: np.ndarray,
+    rates: np.ndarray,
+    hits: np.ndarray,
+    weights: np.ndarray,
+    prior: float,
+    precision: float,
 ) -> float:
     """The most probable, given whether each list had any hit."""
 
     def loss(log: float) -> float:
         missed = (1 - firsts) * no_later_hit(rates, np.exp(log))
-        return log**2 / 2 - weights @ np.log(np.where(hits, 1 - missed, missed) + TINY)
+        surprise = -weights @ np.log(np.where(hits, 1 - missed, missed) + TINY)
+        return surprise + precision * (log - np.log(prior)) ** 2 / 2
 
     return float(np.exp(minimize_scalar(loss, bounds=(-4, 4), method="bounded").x))

@@ -1,7 +1,9 @@
 """The stack's examples from a replay, which a run keeps so that a refresh can add to them."""
 
+import logging
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,6 +24,20 @@ from bdecf.model.stack import LATER_STACK, NEXT_STACK
 
 Records = dict[str, Examples]  # by the name of the stack that learns from them, oldest first
 RECORDS = "records.safetensors"
+LEAST_KEPT = (
+    0.5  # of the stored examples. A stack that learned from them all knows more than fewer.
+)
+log = logging.getLogger("bdecf")
+
+
+class Erased(NamedTuple):
+    """What a refresh's data lacks. An example goes with any row of its user's history."""
+
+    users: np.ndarray  # those who lost a row
+    rows: int
+
+
+NOTHING = Erased(np.empty(0, int), 0)
 
 
 def joined(parts: list[Records]) -> Records:
@@ -54,8 +70,10 @@ def write_records(run: Path, records: Records, ensemble: Ensemble, users: Vocabu
         save_arrays(arrays, partial)
 
 
-def read_records(run: Path, ensemble: Ensemble, users: Vocabulary) -> Records | None:
-    """Those of these users. None if the folder has none that this ensemble learned from."""
+def read_records(
+    run: Path, ensemble: Ensemble, users: Vocabulary, erased: Erased = NOTHING
+) -> Records | None:
+    """Those of these users. None if this ensemble learned from others, or if most must go."""
     if not (path := origin(run) / RECORDS).is_file():
         return None
     try:
@@ -64,12 +82,17 @@ def read_records(run: Path, ensemble: Ensemble, users: Vocabulary) -> Records | 
         raise InputError(f"{path} is damaged. Delete it, and the refresh does without.") from None
     if not np.array_equal(arrays.get("centre", ()), ensemble.arrays["stack.centre"]):
         return None
-    records, hashes = {}, pd.Index(hash_ids(users, 0))
+    records, hashes, stored = {}, pd.Index(hash_ids(users, 0)), 0
     for name in (NEXT_STACK, LATER_STACK):
         if own := part_of(arrays, name):
             nums, items = hashes.get_indexer(own["users"]), np.zeros(own["weights"].shape, np.int32)
+            own["rows_before"] = (own["rows_before"] - erased.rows).clip(0)
             examples = Examples(**own | {"users": nums, "items": items})
-            records[name] = examples.select(nums >= 0).marked(reported=False)
+            kept, stored = (nums >= 0) & ~np.isin(nums, erased.users), stored + len(nums)
+            records[name] = examples.select(kept).marked(reported=False)
+    if sum(map(len, records.values())) < LEAST_KEPT * stored:
+        log.info("Most of the earlier run's records tell of rows that are gone, so none is used.")
+        return None
     return records
 
 

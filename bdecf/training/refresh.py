@@ -22,7 +22,7 @@ from bdecf.model.ensemble import Ensemble
 from bdecf.model.model import Model
 from bdecf.model.storage import saved_config
 from bdecf.training.output_folder import differences
-from bdecf.training.records import Records, read_records
+from bdecf.training.records import Erased, Records, read_records
 
 # The other settings made the weights that a refresh starts from.
 FREE_SETTINGS = (
@@ -35,6 +35,8 @@ FREE_SETTINGS = (
     "evaluation",
 )
 LEAST_KEPT = 0.5  # share of the earlier model's rows that the data should still have
+# A learned row is taken to be dated ahead if this many new rows lie before it and after the others.
+ROWS_FOR_ONE_AHEAD, MOST_AHEAD = 20, 1000
 log = logging.getLogger("bdecf")
 
 
@@ -49,10 +51,10 @@ class Earlier:
         nums = users.nums(model.users.ids)
         kept = model.rows.select(nums >= 0)
         keys = kept.keys(nums[nums >= 0])
-        if (records := read_records(folder, model.ensemble, users)) is not None:
-            # Examples tell of their user's history, so they go if any of that has been erased.
-            lost = nums[nums >= 0][kept.entries()[0][~np.isin(keys, rows.keys())]]
-            records = {name: x.select(~np.isin(x.users, lost)) for name, x in records.items()}
+        is_gone = ~np.isin(keys, rows.keys())
+        lost = nums[nums >= 0][kept.entries()[0][is_gone]]
+        erased = Erased(lost, len(model.rows) - int((~is_gone).sum()))
+        records = read_records(folder, model.ensemble, users, erased)
         earlier = cls(model.ensemble, np.sort(keys), records)
         new = len(earlier.unseen(rows))
         if not new and users == model.users and _are_same(rows, model.rows):
@@ -70,11 +72,15 @@ class Earlier:
         return rows.without(self.keys)
 
     def end_in(self, rows: Interactions) -> int:
-        """Not simply its timeline's end, which may be of a row that has since been taken out."""
+        """Not simply its timeline's end, which may be of a row that has since been taken out, or
+        of one that was dated ahead, and that many new rows now lie before."""
         timeline = self.ensemble.members.timeline
         assert timeline is not None and rows.times is not None
         had = rows.among(self.keys) & (rows.times <= timeline.end)
-        return int(rows.times[had].max(initial=rows.times.min()))
+        if not len(ends := np.sort(rows.times[had])[::-1][:MOST_AHEAD]):
+            return int(rows.times.min())
+        passed = np.sort(rows.times[~had]).searchsorted(ends, "right")
+        return int(ends[np.argmin(passed + ROWS_FOR_ONE_AHEAD * np.arange(len(ends)))])
 
     def replayed(self, config: Config, rows: Interactions) -> Replayed | None:
         """The periods that are new to it, of which there may be none."""

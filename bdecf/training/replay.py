@@ -102,8 +102,7 @@ class Replay:
         assert inputs.replayed is not None
         if not (periods := inputs.replayed.periods):
             return
-        stored = earlier.records.values() if earlier and earlier.records else ()
-        serial = 1 + max((int(own.periods.max(initial=-1)) for own in stored), default=-1)
+        serial = self._first_serial()
         rows, stream = inputs.up_to(periods[0].cut), None
         ended = earlier.end_in(inputs.train) if earlier else None
         for number, period in enumerate(periods):
@@ -136,6 +135,16 @@ class Replay:
         """The sources of features that the stack's records cannot speak for."""
         resting = self.schedule.resting
         return resting + [DISAGREEMENT] * any(x in self.inputs.config.learners for x in resting)
+
+    @property
+    def unseen(self) -> int:
+        """The number of the first period that the tested stack has not learned from."""
+        return self._first_serial() if self.inputs.earlier else first_tested(self.inputs)
+
+    def _first_serial(self) -> int:
+        earlier = self.inputs.earlier
+        stored = earlier.records.values() if earlier and earlier.records else ()
+        return 1 + max((int(own.periods.max(initial=-1)) for own in stored), default=-1)
 
     def finish(self) -> Members:
         """The members to save, which have read every row."""

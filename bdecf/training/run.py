@@ -170,8 +170,9 @@ def _by_replay(
         is_whole, is_new = bool(stored) or not earlier, any(replay.records)
         records = latest(joined(stored + replay.records), inputs.config)
         del judge, replay.records[:]  # they are as large as all that follows
+        taught = records if is_new else {}
         stacked = stack_members(
-            inputs, members, records if is_new else {}, workers, replay.unread, ensemble, is_whole
+            inputs, members, taught, workers, replay.unread, ensemble, is_whole, replay.unseen
         )
     arrays = stacked.ensemble.arrays | replay.schedule.to_arrays()
     stacked = stacked._replace(ensemble=replace(stacked.ensemble, arrays=arrays))

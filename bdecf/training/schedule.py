@@ -60,8 +60,10 @@ class Schedule:
 
     def efforts(self, stop: Stop, new_rows: float) -> dict[str, float]:
         """Of the members to fit. `new_rows` is the share that came since the last stop."""
-        usual = FIRST if stop is Stop.FIRST else LAST if stop is Stop.END else ON_THE_WAY
-        step = 0 if stop is Stop.WEIGHED else max(REFRESH if self.is_refresh else usual, new_rows)
+        usual = {Stop.FIRST: FIRST, Stop.END: LAST}.get(stop, ON_THE_WAY)
+        if self.is_refresh:
+            usual = REFRESH if stop is Stop.END else LEAST_EFFORT
+        step = 0 if stop is Stop.WEIGHED else max(usual, new_rows)
         self.due += step
         efforts = {name: self._effort(name, stop, step) for name in self.config.members}
         for name, effort in efforts.items():

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from bdecf.config.run import Config
 from bdecf.data.moments import Situation
 from bdecf.distributed.jobs import Job, Placement, Workers, gather
+from bdecf.errors import InputError
 from bdecf.evaluation.validation import validation_metrics
 from bdecf.io.files import replacing
 from bdecf.members.tables import Weights
@@ -58,8 +59,10 @@ def stack_members(
     unread: Collection[str] = (),
     earlier: Ensemble | None = None,
     is_whole: bool = False,
+    unseen: int | None = None,
 ) -> Stacked:
-    """It carries on from an `earlier` ensemble. If `is_whole`, the records have that one's too.
+    """It carries on from an `earlier` ensemble. If `is_whole`, the records have that one's too,
+    and those from the period `unseen` on are new to it.
 
     The meta-MLPs do not read the features whose sources are `unread`.
     """
@@ -68,9 +71,17 @@ def stack_members(
     records = {x: own for x, own in records.items() if own.answerable.sum() >= fewest[x]}
     if not records and earlier:
         return Stacked(Ensemble(members, arrays, earlier.trending), None)
+    if NEXT_STACK not in records and not earlier:
+        raise InputError(
+            "Every item that users took in the replayed periods was new in its period, so no list "
+            "made beforehand could have held it. Give --items with their text or features, a "
+            "shorter --horizon if the times allow one, or --set split=last-item."
+        )
     is_read = np.array([source.name not in unread for source in feature_sources(members)])
     starts = {
-        name: start_stack(config, examples, _network(config, arrays, name), is_whole, is_read)
+        name: start_stack(
+            config, examples, _network(config, arrays, name), is_whole, is_read, unseen
+        )
         for name, examples in records.items()
     }
     held_out = {}

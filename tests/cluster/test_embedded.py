@@ -40,7 +40,7 @@ def test_lists_for_everyone_spread_over_ray_and_land_in_the_users_home(
 @needs_two_cores
 @pytest.mark.slow
 def test_two_data_parallel_workers_match_one_with_the_same_batch(tmp_path):
-    exact = {"members": {"solo": {"precision": "fp32", "batch_users": 24, "dropout": 0.1}}}
+    exact = {"members": {"solo": {"precision": "fp32", "batch_users": 12, "dropout": 0.1}}}
     one = train(settings=exact)
     two = train(out=tmp_path, settings=exact | {"gpus_per_member": 2}, workers=None)
     assert two.metrics["fits"][0]["worker"].endswith("and 1 more")

@@ -65,13 +65,21 @@ def test_a_network_is_kept_only_as_far_as_it_helped_in_the_periods_after_it(late
         drawn(300, [1, 0, 0, 0, x], n).marked(periods=n) for n, x in enumerate([-2, -2, late])
     ]
     earlier = fit_stack(CONFIG, Examples.join(periods[:2])).stack
-    start = start_stack(CONFIG, Examples.join(periods), earlier)
+    start = start_stack(CONFIG, Examples.join(periods), earlier, unseen=2)
     assert (earlier.share, start.most_share) == (1, pytest.approx(share, abs=0.25))
     copies = [to_weights(copy.state_dict()) for copy in earlier.copies]
     assert (
         with_copies(CONFIG, start, Examples.join(periods[:2]), copies).stack.share
         == start.most_share
     )
+
+
+def test_one_new_period_moves_the_cap_by_its_part_of_the_latest_four():
+    periods = [
+        drawn(100, [1, 0, 0, 0, -2 if n < 11 else 2], n).marked(periods=n) for n in range(12)
+    ]
+    earlier = fit_stack(CONFIG, Examples.join(periods[:11])).stack
+    assert start_stack(CONFIG, Examples.join(periods), earlier, unseen=11).most_share == 0.75
 
 
 def test_a_tie_counts_against_the_hidden_item():

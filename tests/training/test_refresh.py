@@ -9,12 +9,14 @@ import pandas as pd
 import pytest
 
 import bdecf
-from bdecf.data.synthetic import synthetic_items
+from bdecf.data.synthetic import FIRST_DAY, synthetic_items
+from bdecf.model.storage import load_model
 from bdecf.training import fit_jobs
 from bdecf.training.folds import make_plan
 from bdecf.training.read import Sources, prepare
+from bdecf.training.records import read_records
 from bdecf.training.refresh import refresh_config
-from tests.support import LAST_ITEM, ROOT, pairs_of, stored, train_briefly, visits
+from tests.support import DAY, LAST_ITEM, ROOT, pairs_of, stored, train_briefly, visits
 
 RELEASED = ROOT / "tests" / "released" / "format-1" / "folders"
 OLD = visits(before=108)
@@ -263,3 +265,30 @@ def test_a_run_that_learned_logarithms_refuses_negative_ratings(tmp_path):
     train_briefly(OLD, tmp_path, ALS | {"objective": "rating", "log_ratings": True})
     with pytest.raises(bdecf.InputError, match="ratings below 0"):
         refresh(NEW.assign(rating=NEW["rating"] - 4), tmp_path)
+
+
+def records_of(run):
+    model = load_model(run)
+    return read_records(run, model.ensemble, model.users)
+
+
+def test_where_most_records_must_go_the_stack_keeps_what_it_knew(timed_run, tmp_path):
+    refresh(visits(before=109, since=50), timed_run, tmp_path)
+    before, after = (load_model(run).ensemble.arrays for run in (timed_run, tmp_path))
+    for name in ("later.base", "later.share"):
+        np.testing.assert_equal(before[name], after[name])
+    assert after["visits.dispersion"] == pytest.approx(before["visits.dispersion"], rel=0.2)
+
+
+def test_the_newest_records_count_most_after_rows_are_erased(timed_run, tmp_path):
+    refresh(NEW[~NEW["user"].str.endswith(("1", "2", "3"))], timed_run, tmp_path)
+    later = records_of(tmp_path)["later"]
+    assert later.periods[later.recency.argmax()] > records_of(timed_run)["later"].periods.max()
+
+
+def test_a_row_that_was_dated_ahead_hides_no_later_period(timed_run, tmp_path):
+    ahead = OLD.tail(1).assign(user="ahead", timestamp=FIRST_DAY + 125 * DAY)
+    refresh(pd.concat([OLD, ahead]), timed_run, tmp_path)
+    later = refresh(pd.concat([NEW, ahead]), tmp_path).metrics["later"]
+    assert pd.Timestamp(later["cut"]).timestamp() == OLD["timestamp"].max()
+    assert later["segments"]["returning"]["users"] > 50

@@ -217,6 +217,29 @@ def test_items_known_only_by_their_features_are_listed_for_a_later_visit():
     assert (numbers == 20 * genres + lists["user"] % genres).sum() > 0.8 * lists["user"].nunique()
 
 
+def test_one_users_burst_at_the_end_sets_neither_the_horizon_nor_the_trend():
+    log, rng = LOG.drop(columns="rating"), np.random.default_rng(0)
+    times = log["timestamp"].max() + 10 * np.arange(1, 1301)
+    burst = pd.DataFrame({"user": "bot", "item": rng.choice(log["item"].unique(), 1300)})
+    future, recalls = visits(since=108).query("user in @log.user"), []
+    for rows in (log, pd.concat([log, burst.assign(timestamp=times)])):
+        model = train_briefly(rows, settings={"repeats": True})
+        lists = model.recommend(future["user"].unique())
+        recalls.append(len(lists.merge(future, on=["user", "item"])) / len(future))
+        assert model._tables.model.config.horizon.endswith("D")
+    assert recalls[1] > 0.85 * recalls[0]
+
+
+def test_a_log_whose_items_all_live_for_one_date_is_refused_with_the_cause():
+    rng = np.random.default_rng(0)
+    days = rng.integers(60, size=3000)
+    log = pd.DataFrame(
+        {"user": rng.integers(200, size=3000), "item": 10 * days + rng.integers(10, size=3000)}
+    )
+    with pytest.raises(bdecf.InputError, match="was new in its period"):
+        train_briefly(log.assign(timestamp=FIRST_DAY + days * DAY).drop_duplicates())
+
+
 def test_a_tiny_log_is_not_replayed():
     model = train_briefly(ratings().query("user < 'u11'"), test=True)
     assert model.metrics["test"]["lists"]["when"] == "next"

@@ -57,6 +57,7 @@ def test_a_member_that_has_counted_in_either_stack_never_rests():
     assert schedule.resting == ["ease"]
     weigh(schedule, ease=1)
     assert schedule.resting == []
+    assert schedule.efforts(Stop.LATE, 0.03)["a"] == 0.03
     assert schedule.efforts(Stop.END, 0.01) == {"a": REFRESH, "b": REFRESH, "ease": 1, "trend": 1}
 
 
