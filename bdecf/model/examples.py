@@ -8,6 +8,7 @@ import numpy as np
 from bdecf.config.run import Config
 from bdecf.data.interactions import Interactions
 from bdecf.data.keys import pair_keys
+from bdecf.data.moments import Situation
 from bdecf.data.relevance import row_weights
 from bdecf.data.splits import Cases
 from bdecf.data.timeline import in_first_visit
@@ -59,6 +60,10 @@ class Examples:
     def answerable(self) -> np.ndarray:
         """(N,) bool: the first hidden item could have been listed."""
         return self.weights[:, 0] > 0
+
+    @property
+    def are_later(self) -> bool:
+        return bool((self.traits[:, 0] == Situation.LATER).all())
 
     @property
     def recency(self) -> np.ndarray:

@@ -24,15 +24,20 @@ AVERAGED = 1.5  # held-out scores are one copy's, and the copies' mean deserves 
 
 
 def list_gain(examples: Examples, scores: np.ndarray) -> float:
-    """About the mean NDCG of the lists that (N, C) scores make. Late periods count most."""
+    """About the mean NDCG of the lists that (N, C) scores make. Late periods count most.
+
+    For the next row it has no cutoff. One target seldom makes a list, and a signal that is good at
+    the top alone would often win by chance.
+    """
+    places = JUDGED_PLACES if examples.are_later else 10**9
     # Backwards, so that a tie counts against the hidden items, which come first.
     order = scores.shape[1] - 1 - np.argsort(-scores[:, ::-1], 1, kind="stable")
     weights, taken = (
-        np.take_along_axis(x, order[:, : JUDGED_PLACES + examples.targets.shape[1]], 1)
+        np.take_along_axis(x, order[:, : places + examples.targets.shape[1]], 1)
         for x in (examples.weights, examples.outcomes > 0)
     )
     ranks = weights.cumsum(1) - weights + 1
-    gains = (taken * (ranks <= JUDGED_PLACES) / np.log2(ranks + 1)).sum(1)
+    gains = (taken * (ranks <= places) / np.log2(ranks + 1)).sum(1)
     return float(np.average(gains * examples.worth, weights=examples.recency))
 
 

@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from bdecf.config.run import Config
-from bdecf.data.moments import Situation
 from bdecf.model.examples import Examples
 from bdecf.model.objectives import objective_of
 from bdecf.trainers.tensors import shared_tensor
@@ -45,7 +44,7 @@ class Batches:
         cases = np.flatnonzero(examples.targets.any(1) & (True if chosen is None else chosen))
         labels, recency = objective_of(config).labels(examples.ratings), examples.recency[cases]
         arrays = [examples.features, examples.weights, labels, examples.targets]
-        self.are_later = bool((examples.traits[:, 0] == Situation.LATER).all())
+        self.are_later = examples.are_later
         if self.are_later:
             hits = (examples.outcomes > 0) * examples.retrieved * examples.worth[:, None]
             arrays += examples.retrieved, hits

@@ -84,7 +84,8 @@ def test_one_new_period_moves_the_cap_by_its_part_of_the_latest_four():
 
 def test_a_tie_counts_against_the_hidden_item():
     examples = drawn(5, [1.0])
-    assert leaning.list_gain(examples, np.zeros((5, 30))) == 0
+    assert leaning.list_gain(examples, np.zeros((5, 30))) == pytest.approx(1 / np.log2(31))
+    assert leaning.list_gain(examples.marked(traits=Situation.LATER), np.zeros((5, 30))) == 0
     assert leaning.list_gain(examples, -np.tile(np.arange(30.0), (5, 1))) == 1
 
 
