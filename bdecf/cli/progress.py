@@ -1,4 +1,4 @@
-"""A live bar for each fit."""
+"""One live bar for the whole run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,36 +6,30 @@ from contextlib import contextmanager
 from rich import progress as bars
 
 from bdecf.cli.console import errors
-from bdecf.training.progress import Progress, headline
+from bdecf.training.progress import Progress
 
 
 class LiveProgress(Progress):
     def __init__(self) -> None:
         super().__init__()
-        self.tasks: dict[str, bars.TaskID] = {}
         self.bars = bars.Progress(
-            bars.TextColumn("{task.description}", markup=False),
             bars.BarColumn(),
-            bars.TextColumn("{task.fields[figure]}", markup=False),
+            bars.TaskProgressColumn(),
+            bars.TextColumn("{task.description}", markup=False),
             console=errors,
             transient=True,
         )
+        self.task = self.bars.add_task("", total=None)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
+        if self.told is None:
+            self.bars.update(self.task, description=name.capitalize())
         with super().stage(name), self.bars:
-            self.bars.add_task(name.capitalize(), total=None, figure="")
             yield
-        for task in self.bars.task_ids:
-            self.bars.remove_task(task)
-        self.tasks.clear()
 
-    def epoch(self, fit: str, done: int, epochs: int, figures: dict[str, float]) -> None:
-        if fit not in self.tasks:
-            self.tasks[fit] = self.bars.add_task(f"  {fit}", total=epochs, figure="")
-        self.bars.update(self.tasks[fit], completed=done, figure=headline(figures))
-        if done == epochs:  # a replay makes more fits than a terminal has lines
-            self.bars.remove_task(self.tasks.pop(fit))
+    def show(self, share: float, elapsed: float, left: str, doing: str) -> None:
+        self.bars.update(self.task, total=1, completed=share, description=f"{left}: {doing}")
 
 
 def make_progress() -> Progress:

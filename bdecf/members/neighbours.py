@@ -109,7 +109,7 @@ def _defaults(
 def _cost(settings: NeighbourSettings, shape: DataShape) -> Cost:
     stored = SPARSE_COPY * shape.items * min(settings.neighbours, shape.items)
     memory = 2 * stored + 3 * SPARSE_COPY * shape.ratings
-    return Cost(50 * shape.ratings**2 / shape.users, memory, stored, "neighbours")
+    return Cost(200 * shape.ratings**2 / shape.users, memory, stored, "neighbours")
 
 
 KIND = Kind(

@@ -80,7 +80,7 @@ class RepeatScorer:
 
 def _cost(settings: RepeatSettings, shape: DataShape) -> Cost:
     stored = FLOAT * ITEM_FEATURES * shape.items
-    work = 500 * settings.steps * (shape.items + BATCH_USERS * shape.ratings / shape.users)
+    work = 1e4 * settings.steps * (shape.items + BATCH_USERS * shape.ratings / shape.users)
     return Cost(work, (8 + settings.baskets) * stored + 64 * shape.ratings, stored, "baskets")
 
 

@@ -84,7 +84,7 @@ def _defaults(
 def _cost(settings: TrendSettings, shape: DataShape) -> Cost:
     stored = FLOAT * count_checkpoints(settings, shape.items) * shape.items
     memory = 3 * stored * (2 * len(settings.half_lives) + 2) + 56 * shape.ratings
-    return Cost(1e3 * (shape.ratings + STEPS * ITEMS_IN_A_STEP), memory, stored, "checkpoints")
+    return Cost(1e4 * (shape.ratings + STEPS * ITEMS_IN_A_STEP), memory, stored, "checkpoints")
 
 
 KIND = Kind(

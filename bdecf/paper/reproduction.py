@@ -23,7 +23,7 @@ from bdecf.paper.experiments import EXPERIMENTS, PRUNED_SHARES, Variant, at_shar
 from bdecf.training.evaluate import evaluate_cases
 from bdecf.training.memory import check_memory, machine_memory
 from bdecf.training.output_folder import claimed
-from bdecf.training.progress import Progress
+from bdecf.training.progress import Quiet
 from bdecf.training.read import Sources, prepare, run_names
 from bdecf.training.resuming import resumed
 from bdecf.training.run import run_training
@@ -31,13 +31,6 @@ from bdecf.training.run_folder import RunFolder
 
 PAPER_SETS = ["ml-100k", "ml-1m", "anime", "book-crossing"]
 log = logging.getLogger("bdecf")
-
-
-class Quiet(Progress):
-    """A reproduction has thousands of epochs."""
-
-    def epoch(self, fit: str, done: int, epochs: int, figures: dict[str, float]) -> None:
-        pass
 
 
 def reproduce(

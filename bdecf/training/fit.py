@@ -44,6 +44,9 @@ def fit_all(
         carried = [key for key in tasks if may_carry_on(inputs.config.members[key[0]])]
         starts = {(name, fold): earlier[name][numbers[fold]] for name, fold in carried}
         tasks |= {key: replace(tasks[key], effort=REFRESH) for key in carried}
+    load = inputs.workload
+    fitting = sum(load.fits({name: task.effort}) for (name, _), task in tasks.items())
+    progress.expect(fitting + load.records() + load.stack(bool(inputs.earlier)) + load.test)
     return run_fits(inputs, tasks, starts, store, events, workers, progress)
 
 

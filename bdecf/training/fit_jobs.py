@@ -54,12 +54,14 @@ def run_fits(
 ) -> dict[FitKey, Fit]:
     """`starts` are the weights that some tasks carry on from."""
     config = inputs.config
-    served_by = _shared_fits(config, tasks)
+    asked, served_by = tasks, _shared_fits(config, tasks)
     tasks = {key: tasks[key] for key in served_by.values()}
     paths = {x: store / file_name(inputs, x, tasks[x].effort, starts.get(x)) for x in tasks}
     fits = {key: fit for key in tasks if (fit := Fit.read(paths[key]))}
     if fits:
         log.info("Keeping %d finished fits of %d.", len(fits), len(tasks))
+    works = {key: inputs.workload.fits({key[0]: task.effort}) for key, task in asked.items()}
+    progress.skip(sum(work for key, work in works.items() if key in fits or key not in tasks))
     with writing_to(store):
         store.mkdir(parents=True, exist_ok=True)
 
@@ -73,6 +75,7 @@ def run_fits(
     for key, report in _run(config, missing, starts, resume_points, workers):
         if isinstance(report, Epoch):
             progress.epoch(_label(config, key), *report)
+            progress.advance(works[key] / report.epochs, f"fitting {_label(config, key)}")
             write_epoch(events / "-".join(key), report.done, report.figures)
         elif isinstance(report, Checkpoint):
             report.write(checkpoints[key])

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,7 @@ from bdecf.training.refresh import (
 )
 from bdecf.training.split import split_at, split_by_file, split_test
 from bdecf.training.streams import Rest, TrainingRows, is_too_large_to_hold, partition
+from bdecf.training.workload import Workload
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,10 @@ class Inputs:
             return Interactions.from_dataset(settled, self.config.seed)
         assert self.train.times is not None
         return self.train.keep(self.train.times <= time)
+
+    @cached_property
+    def workload(self) -> Workload:
+        return Workload.of(self.config, self.train, self.stream)
 
     @property
     def stream(self) -> Stream | None:

@@ -21,7 +21,7 @@ from bdecf.data.moments import Situation
 from bdecf.data.periods import Period
 from bdecf.data.seeds import generator
 from bdecf.data.splits import Cases
-from bdecf.data.timeline import Timeline, positive_gaps, session_gap, shown_time
+from bdecf.data.timeline import Timeline, positive_gaps, session_gap
 from bdecf.distributed.jobs import Workers
 from bdecf.members.kinds import find_kind
 from bdecf.members.protocol import Task
@@ -34,6 +34,7 @@ from bdecf.trainers.leaning import first_blend, fitted_blend
 from bdecf.training.fit import make_task
 from bdecf.training.fit_store import Fit, FitKey, Record
 from bdecf.training.folds import Fold, cold_items, without_items
+from bdecf.training.progress import Progress
 from bdecf.training.questions import Questions, told_the_time
 from bdecf.training.read import Inputs
 from bdecf.training.records import Records, joined
@@ -74,6 +75,7 @@ class Replay:
     inputs: Inputs
     run_fits: RunFits
     workers: Workers
+    progress: Progress
     fits: dict[FitKey, Record] = field(default_factory=dict)  # how each went
     weights: dict[str, Weights] = field(default_factory=dict)  # each member's latest
     lengths: np.ndarray | None = None  # of the users' rows, at the last stop
@@ -106,13 +108,13 @@ class Replay:
         rows, stream = inputs.up_to(periods[0].cut), None
         ended = earlier.end_in(inputs.train) if earlier else None
         for number, period in enumerate(periods):
-            log.info("Period %d of %d, from %s", number + 1, len(periods), shown_time(period.cut))
             stop = _stop_at(number, tested)
             if stop and inputs.rest:
                 stream = inputs.rest.before(period.cut)
             fold = Fold(f"cut{number}", rows, stream)
             if not earlier and number in (1, tested // 2, tested):
                 self._fit_blend()
+            self._expect_from(number)
             # A refresh's first cut needs no fit, since its earlier run ended there.
             if stop and period.cut != ended:
                 self._fit(fold, stop)
@@ -127,6 +129,8 @@ class Replay:
             # Outcomes reach into the next period, but those before the test never into it.
             limit = periods[tested].cut if number < tested else periods[-1].end
             self.records.append(joined([records, *self._within(turn, limit, serial + number)]))
+            work = (1 + len(period.inner)) * inputs.workload.records(self._n_cuts)
+            self.progress.advance(work, f"period {number + 1} of {len(periods)}")
             yield turn
             del turn
 
@@ -141,6 +145,26 @@ class Replay:
         """The number of the first period that the tested stack has not learned from."""
         return self._first_serial() if self.inputs.earlier else first_tested(self.inputs)
 
+    @property
+    def _n_cuts(self) -> int:
+        assert self.inputs.replayed is not None
+        return sum(1 + len(period.inner) for period in self.inputs.replayed.periods)
+
+    def _expect_from(self, first: int) -> None:
+        """Tells `progress` of all the run's work, from this period's fits on."""
+        inputs, load, tested = self.inputs, self.inputs.workload, first_tested(self.inputs)
+        assert inputs.replayed is not None
+        periods = list(enumerate(inputs.replayed.periods))[first:]
+        stops = [_stop_at(n, tested) for n, _ in periods if n or not inputs.earlier]
+        others = sum(1 + len(x.inner) for _, x in periods) * load.records(max(1, self._n_cuts))
+        others += load.stack(False) * (first <= tested and not inputs.earlier) + load.stack(True)
+        others += load.test * min(1, len(periods) / max(1, len(inputs.replayed.periods) - tested))
+        most, least = (
+            sum(map(load.fits, self.schedule.foreseen([*filter(None, stops), Stop.END], share)))
+            for share in (1, 0)
+        )
+        self.progress.expect(others + most, others + least)
+
     def _first_serial(self) -> int:
         earlier = self.inputs.earlier
         stored = earlier.records.values() if earlier and earlier.records else ()
@@ -149,7 +173,8 @@ class Replay:
     def finish(self) -> Members:
         """The members to save, which have read every row."""
         train = self.inputs.train
-        assert train.times is not None
+        assert train.times is not None and self.inputs.replayed is not None
+        self._expect_from(len(self.inputs.replayed.periods))
         if resting := self.schedule.resting:
             log.info("Spending little on %s, which add nothing here.", ", ".join(resting))
         self._fit(fold := Fold(SAVED, train, self.inputs.stream), Stop.END)
@@ -235,10 +260,9 @@ class Replay:
     def _records(self, asked: list[Members], questions: Questions, serial: int) -> Records:
         """The first of `asked` are the period's members. Any others have some items struck out."""
         config, timeline = self.inputs.config, asked[0].timeline
-        assert timeline is not None and self.inputs.replayed is not None
+        assert timeline is not None
         stack, rng = config.stack, generator(config.seed, "records", len(questions.before))
-        cuts = sum(1 + len(period.inner) for period in self.inputs.replayed.periods)
-        parts = max(cuts, stack.periods) if self.inputs.earlier else cuts
+        parts = max(self._n_cuts, stack.periods if self.inputs.earlier else 0)
         known = questions.next_rows(-(-stack.max_rows // parts), rng)
         new = questions.newcomers(-(-stack.newcomers // parts), rng)
         groups: list[tuple[str, Cases]] = [

@@ -134,6 +134,7 @@ def run_training(
                 ],
             }
         )
+    progress.finish()
     return model
 
 
@@ -144,14 +145,12 @@ def _by_replay(
     fit = partial(
         run_fits, inputs, store=store, events=run.events, workers=workers, progress=progress
     )
-    replay, earlier = Replay(inputs, fit, workers), inputs.earlier
+    replay, earlier = Replay(inputs, fit, workers, progress), inputs.earlier
     stored = [earlier.records] if earlier and earlier.records else []
     assert inputs.replayed is not None
     ensemble, judge, first = earlier.ensemble if earlier else None, None, first_tested(inputs)
-    count, in_full = (
-        len(inputs.replayed.periods) - first,
-        inputs.config.test and inputs.test is None,
-    )
+    count, load = len(inputs.replayed.periods) - first, inputs.workload
+    in_full = inputs.config.test and inputs.test is None
     # Each period is judged as it comes, so that only its own members and rows are in memory.
     for turn in progress.staged("fit", islice(replay.turns(), first, None)):
         if ensemble is None:
@@ -159,9 +158,11 @@ def _by_replay(
                 ensemble = stack_members(
                     inputs, turn.members, joined(replay.records[:first]), workers, replay.unread
                 ).ensemble
+            progress.advance(load.stack(False), "testing the last periods")
         with progress.stage("evaluate"):
             judge = judge or Judge(inputs, ensemble, workers, count, in_full)
             judge.add(turn)
+        progress.advance(load.test / count, "testing the last periods")
         del turn
     tested = judge.finish(run) if judge else None
     with progress.stage("fit"):
@@ -186,6 +187,7 @@ def _by_folds(
         fits = fit_all(inputs, plan, store, run.events, workers, progress)
     with progress.stage("score"):
         records = joined([{NEXT_STACK: own} for own in out_of_fold(inputs, plan, fits, workers)])
+    progress.advance(inputs.workload.records(), "stacking")
     # Members read rows, so the hidden ratings return as inputs, and few need fitting again.
     weights = {
         name: [fits.get((name, WHOLE), fits[name, fold.name]).weights for fold in plan.folds]
@@ -197,6 +199,7 @@ def _by_folds(
     with progress.stage("stack"):
         earlier = inputs.earlier.ensemble if inputs.earlier else None
         stacked = stack_members(inputs, members, records, workers, earlier=earlier)
+    progress.advance(inputs.workload.stack(bool(earlier)), "saving and testing")
     return Learned(stacked, {key: fit.record for key, fit in fits.items()}, {}, None)
 
 

@@ -3,7 +3,7 @@
 A member's training goes by what it adds: its weight in the sum that best foretells the records.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 import numpy as np
@@ -69,6 +69,15 @@ class Schedule:
         for name, effort in efforts.items():
             self.spent[name] = self.spent.get(name, 0) + effort
         return {name: round(effort, 4) for name, effort in efforts.items() if effort}
+
+    def foreseen(self, stops: list[Stop], share: float) -> list[dict[str, float]]:
+        """The efforts at these stops, if any member that is not yet weighed earns this share."""
+        ahead, efforts = replace(self, spent=dict(self.spent)), []
+        for stop in stops:
+            if ahead.shares is None and stop is not Stop.FIRST:
+                ahead.shares = dict.fromkeys(self.config.members, share)
+            efforts.append(ahead.efforts(stop, 0))
+        return efforts
 
     @property
     def resting(self) -> list[str]:

@@ -24,7 +24,7 @@ from bdecf.training.fit import fit_all, make_task
 from bdecf.training.folds import Plan, make_plan
 from bdecf.training.memory import check_memory, machine_memory
 from bdecf.training.output_folder import differences
-from bdecf.training.progress import Progress
+from bdecf.training.progress import Quiet
 from bdecf.training.read import Inputs, Sources, prepare
 from bdecf.training.replay import first_tested
 from bdecf.training.resuming import resumed
@@ -173,7 +173,7 @@ def _search_stack(
         folder.forget(STACK)
         write_text(stacked, to_yaml(config))
     events = folder.path / "tensorboard"
-    fits = fit_all(inputs, plan, folder.path / "fits", events, workers, Progress())
+    fits = fit_all(inputs, plan, folder.path / "fits", events, workers, Quiet())
     examples = Examples.join(out_of_fold(inputs, plan, fits, workers))
     workers.close()  # Tune needs their CPUs and GPUs
     judged = np.isin(examples.users, cases.user_nums)

@@ -43,8 +43,9 @@ def test_mistakes_are_refused_before_ray_starts(files, tmp_path):
 
 def test_train_prints_plain_progress_and_evaluate_repeats_its_figures(cli, files, tmp_path):
     done = cli("train", files.ratings, "--config", files.config, "--out", tmp_path, "--workers", 0)
-    assert re.search(r"gaussian \(cut0\): epoch (\d) of \1", done.err)
-    assert re.search(r"gaussian: epoch (\d) of \1", done.err)
+    assert done.err.count("This run needs about") == 1
+    assert 3 <= len(re.findall(r"^\d+%, about .* left: ", done.err, re.MULTILINE)) <= 10
+    assert "Done in" in done.err and "epoch" not in done.err
     assert "\x1b" not in done.err + done.out
     assert "popularity" in done.out
     again = cli("evaluate", tmp_path, "--json", "--workers", 0)

@@ -114,7 +114,7 @@ def test_a_run_that_is_lost_with_its_machine_keeps_its_fits(bucket, monkeypatch,
     with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
         patched.setattr(running, "save_model", lambda *_: 1 / 0)
         train_briefly(*arguments, test=True)
-    with caplog.at_level("INFO", "bdecf"):
+    with caplog.at_level("DEBUG", "bdecf"):
         train_briefly(*arguments, test=True)
     assert "Keeping" in caplog.text and "epoch" not in caplog.text.rpartition("Keeping")[2]
     assert scores(bdecf.load(f"{bucket}/run")) == scores(train_briefly(ratings(), test=True))

@@ -7,18 +7,23 @@ from bdecf.members.learner.settings import GAP_BUCKETS, LearnerSettings
 from bdecf.members.shape import FLOAT, SPARSE_COPY, Cost, DataShape
 
 FLOATS_IN_ATTENTION = 600  # for each pair, whatever the width
+WORK_TO_LAUNCH = 6e8  # a step's several hundred small operations
 
 
 def _cost(learner: LearnerSettings, shape: DataShape) -> Cost:
     width, hidden, users = learner.width, learner.hidden, min(learner.batch_users, shape.users)
     steps = min(learner.epochs * shape.users / users, learner.max_steps or float("inf"))
     channels = 1 if learner.encoder in ("row", "attention") else len(learner.half_lives) + 1
-    reading = channels * width * (learner.history + hidden) + 2 * learner.depth * hidden**2
-    reading += learner.blocks * width * (4 * width + 2 * learner.history)
-    view = reading + width * (learner.negatives + learner.history)
-    touched = min(shape.items, users * (learner.history + learner.negatives))
-    work = 10 * steps * (users * learner.views * view + 4 * touched * width**2)
+    row = shape.ratings / shape.users
+    history, views = min(learner.history, row), min(learner.views, row)
+    reading = channels * width * (history + hidden) + 2 * learner.depth * hidden**2
+    reading += learner.blocks * width * (4 * width + 2 * history)
+    view = reading + width * (learner.negatives + history)
+    drawn = learner.negatives * (1 if learner.shared_negatives else users)
+    in_use = min(shape.items, users * history + drawn)
+    work = steps * (10 * (users * views * view + 4 * in_use * width**2) + WORK_TO_LAUNCH)
 
+    touched = min(shape.items, users * (learner.history + learner.negatives))
     tables = FLOAT * width * (10 * shape.items + shape.users)
     floats_in_view = channels * width + (2 + 4 * learner.depth) * hidden + 6 * learner.history
     batch = 3 * FLOAT * users * learner.views * (floats_in_view + 3 * learner.negatives)

@@ -1,0 +1,51 @@
+"""A run's forecast of its own time."""
+
+import pytest
+
+from bdecf.training.progress import Progress
+from tests.support import LAST_ITEM, train_briefly, visits
+
+
+@pytest.fixture
+def timed(caplog):
+    """Progress on a clock by which each unit of work takes 6 seconds."""
+    caplog.set_level("INFO", "bdecf")
+    return (progress := Progress(lambda: 6 * progress.done))
+
+
+def test_it_says_early_how_long_the_run_needs_and_then_a_line_for_each_tenth(timed, caplog):
+    timed.expect(100, least=40)
+    for step in range(100):
+        timed.advance(1, f"step {step + 1}")
+    first, second, *others = caplog.messages
+    assert first == "This run needs about 10 min more, or 4 min if the learners add little."
+    assert (second, len(others)) == ("13%, about 9 min left: step 13", 8)
+
+
+def test_a_long_run_speaks_within_a_minute_and_then_every_five(timed, caplog):
+    timed.expect(10_000)
+    for _ in range(60):
+        timed.advance(1, "fitting")
+    assert caplog.messages == [
+        "This run needs about 16.7 h more.",
+        "0%, about 16.6 h left: fitting",
+    ]
+
+
+def test_kept_fits_do_not_make_a_resumed_run_look_fast(timed, caplog):
+    timed.expect(1000)
+    timed.skip(900)
+    timed.advance(10, "fitting")
+    assert caplog.messages == ["This run needs about 9 min more."]
+
+
+@pytest.mark.parametrize("settings", [{}, LAST_ITEM], ids=["replay", "folds"])
+def test_the_work_that_is_done_is_the_work_that_was_expected(settings, monkeypatch):
+    seen, advance = [], Progress.advance
+    monkeypatch.setattr(
+        Progress, "advance", lambda own, *x: advance(own, *x) or seen.append((own.done, own.total))
+    )
+    train_briefly(visits(before=108), settings=settings, test=True)
+    (_, first), (done, last) = seen[0], seen[-1]
+    assert last == pytest.approx(first, rel=0.25)
+    assert 0.7 * last < done <= last
