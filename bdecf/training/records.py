@@ -24,9 +24,8 @@ from bdecf.model.stack import LATER_STACK, NEXT_STACK
 
 Records = dict[str, Examples]  # by the name of the stack that learns from them, oldest first
 RECORDS = "records.safetensors"
-LEAST_KEPT = (
-    0.5  # of the stored examples. A stack that learned from them all knows more than fewer.
-)
+# Of the stored examples. A stack that has learned from them all would only lose by fewer.
+LEAST_KEPT = 0.5
 log = logging.getLogger("bdecf")
 
 
