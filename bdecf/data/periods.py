@@ -17,6 +17,7 @@ LEAST_PERIODS, ENOUGH_CUTS = 4, 12  # with which it stops once it is far back
 # A period ends early once it holds a quarter more rows than the last, within these shares. Lists
 # go stale sooner where the log was busier, and a short log would otherwise give too few periods.
 USUAL_PERIOD, LARGEST_PERIOD = 0.025, 0.125
+BACK_WITHIN = 0.75  # of returning users, for whom a chosen horizon is long enough
 # A stack needs many cuts more than many users, so a long period has one for each such share.
 CUT_EVERY = 0.02
 
@@ -62,7 +63,7 @@ class Activity:
         return (1 - self.up_to(periods[0].cut) / len(self)) / len(periods)
 
     def natural_horizon(self) -> float:
-        """A usual period's time, or the usual gap between visits; less if items soon go stale."""
+        """A usual period's time, or that in which most return; less if items soon go stale."""
         first = int((1 - USUAL_PERIOD) * len(self))
         born = np.full(self.rows.n_items, self.times[-1])
         np.minimum.at(born, self.items, self.times)
@@ -72,7 +73,7 @@ class Activity:
         returns = np.flatnonzero(self.returns & (self.gaps > self.pause))
         late = (returns >= int((1 - LARGEST_PERIOD) * len(self))).sum()  # early gaps are all short
         gaps = self.gaps[returns[-max(late, FEWEST_USERS) :]]
-        away = np.median(gaps) if len(gaps) else 0
+        away = np.quantile(gaps, BACK_WITHIN) if len(gaps) else 0
         tick = np.diff(np.unique(self.times)).min(initial=2**62)  # a day, if dates have no clock
         return float(max(min(max(self.times[-1] - self.times[first], away), age / 2), tick))
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 # A run's pace is known once it has done this share of its work, or has run for this many seconds.
-PACED_SHARE, PACED_SECONDS = 0.03, 30
+PACED_SHARE, PACED_SECONDS = 0.05, 30
 LINE_SHARE, LINE_SECONDS = 0.1, 300  # between one plain line and the next
 log = logging.getLogger("bdecf")
 
@@ -23,7 +23,7 @@ class Progress:
     def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
         self.clock, self.seconds = clock, dict[str, float]()
         self.done = self.total = self.least = 0.0
-        self.started: float | None = None
+        self.began: tuple[float, float] | None = None  # the time and the work at the first report
         self.told: tuple[float, float] | None = None  # the share and the time of the last line
 
     @contextmanager
@@ -43,7 +43,6 @@ class Progress:
 
     def expect(self, left: float, least: float | None = None) -> None:
         """This much work is left, or only `least` if the learners turn out to add little."""
-        self.started = self.clock() if self.started is None else self.started
         self.total, self.least = self.done + left, self.done + (left if least is None else least)
 
     def skip(self, work: float) -> None:
@@ -52,13 +51,15 @@ class Progress:
 
     def advance(self, work: float, doing: str) -> None:
         self.done += work
-        if self.started is None or not 0 < self.done < self.total:
+        if not 0 < self.done < self.total:
             return
-        share, elapsed = self.done / self.total, self.clock() - self.started
-        if share < PACED_SHARE and elapsed < PACED_SECONDS:
+        # The first work comes with imports and compiling, so the pace is that of what follows.
+        began, first = self.began = self.began or (self.clock(), self.done)
+        share, elapsed, timed = self.done / self.total, self.clock() - began, self.done - first
+        if not timed or (timed < PACED_SHARE * self.total and elapsed < PACED_SECONDS):
             return
         most, least = (
-            duration(elapsed * max(0, x / self.done - 1)) for x in (self.total, self.least)
+            duration(elapsed * (x - self.done) / timed) for x in (self.total, self.least)
         )
         left = f"about {most} left"
         if self.told is None:

@@ -18,8 +18,8 @@ def test_it_says_early_how_long_the_run_needs_and_then_a_line_for_each_tenth(tim
     for step in range(100):
         timed.advance(1, f"step {step + 1}")
     first, second, *others = caplog.messages
-    assert first == "This run needs about 10 min more, or 4 min if the learners add little."
-    assert (second, len(others)) == ("13%, about 9 min left: step 13", 8)
+    assert first == "This run needs about 9 min more, or 3 min if the learners add little."
+    assert (second, len(others)) == ("16%, about 8 min left: step 16", 8)
 
 
 def test_a_long_run_speaks_within_a_minute_and_then_every_five(timed, caplog):
@@ -36,6 +36,16 @@ def test_kept_fits_do_not_make_a_resumed_run_look_fast(timed, caplog):
     timed.expect(1000)
     timed.skip(900)
     timed.advance(10, "fitting")
+    timed.advance(10, "fitting")
+    assert caplog.messages == ["This run needs about 8 min more."]
+
+
+def test_the_time_to_start_is_no_part_of_the_pace(caplog):
+    caplog.set_level("INFO", "bdecf")
+    progress = Progress(lambda: 1000 + 6 * progress.done if progress.done else 0)
+    progress.expect(100)
+    for _ in range(10):
+        progress.advance(1, "fitting")
     assert caplog.messages == ["This run needs about 9 min more."]
 
 
