@@ -83,13 +83,14 @@ class Schedule:
     def resting(self) -> list[str]:
         """Those that add nothing and cost something. They wait for the end, so records have them
         stale and lists have them fresh, and the meta-MLP must not read them."""
-        members, learners = self.config.members, self.config.learners
-        return [
-            name
-            for name, share in (self.shares or {}).items()
-            if share < (LEARNERS_EARN[0] if name in learners else COUNTS)
-            and not find_kind(members[name].kind).cheap
-        ]
+        learners, found = self.config.learners, []
+        for name, share in (self.shares or {}).items():
+            kind = find_kind(self.config.members[name].kind)
+            # A content member may add little overall, and still be all that a new item has.
+            may_rest = not (kind.cheap or kind.reads_content)
+            if may_rest and share < (LEARNERS_EARN[0] if name in learners else COUNTS):
+                found.append(name)
+        return found
 
     def carries_on(self, name: str) -> bool:
         """A refresh would sooner carry a learner on roughly than train it afresh."""
@@ -102,7 +103,7 @@ class Schedule:
         if name in self.resting and stop not in (Stop.FIRST, Stop.END):
             return 0
         if not self.carries_on(name):
-            last = 1 if share >= COUNTS else BRIEF
+            last = BRIEF if name in self.resting else 1
             return {Stop.WEIGHED: 0, Stop.LATE: 0, Stop.END: last}.get(stop, BRIEF)
         if name not in self.config.learners:
             return step

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import bdecf
-from tests.support import items_with_text, ratings
+from tests.support import LAST_ITEM, items_with_text, ratings, train_briefly
 
 WITHOUT = """
 import sys
@@ -88,7 +88,10 @@ def test_users_text_stays_text_for_people_and_exact_for_programs(cli, run, tmp_p
     assert (
         pd.read_parquet(tmp_path / "out.parquet")[["item", "title"]].iloc[0].tolist() == [nasty] * 2
     )
-    cli("explain", model, "--history", tmp_path / "new.parquet", "--out", tmp_path / "why.csv")
+    # Only an item with ratings is sure to be a reason.
+    rated, titled = ratings().replace({"item": {"i0": nasty}}), tmp_path / "new.parquet"
+    train_briefly(rated, model := tmp_path / "rated", LAST_ITEM, items=titled)
+    cli("explain", model, "--history", titled, "--out", tmp_path / "why.csv")
     because = pd.read_csv(tmp_path / "why.csv").query("kind == 'history'")
     assert because[["because", "because_title"]].to_numpy().tolist() == [[f"'{nasty}"] * 2]
 

@@ -132,7 +132,8 @@ def test_a_visit_may_be_empty_or_a_strangers(model):
         pd.testing.assert_frame_equal(model.recommend("u0", history=visit), expected)
     found = model.recommend("guest", history=VISIT, unknown="trending")
     assert not found["trending"].any()
-    assert found["item"][0] == model.recommend(history=VISIT.assign(time=1))["item"][0]
+    just_now = VISIT.assign(time=ratings()["timestamp"].max())
+    assert found["item"].tolist() == model.recommend(history=just_now)["item"].tolist()
 
 
 def test_strangers_get_what_is_trending_and_others_their_own_lists(timed_model):

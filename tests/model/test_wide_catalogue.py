@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import bdecf
+from bdecf.data.synthetic import synthetic_ratings
 from bdecf.members.forms import Best, Eligible
 from bdecf.model import export, indexing, pool, retrieval
 from bdecf.model.candidates import top_and_rest
@@ -169,13 +170,15 @@ def test_a_search_keeps_the_best_of_the_eligible_items():
 
 
 def test_every_kind_trains_and_lists_from_a_pool_as_well_as_from_all_items(monkeypatch):
+    log = synthetic_ratings(users=900, items=support.ITEMS, mean_length=20)  # for enough test rows
+
     def run():
         settings = {
             "members": support.TINY["members"]
             | {"trend": {"kind": "trend"}, "lift": {"kind": "lift"}}
         }
         model = support.train_briefly(
-            support.ratings(), settings=settings, items=support.items_with_text(), test=True
+            log, settings=settings, items=support.items_with_text(), test=True
         )
         return model.metrics["test"]["catalogue"]["ensemble"]["NDCG@10"], model
 

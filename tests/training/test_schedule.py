@@ -12,6 +12,7 @@ from tests.support import stored, train_briefly, visits
 
 LEARNER = {"epochs": 4, "column": "none"}
 MEMBERS = {"a": LEARNER, "b": LEARNER, "ease": {"kind": "ease"}, "trend": {"kind": "trend"}}
+MEMBERS["tfidf"] = {"kind": "tfidf"}
 CONFIG = load_config(None, None, {"members": MEMBERS, "split": "time"})
 STOPS = (Stop.WEIGHED, Stop.TESTED, Stop.LATE, Stop.END)
 
@@ -36,11 +37,12 @@ def test_learners_that_carry_the_lists_get_all_their_training_at_once():
     assert found["a"] == pytest.approx([0.05, FIRST - 0.05, ON_THE_WAY, ON_THE_WAY, LAST])
 
 
-def test_members_that_add_nothing_rest_until_the_end_unless_they_are_cheap():
+def test_members_that_add_nothing_rest_until_the_end_unless_cheap_or_needed_for_new_items():
     found = efforts(ease=0.02, trend=0.02, **{"share 1": 0.96})
     assert found["a"] == pytest.approx([0.05, 0, 0, 0, 0.05 * LAST / FIRST], abs=1e-4)
     assert found["ease"] == [BRIEF, 0, 0, 0, BRIEF]
     assert found["trend"] == [BRIEF, 0, BRIEF, BRIEF, 1]
+    assert found["tfidf"] == [BRIEF, 0, BRIEF, 0, 1]
 
 
 def test_a_costly_member_that_counts_is_fitted_for_the_test_and_in_full_at_the_end():
@@ -58,7 +60,10 @@ def test_a_member_that_has_counted_in_either_stack_never_rests():
     weigh(schedule, ease=1)
     assert schedule.resting == []
     assert schedule.efforts(Stop.LATE, 0.03)["a"] == 0.03
-    assert schedule.efforts(Stop.END, 0.01) == {"a": REFRESH, "b": REFRESH, "ease": 1, "trend": 1}
+    assert schedule.efforts(Stop.END, 0.01) == dict.fromkeys(MEMBERS, 1) | {
+        "a": REFRESH,
+        "b": REFRESH,
+    }
 
 
 def test_a_refresh_goes_by_the_shares_of_its_run(timed_run, tmp_path):
