@@ -179,7 +179,7 @@ def _blends(
     fitted = {key: fit_blend(own, *sizes) for key, own in held_out.items()}
     # A history that is passed in gets a known user's list, so both need the same candidates.
     if following := [fitted[key] for key in fitted if key is not Situation.LATER]:
-        fitted |= dict.fromkeys((Situation.NEXT, Situation.NEWCOMER), np.mean(following, 0))
+        fitted[Situation.NEXT] = fitted[Situation.NEWCOMER] = np.mean(following, 0)
     otherwise = [fitted[min(fitted)]] * len(Situation) if earlier is None else earlier
     return np.stack([fitted.get(situation, otherwise[situation]) for situation in Situation])
 
