@@ -4,8 +4,8 @@ import numpy as np
 
 from bdecf.data.interactions import Interactions
 from bdecf.data.keys import pair_keys
+from bdecf.data.timeline import DAY
 
-DAY = 86_400 * 10**6
 FEWEST_ROWS, MOST_SHARE = 100, 0.001  # of all rows; the larger is what one user's day counts for
 
 

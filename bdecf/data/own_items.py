@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bdecf.data.interactions import Interactions
+from bdecf.data.timeline import DAY
 
 HALF_LIVES = (1.0, 4.0, np.inf)  # in baskets
 OWN_FEATURES = 2 * len(HALF_LIVES) + 5
-DAY = 86_400e6
 
 
 class OwnItems(NamedTuple):

@@ -29,6 +29,10 @@ class Period(NamedTuple):
     end: int
     inner: tuple[int, ...] = ()  # further cuts, within a long period
 
+    @property
+    def n_cuts(self) -> int:
+        return 1 + len(self.inner)
+
 
 class Activity:
     """The rows of a sample of the users, in order of time."""
@@ -91,7 +95,7 @@ class Activity:
         stop = n
         while stop > max(floor, 0) and len(found) < 3 * count:
             is_usual = len(found) < count and stop > (1 - USUAL_REPLAY) * n
-            cuts = sum(1 + len(period.inner) for period in found)
+            cuts = sum(period.n_cuts for period in found)
             is_far = (
                 len(found) >= LEAST_PERIODS and cuts >= ENOUGH_CUTS and stop < (1 - FAR_REPLAY) * n
             )

@@ -12,6 +12,7 @@ BIMODAL_RATIO = 100
 # Times before 1973 may be mere counts. If this share of the users also starts at one and the same
 # count, they are places in each user's own sequence.
 FIRST_DATE, COMMON_START = 10**14, 0.5
+DAY = 86_400 * 10**6
 VISIT_PAUSE = 30 * 60 * 10**6  # a longer one ends a visit, as `visit_probability` counts them
 
 

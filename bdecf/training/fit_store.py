@@ -21,7 +21,7 @@ FitKey = tuple[str, str]  # the member's name and the fold's
 PACKAGE = Path(__file__).parent.parent
 # The members' own code, and all that chooses the rows they see and how long they train.
 FIT_SOURCE = (
-    *("config/protocol.py", "data/*.py", "kernels/ties.py", "members/**/*.py"),
+    *("config/protocol.py", "data/*.py", "kernels/*.py", "members/**/*.py"),
     *("model/objectives.py", "nn/*.py", "train*/**/*.py"),
 )
 

@@ -129,7 +129,7 @@ class Replay:
             # Outcomes reach into the next period, but those before the test never into it.
             limit = periods[tested].cut if number < tested else periods[-1].end
             self.records.append(joined([records, *self._within(turn, limit, serial + number)]))
-            work = (1 + len(period.inner)) * inputs.workload.records(self._n_cuts)
+            work = period.n_cuts * inputs.workload.records(self._n_cuts)
             self.progress.advance(work, f"period {number + 1} of {len(periods)}")
             yield turn
             del turn
@@ -148,7 +148,7 @@ class Replay:
     @property
     def _n_cuts(self) -> int:
         assert self.inputs.replayed is not None
-        return sum(1 + len(period.inner) for period in self.inputs.replayed.periods)
+        return sum(period.n_cuts for period in self.inputs.replayed.periods)
 
     def _expect_from(self, first: int) -> None:
         """Tells `progress` of all the run's work, from this period's fits on."""
@@ -156,7 +156,7 @@ class Replay:
         assert inputs.replayed is not None
         periods = list(enumerate(inputs.replayed.periods))[first:]
         stops = [_stop_at(n, tested) for n, _ in periods if n or not inputs.earlier]
-        others = sum(1 + len(x.inner) for _, x in periods) * load.records(max(1, self._n_cuts))
+        others = sum(x.n_cuts for _, x in periods) * load.records(max(1, self._n_cuts))
         others += load.stack(False) * (first <= tested and not inputs.earlier) + load.stack(True)
         others += load.test * min(1, len(periods) / max(1, len(inputs.replayed.periods) - tested))
         most, least = (

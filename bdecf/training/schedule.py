@@ -83,14 +83,14 @@ class Schedule:
     def resting(self) -> list[str]:
         """Those that add nothing and cost something. They wait for the end, so records have them
         stale and lists have them fresh, and the meta-MLP must not read them."""
-        learners, found = self.config.learners, []
-        for name, share in (self.shares or {}).items():
-            kind = find_kind(self.config.members[name].kind)
-            # A content member may add little overall, and still be all that a new item has.
-            may_rest = not (kind.cheap or kind.reads_content)
-            if may_rest and share < (LEARNERS_EARN[0] if name in learners else COUNTS):
-                found.append(name)
-        return found
+        return list(filter(self._rests, self.config.members))
+
+    def _rests(self, name: str) -> bool:
+        kind = find_kind(self.config.members[name].kind)
+        # A content member may add little overall, and still be all that a new item has.
+        if self.shares is None or kind.cheap or kind.reads_content:
+            return False
+        return self.shares[name] < (LEARNERS_EARN[0] if name in self.config.learners else COUNTS)
 
     def carries_on(self, name: str) -> bool:
         """A refresh would sooner carry a learner on roughly than train it afresh."""
@@ -100,10 +100,10 @@ class Schedule:
         share = 1.0 if self.shares is None else self.shares[name]
         if find_kind(self.config.members[name].kind).cheap and not self.carries_on(name):
             return {Stop.WEIGHED: 0, Stop.END: 1}.get(stop, BRIEF)
-        if name in self.resting and stop not in (Stop.FIRST, Stop.END):
+        if self._rests(name) and stop not in (Stop.FIRST, Stop.END):
             return 0
         if not self.carries_on(name):
-            last = BRIEF if name in self.resting else 1
+            last = BRIEF if self._rests(name) else 1
             return {Stop.WEIGHED: 0, Stop.LATE: 0, Stop.END: last}.get(stop, BRIEF)
         if name not in self.config.learners:
             return step

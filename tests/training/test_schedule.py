@@ -76,7 +76,7 @@ def test_a_refresh_goes_by_the_shares_of_its_run(timed_run, tmp_path):
 
 
 def test_the_network_does_not_read_a_resting_member(tmp_path, monkeypatch):
-    monkeypatch.setattr(Schedule, "resting", ["als"])
+    monkeypatch.setattr(Schedule, "_rests", lambda _, name: name == "als")
     fits = train_briefly(visits(before=108), tmp_path).metrics["fits"]
     assert [fit["fold"] for fit in fits if fit["member"] == "als"] == ["cut0", "fold0"]
     ensemble = load_model(tmp_path).ensemble
