@@ -91,10 +91,10 @@ def train(
     from bdecf.model.outputs import check_folder_output
     from bdecf.report import write_report
     from bdecf.training.progress import Progress
-    from bdecf.training.read import Sources
     from bdecf.training.run import launch
     from bdecf.training.run_folder import RunFolder
     from bdecf.training.settings import chosen_config
+    from bdecf.training.sources import Sources
 
     given = {"seed": seed, "horizon": horizon, "test": test}
     chosen = {key: value for key, value in given.items() if value is not None}

@@ -28,9 +28,10 @@ from bdecf.trainers.stack import fit_stack
 from bdecf.training.fit import fit_all
 from bdecf.training.folds import make_plan
 from bdecf.training.progress import Progress
-from bdecf.training.read import Sources, prepare
+from bdecf.training.read import prepare
 from bdecf.training.run_folder import RunFolder
 from bdecf.training.score import members_of
+from bdecf.training.sources import Sources
 
 STEPS = 200  # a third of the usual, since the stack is fitted some twenty times
 # Where the members' mean retrieves badly, the usual few candidates would flatter every stack.

@@ -30,9 +30,10 @@ from bdecf.model.scores import MemberScores
 from bdecf.training.fit import fit_all
 from bdecf.training.folds import Fold, Plan
 from bdecf.training.progress import Progress
-from bdecf.training.read import Sources, prepare
+from bdecf.training.read import prepare
 from bdecf.training.run import run_training
 from bdecf.training.run_folder import RunFolder
+from bdecf.training.sources import Sources
 
 app = typer.Typer(help=__doc__, add_completion=False)
 NAME = "citeulike-t"

@@ -13,7 +13,8 @@ from bdecf.config.loading import load_config
 from bdecf.distributed.jobs import InProcess, Job, gather
 from bdecf.training.fit import make_task
 from bdecf.training.folds import make_plan
-from bdecf.training.read import Sources, prepare
+from bdecf.training.read import prepare
+from bdecf.training.sources import Sources
 from bdecf.tuning.trials import MemberTrialData, try_member
 
 LEARNER, LEAST_GAIN = "gaussian-1", 0.003

@@ -28,8 +28,8 @@ from measuring import (
 )
 
 from bdecf.model.storage import load_model
+from bdecf.training.partitioning import PARTITION_ROWS
 from bdecf.training.run_folder import RunFolder
-from bdecf.training.streams import PARTITION_ROWS
 
 app = typer.Typer(help=__doc__, add_completion=False)
 ROWS_FOR_A_USER, ITEMS = 100, 200_000

@@ -27,8 +27,9 @@ from bdecf.model.scores import MemberScores
 from bdecf.model.storage import load_model
 from bdecf.report.plots import Plot
 from bdecf.trainers.learner.trainer import LearnerTrainer
-from bdecf.training.read import Inputs, Sources, prepare
+from bdecf.training.read import Inputs, prepare
 from bdecf.training.run_folder import RunFolder
+from bdecf.training.sources import Sources
 
 app = typer.Typer(help=__doc__, add_completion=False)
 LEARNER = "gaussian-1"

@@ -9,7 +9,8 @@ import typer
 from bdecf.config.loading import load_config
 from bdecf.data.merging import SECOND
 from bdecf.evaluation.outcomes import fixed_negatives
-from bdecf.training.read import Sources, prepare
+from bdecf.training.read import prepare
+from bdecf.training.sources import Sources
 
 
 def main(data: str, folder: Path, seed: int = 0) -> None:

@@ -78,6 +78,12 @@ def cli(capsys):
 
 
 @pytest.fixture
+def small_sample(monkeypatch):
+    """The driver holds one partition, as it does of large data, and not all of a test's rows."""
+    monkeypatch.setattr("bdecf.training.partitioning.SAMPLE_ROWS", 0)
+
+
+@pytest.fixture
 def no_cloud(monkeypatch):
     """Made-up credentials, so that no client looks for real ones or asks a metadata address."""
     for name in [name for name in os.environ if name.startswith("AWS_")]:

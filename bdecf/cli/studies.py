@@ -13,7 +13,7 @@ from bdecf.cli.tables import print_table
 if TYPE_CHECKING:
     from bdecf.config.run import Config
     from bdecf.config.space import Space
-    from bdecf.training.read import Sources
+    from bdecf.training.sources import Sources
 
 
 @shared.reads_files
@@ -45,7 +45,7 @@ def tune(
 
     settings = shared.settings(preset, config, assignments, seed, no_test, horizon=horizon)
     searched = load_space(space, trials, minutes)
-    from bdecf.training.read import Sources
+    from bdecf.training.sources import Sources
 
     sources = Sources(
         data, items, test_file, test_after, options, item_features=shared.features(item_features)

@@ -40,7 +40,8 @@ def train_ensemble(
     sources = [*(data or []), *(more_data or [])] or DEFAULT_DATA
     from bdecf.data.public import is_public
     from bdecf.distributed.session import cluster_is_running
-    from bdecf.training.read import Sources, run_names
+    from bdecf.training.read import run_names
+    from bdecf.training.sources import Sources
 
     papers = settings if settings.horizon else settings.with_defaults(split="last-item")
     address = "auto" if workers != 0 and cluster_is_running() else None

@@ -13,7 +13,7 @@ from bdecf.cli.tables import print_evaluation, print_metrics
 
 if TYPE_CHECKING:
     from bdecf.config.run import Config
-    from bdecf.training.read import Sources
+    from bdecf.training.sources import Sources
 
 
 @shared.reads_files
@@ -71,7 +71,7 @@ def train(
     """Train an ensemble on DATA, stack it, and report on a test split."""
     earlier = earlier and shared.expanded(earlier)
     settings = shared.settings(preset, config, assignments, seed, no_test, earlier, out, horizon)
-    from bdecf.training.read import Sources
+    from bdecf.training.sources import Sources
 
     sources = Sources(
         data, items, test_file, test_after, options, earlier, shared.features(item_features)

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bdecf.config.run import Config
-from bdecf.data.interactions import Interactions
-from bdecf.data.partitions import Stream
+from bdecf.data.population import Population
 from bdecf.errors import InputError
 from bdecf.members.kinds import find_kind
 from bdecf.members.shape import DataShape
@@ -16,15 +15,14 @@ LONG_TAIL = 100  # times the median
 
 def adapt(
     config: Config,
-    rows: Interactions,
+    population: Population,
     has_text: bool,
     has_features: bool = False,
-    stream: Stream | None = None,
     period: float | None = None,
 ) -> tuple[Config, list[str]]:
     """The config with every setting decided, and what the user should know of the decisions."""
-    shape, rating = replace(DataShape.of(rows), period=period), config.objective == "rating"
-    notes = []
+    shape, rows = replace(DataShape.of_all(population), period=period), population.sample
+    rating, notes = config.objective == "rating", []
     if rows.times is not None and not shape.ordered:
         notes.append("Nearly all of a user's ratings share one time, so order is not learned.")
     if config.stack.rows == "in-sample":
@@ -51,8 +49,7 @@ def adapt(
             if member.model_fields_set - {"kind"}:
                 notes.append(f"Left out {name} and its settings: its kind cannot use this data.")
             continue
-        read = shape.and_rest(rows, stream) if stream and member.kind == "bayesian" else shape
-        defaults = kind.defaults(member, read, config.objective) if kind.defaults else {}
+        defaults = kind.defaults(member, shape, config.objective) if kind.defaults else {}
         members[name] = member.with_defaults(**defaults)
         if kind.note and (note := kind.note(members[name], shape)):
             notes.append(f"{name} {note}")

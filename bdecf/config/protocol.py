@@ -12,7 +12,14 @@ from bdecf.errors import InputError
 
 ROUND_HORIZONS = "1s 10s 1min 5min 15min 30min 1h 2h 3h 6h 12h 1D 2D 3D 5D 7D 14D 30D 90D 180D 365D"
 # A replay has many periods, so each needs fewer users than one fold does. Its steps are smaller.
-REPLAY_STACK = {"steps": 900, "max_rows": 4000, "timed": 600, "newcomers": 1500, "retrieved": 64}
+REPLAY_STACK = {
+    "steps": 900,
+    "max_rows": 4000,
+    "timed": 600,
+    "newcomers": 1500,
+    "retrieved": 64,
+    "learning_rate": 0.02,
+}
 REPLAY_EVALUATION = {"max_rows": 2000, "catalogue_rows": 3000}
 MOST_TESTED = 4  # periods
 WANTED_PERIODS = 4  # of `stack.timed` users each, which the replay goes further back for

@@ -6,13 +6,17 @@ from bdecf.data.interactions import Interactions
 from bdecf.data.keys import pair_keys
 from bdecf.data.timeline import DAY
 
-FEWEST_ROWS, MOST_SHARE = 100, 0.001  # of all rows; the larger is what one user's day counts for
+FEWEST_ROWS, MOST_SHARE = 100, 0.001
 
 
-def without_bursts(rows: Interactions) -> Interactions:
+def burst_limit(rows: int) -> int:
+    """What one user's day counts for, in a log of this many rows."""
+    return max(FEWEST_ROWS, int(MOST_SHARE * rows))
+
+
+def without_bursts(rows: Interactions, most: int) -> Interactions:
     """For counts and clocks. A user's day with too many rows keeps some, evenly spread."""
     assert rows.times is not None
-    most = max(FEWEST_ROWS, int(MOST_SHARE * len(rows)))
     users, places = rows.select(np.flatnonzero(rows.lengths > most)).entries()
     days = rows.times[places] // DAY
     keys = pair_keys(users, days - days.min(initial=0))

@@ -1,15 +1,18 @@
 """Ratings in one canonical form, whatever file they came from."""
 
+import hashlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bdecf.data.events import RATINGS_ONLY, Events
 from bdecf.data.keys import pair_keys
 from bdecf.data.returns import take_back
+from bdecf.data.seeds import hash_ids, mix
 from bdecf.data.tally import VALUES, Removed, Tally, decimal_id
 from bdecf.data.vocabulary import Vocabulary
 
@@ -77,10 +80,28 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        def read(name: str) -> list[Any]:
-            return [self.users.ids if name == "users" else getattr(self, name)]
+        """A digest of the ids and the rows' values, and of nothing else."""
+        digest = hashlib.sha256()
+        for ids in (self.users.ids, self.items.ids):
+            digest.update(f"{len(ids)};".encode())
+            digest.update(pc.binary_length(ids).to_numpy().tobytes())
+            digest.update("".join(ids.to_pylist()).encode())
+        for name in ("user_nums", "item_nums", *VALUES):
+            values = getattr(self, name)
+            if name not in ("kinds", "weights"):
+                digest.update(f"{None if values is None else len(values)};".encode())
+            elif values is not None:
+                digest.update(repr((name, *self.events.kinds)).encode())
+            if values is not None:
+                digest.update(np.ascontiguousarray(values).data)
+        return digest.hexdigest()[:16]
 
-        return self.tally.fingerprint(self.items.ids, self.events, read)
+    def digest(self) -> int:
+        """As `fingerprint`, but it adds up over partitions, whichever rows each of them has."""
+        keys = hash_ids(self.users, 1)[self.user_nums] ^ hash_ids(self.items, 2)[self.item_nums]
+        for values in (x for name in VALUES if (x := getattr(self, name)) is not None):
+            keys = mix(keys) + values.view(f"u{values.itemsize}")
+        return int(mix(keys).sum())
 
     def summary(self) -> dict[str, Any]:
         """What was read, ready for JSON."""

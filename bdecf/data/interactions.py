@@ -72,6 +72,15 @@ class Interactions:
         ratings, times, kinds, weights = map(arrays.get, VALUES)
         return cls(*required, ratings, times, n_items, kinds, weights, events)
 
+    @classmethod
+    def stacked(cls, parts: list["Interactions"]) -> "Interactions":
+        """Each part's users after those of the one before."""
+        arrays = [(part if part.is_compact else part.compact()).to_arrays() for part in parts]
+        columns = {x: np.concatenate([own[x] for own in arrays]) for x in arrays[0]}
+        lengths = columns["stops"] - columns["starts"]
+        bounds = {"starts": lengths.cumsum() - lengths, "stops": lengths.cumsum()}
+        return cls.from_arrays(columns | bounds, parts[0].n_items, parts[0].events)
+
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {name: getattr(self, name) for name in ("starts", "stops", "items", *VALUES)}
         return {name: array for name, array in arrays.items() if array is not None}
@@ -90,9 +99,9 @@ class Interactions:
     @cached_property
     def item_counts(self) -> np.ndarray:
         counts = np.zeros(self.n_items, np.int64)
-        for block in self.blocks():
-            _, places = self.select(block).entries()
-            counts += np.bincount(self.items[places], minlength=self.n_items)
+        for part in map(self.part, self.blocks()):
+            items = part.items if part.is_compact else part.items[part.entries()[1]]
+            counts += np.bincount(items, minlength=self.n_items)
         return counts
 
     def select(self, users: np.ndarray | slice) -> "Interactions":
@@ -117,6 +126,18 @@ class Interactions:
         block_of_user = (np.cumsum(self.lengths) - self.lengths) // ratings
         edges = [0, *(np.flatnonzero(np.diff(block_of_user)) + 1), self.n_users]
         return (slice(first, last) for first, last in pairwise(edges))
+
+    def part(self, users: slice) -> "Interactions":
+        """A run of users, as views of no more of the flat arrays than they span."""
+        starts, stops = self.starts[users], self.stops[users]
+        first = starts.min(initial=len(self.items))
+        own = self.gather(slice(first, stops.max(initial=0)), self.lengths[users])
+        return own.between(starts - first, stops - first)
+
+    @cached_property
+    def is_compact(self) -> bool:
+        """Whether the flat arrays hold just the rows, in their order."""
+        return len(self) == len(self.items) and np.array_equal(self.stops, self.lengths.cumsum())
 
     def entries(self) -> tuple[np.ndarray, np.ndarray]:
         """For every rating in row order: its user, and its place in the flat arrays."""
@@ -157,7 +178,7 @@ class Interactions:
         times = () if self.times is None else (self.times[places],)
         return np.lexsort((ties, *times, users))
 
-    def gather(self, places: np.ndarray, lengths: np.ndarray) -> "Interactions":
+    def gather(self, places: np.ndarray | slice, lengths: np.ndarray) -> "Interactions":
         """A copy that holds only `places` (indices or a mask), cut into rows of `lengths`."""
         stops, values = lengths.cumsum(), (self.ratings, self.times, self.kinds, self.weights)
         ratings, times, kinds, weights = (None if x is None else x[places] for x in values)
@@ -166,8 +187,16 @@ class Interactions:
 
     def keep(self, wanted: np.ndarray | None = None) -> "Interactions":
         """A copy with no entry outside its rows, and none where the flat mask is false."""
-        kept = np.zeros(len(self.items), bool)
         lengths = np.zeros(self.n_users, np.int64)
+        if wanted is not None and self.is_compact:
+            for block in self.blocks():
+                filled = block.start + np.flatnonzero(self.lengths[block])
+                if len(filled):
+                    first, last = self.starts[filled[0]], self.stops[filled[-1]]
+                    firsts = self.starts[filled] - first
+                    lengths[filled] = np.add.reduceat(wanted[first:last], firsts, dtype=np.int64)
+            return self.gather(wanted, lengths)
+        kept = np.zeros(len(self.items), bool)
         for block in self.blocks():
             users, places = self.select(block).entries()
             chosen = slice(None) if wanted is None else wanted[places]

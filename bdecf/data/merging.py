@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from bdecf.data.dataset import Dataset
 from bdecf.data.interactions import Interactions
@@ -71,6 +72,17 @@ def merged(base: Dataset, fresh: Dataset) -> Dataset:
         keys = np.column_stack([keys, both.kinds])
     firsts = np.unique(keys, return_index=True, axis=0 if keys.ndim > 1 else None)[1]
     return both.take(firsts).settled()
+
+
+def appended(old: Dataset, new: Dataset) -> Dataset:
+    """A raw log of both, which have the same columns. An event that is in both is there once."""
+    users = Vocabulary(pa.concat_arrays([old.users.ids, new.users.ids]).unique().sort())
+    items = old.items.extended(new.items.ids)
+    old, new = renumbered(old, users, items), renumbered(new, users, items)
+    if new.events.sequences:
+        old = old.take(~np.isin(keys_of(old), keys_of(new)))
+    columns: dict[str, Any] = {x: np.append(own, new.arrays[x]) for x, own in old.arrays.items()}
+    return replace(new, **columns)
 
 
 def completed(fresh: Dataset, base: Dataset) -> Dataset:

@@ -1,19 +1,24 @@
-"""Users' rows in files, each for a range of ids, of which a process holds only one or two.
+"""Users' rows in files, of which a process holds only one or two.
 
 A partition is a Parquet file with a line for each user, sorted by id, and a list in each other
-column. Its row groups are small, so one user's row is fetched without the rest.
+column. Its row groups are small, so one user's row is fetched without the rest. It has the users of
+one range of keys. A key is a hash of the id, and in format 2 the id itself.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from bdecf.data.interactions import Interactions
+from bdecf.data.population import Rest
+from bdecf.data.seeds import hash_ids
 from bdecf.data.tally import VALUES
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.io.files import replacing
@@ -25,6 +30,15 @@ GROUP_ROWS = 1 << 16
 COLUMNS = ("items", *VALUES)
 
 
+def user_lots(users: Vocabulary) -> np.ndarray:
+    """A number in [0, 1) for each. Samples and partitions go by it, so both last as data grows."""
+    return (hash_ids(users, 0) >> np.uint64(32)) / 2**32
+
+
+def _hashed_keys(users: Vocabulary) -> list[str]:
+    return [f"{key:016x}" for key in hash_ids(users, 0).tolist()]
+
+
 class UserRows(NamedTuple):
     users: Vocabulary
     rows: Interactions
@@ -32,34 +46,38 @@ class UserRows(NamedTuple):
     def select(self, nums: np.ndarray) -> "UserRows":
         return UserRows(Vocabulary(self.users.take(nums)), self.rows.select(nums).compact())
 
-    def write(self, path: Path) -> Stored:
-        rows = self.rows.compact()
-        bounds, arrays = np.append(0, rows.stops), rows.to_arrays()
-        lists = {
-            x: pa.LargeListArray.from_arrays(bounds, arrays[x]) for x in COLUMNS if x in arrays
-        }
-        table = pa.table({"user": self.users.ids} | lists)
-        group = max(1, GROUP_ROWS * rows.n_users // max(1, len(rows)))
-        with replacing(path) as partial:
-            pq.write_table(table, partial, group, use_dictionary=False, write_page_checksum=True)
-            return Stored(path, checksum(partial))
-
 
 def joined(parts: list[UserRows]) -> UserRows:
     """The parts have different users."""
-    compact = [part.rows.compact() for part in parts]
-    arrays = [rows.to_arrays() for rows in compact]
-    columns = {x: np.concatenate([own[x] for own in arrays]) for x in COLUMNS if x in arrays[0]}
-    lengths = np.concatenate([rows.lengths for rows in compact])
-    bounds = {"starts": lengths.cumsum() - lengths, "stops": lengths.cumsum()}
-    rows = Interactions.from_arrays(columns | bounds, compact[0].n_items, compact[0].events)
+    rows = Interactions.stacked([part.rows for part in parts])
     return UserRows(Vocabulary(pa.concat_arrays([part.users.ids for part in parts])), rows)
 
 
 @dataclass(frozen=True)
 class Partition:
     stored: Stored
-    first_user: str
+    first: str  # its lowest key
+
+    @classmethod
+    def written(cls, given: UserRows, path: Path) -> "Partition":
+        order = pc.sort_indices(given.users.ids).to_numpy().astype(np.int64)
+        users, rows = given.select(order[given.rows.lengths[order] > 0])
+        bounds, arrays = np.append(0, rows.stops), rows.to_arrays()
+        lists = {
+            x: pa.LargeListArray.from_arrays(bounds, arrays[x]) for x in COLUMNS if x in arrays
+        }
+        table = pa.table({"user": users.ids} | lists)
+        group = max(1, GROUP_ROWS * rows.n_users // len(rows))
+        with replacing(path) as partial_file:
+            pq.write_table(
+                table, partial_file, group, use_dictionary=False, write_page_checksum=True
+            )
+            return cls(Stored(path, checksum(partial_file)), min(_hashed_keys(users)))
+
+    def beyond(self, held: UserRows) -> UserRows:
+        """Its users who are not held."""
+        found = self.read(held.rows)
+        return found.select(np.flatnonzero(held.users.nums(found.users.ids) < 0))
 
     def read(self, like: Interactions, ids: list[str] | None = None) -> UserRows:
         """All its users, or those that it has of `ids`. `like` gives the catalogue and events."""
@@ -93,40 +111,29 @@ class Partitions:
 
     parts: tuple[Partition, ...]
     n_users: int  # that only these have
+    by_hash: bool = False
 
     def fetch(self, held: UserRows, ids: pa.Array) -> list[UserRows]:
         """Those of these users that are not held, and are here."""
         distinct = ids.unique()
         wanted = distinct.filter(held.users.nums(distinct) < 0)
-        numbers = range_of([part.first_user for part in self.parts], wanted.to_pylist())
+        keys = _hashed_keys(Vocabulary(wanted)) if self.by_hash else wanted.to_pylist()
+        numbers = range_of([part.first for part in self.parts], keys)
         return [
             self.parts[number].read(held.rows, wanted.filter(numbers == number).to_pylist())
             for number in np.unique(numbers)
         ]
 
     def each(self, held: UserRows) -> Iterator[UserRows]:
-        for part in self.parts:
-            found = part.read(held.rows)
-            yield found.select(np.flatnonzero(held.users.nums(found.users.ids) < 0))
+        return (part.beyond(held) for part in self.parts)
+
+    def rest(self, held: UserRows) -> Rest:
+        like = UserRows(held.users, held.rows.select(slice(0)).compact())
+        return Rest(tuple(partial(_rows_beyond, part, like) for part in self.parts))
 
     def less(self, users: int) -> "Partitions":
         return replace(self, n_users=self.n_users - users)
 
 
-@dataclass(frozen=True, eq=False)
-class Stream:
-    """Further rows that a fit may learn from, a partition at a time."""
-
-    load: Callable[[int], Interactions]
-    learnable: list[int]  # for each partition, its users with two rows or more
-    item_counts: np.ndarray
-    successes: np.ndarray  # (items,)
-    n_users: int
-
-    def without(self, items: np.ndarray) -> "Stream":
-        """For counting only: with no count for the items of this mask."""
-        return replace(self, item_counts=self.item_counts * ~items)
-
-
-def all_counts(rows: Interactions, stream: Stream | None) -> np.ndarray:
-    return rows.item_counts if stream is None else rows.item_counts + stream.item_counts
+def _rows_beyond(part: Partition, held: UserRows) -> Interactions:
+    return part.beyond(held).rows

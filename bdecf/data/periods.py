@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bdecf.data.bursts import without_bursts
+from bdecf.data.bursts import burst_limit, without_bursts
 from bdecf.data.interactions import Interactions
 from bdecf.data.timeline import last_times, positive_gaps, session_gap
 
@@ -39,7 +39,8 @@ class Activity:
 
     def __init__(self, rows: Interactions, min_rating: float | None) -> None:
         self.stride, self.end = 1 + len(rows) // SAMPLE_ROWS, int(np.nanmax(last_times(rows)))
-        self.rows = rows = without_bursts(rows).select(slice(None, None, self.stride)).compact()
+        steady = without_bursts(rows, burst_limit(len(rows)))
+        self.rows = rows = steady.select(slice(None, None, self.stride)).compact()
         assert rows.times is not None
         order, is_success = np.argsort(rows.times, kind="stable"), rows.is_success(min_rating)
         self.times, self.users = rows.times[order], rows.entries()[0][order]

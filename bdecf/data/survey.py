@@ -3,32 +3,26 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from bdecf.data.dataset import Dataset
 from bdecf.data.events import Events
+from bdecf.data.partitions import user_lots
 from bdecf.data.reading import own_kinds, raw_log, with_kinds
-from bdecf.data.seeds import hash_ids
+from bdecf.data.sums import Mapper
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.io.reading.columns import RATINGS
 from bdecf.io.reading.options import ReadOptions, Source
 from bdecf.io.reading.parquet import Piece
 from bdecf.io.reading.reader import BAD_TIME, SKIP_BAD_TIMES, Reader, Skipped
-from bdecf.io.reading.stray_times import Period, are_few, log_period
+from bdecf.io.reading.stray_times import Period, are_few
 from bdecf.io.reading.values import encode_ids
 
-T = TypeVar("T")
-MARKS = 64  # users' ids that are drawn for each partition, to find its range
 SAMPLE_ROWS = 2_000_000
-
-
-class Mapper(Protocol):
-    def __call__(self, function: Callable[[Any], T], values: Sequence[Any], /) -> Iterable[T]:
-        """As `map`, on any machines."""
 
 
 @dataclass(frozen=True)
@@ -56,8 +50,9 @@ class Pieces:
 class Survey(NamedTuple):
     pieces: Pieces
     items: pa.Array
-    marks: list[str]
+    rows: int
     sample: Dataset  # a raw log of whole users, with the whole source's columns, notes and kinds
+    share: float  # of the users, which the sample's `user_lots` are below
 
 
 class Checked(NamedTuple):
@@ -69,25 +64,23 @@ class Checked(NamedTuple):
     notes: list[str]
     skipped: list[Skipped]
     items: pa.Array
-    marks: list[str]
+    share: float
     ends: np.ndarray  # its first time and its last
     sample: Dataset | None
 
 
-def survey(pieces: Pieces, size: int, cut: int | None, mapper: Mapper) -> Survey:
-    """`size` is a partition's rows, and `cut` is as in `log_period`."""
+def survey(pieces: Pieces, period_of: Callable[[np.ndarray], Period], mapper: Mapper) -> Survey:
+    """`period_of` says which times are not stray, as in `Reader`."""
     sizes = [source.rows if isinstance(source, Piece) else 0 for source in pieces.sources]
     (columns,) = mapper(partial(_columns, pieces), [int(np.argmax(sizes))])
     pieces = replace(pieces, options=columns)
 
     def checked(pieces: Pieces) -> tuple[Checked, Survey]:
-        return _combined(
-            pieces, mapper(partial(_check, pieces, size, sum(sizes)), range(len(sizes)))
-        )
+        return _combined(pieces, mapper(partial(_check, pieces, sum(sizes)), range(len(sizes))))
 
     whole, found = checked(pieces)
     if found.sample.times is not None and pieces.options.bad_times != "keep":
-        period = log_period(found.sample.times, cut)
+        period = period_of(found.sample.times)
         if period.lacks(whole.ends).any():
             whole, found = checked(replace(pieces, period=period))
     for reason, rows, first in whole.skipped:
@@ -105,17 +98,16 @@ def _columns(pieces: Pieces, number: int) -> ReadOptions:
     return pieces.open(number).settled.model_copy(update={"date_format": date_format})
 
 
-def _check(pieces: Pieces, size: int, all_rows: int, number: int) -> Checked:
+def _check(pieces: Pieces, all_rows: int, number: int) -> Checked:
     reader, ends = pieces.open(number), np.empty(0, np.int64)
     described = reader.label, reader.row_count, reader.settled, reader.notes, reader.skipped
     if not reader.row_count:
-        return Checked(*described, pa.array([], pa.string()), [], ends, None)
+        return Checked(*described, pa.array([], pa.string()), 1.0, ends, None)
     log = raw_log(reader)
-    marks = log.users.take(log.user_nums[:: max(1, size // MARKS)]).to_pylist()
     if log.times is not None:
         ends = np.array([log.times.min(), log.times.max()])
-    is_drawn = hash_ids(log.users, 0) % (1 + max(all_rows, len(log)) // SAMPLE_ROWS) == 0
-    sample = log.take(is_drawn[log.user_nums])
+    share = min(1.0, SAMPLE_ROWS / max(all_rows, len(log)))
+    sample = log.take((user_lots(log.users) < share)[log.user_nums])
     (users, user_nums), (items, item_nums) = (
         np.unique(nums, return_inverse=True) for nums in (sample.user_nums, sample.item_nums)
     )
@@ -126,7 +118,7 @@ def _check(pieces: Pieces, size: int, all_rows: int, number: int) -> Checked:
         user_nums=user_nums.astype(np.int32),
         item_nums=item_nums.astype(np.int32),
     )
-    return Checked(*described, log.items.ids, marks, ends, sample)
+    return Checked(*described, log.items.ids, share, ends, sample)
 
 
 def _combined(pieces: Pieces, checked: Iterable[Checked]) -> tuple[Checked, Survey]:
@@ -142,7 +134,6 @@ def _combined(pieces: Pieces, checked: Iterable[Checked]) -> tuple[Checked, Surv
         elif piece.rows:
             _check_alike(whole, piece)
             items = pa.concat_arrays([whole.items, piece.items]).unique()
-            whole.marks.extend(piece.marks)
             ends = np.append(whole.ends, piece.ends)
             whole = whole._replace(rows=whole.rows + piece.rows, items=items, ends=ends)
     assert whole is not None
@@ -164,7 +155,7 @@ def _combined(pieces: Pieces, checked: Iterable[Checked]) -> tuple[Checked, Surv
     sample = from_table(pa.concat_tables(tables), items, events)
     sample = replace(sample, columns=samples[0].columns, notes=notes)
     return whole._replace(skipped=[*skipped.values()]), Survey(
-        pieces, items.ids, whole.marks, sample
+        pieces, items.ids, whole.rows, sample, whole.share
     )
 
 

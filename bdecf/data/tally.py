@@ -1,7 +1,5 @@
 """What was read, as counts that add up over the parts of the data, and what to say of them."""
 
-import hashlib
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +11,7 @@ from bdecf.data.events import Events
 from bdecf.io.reading.raw import counted, shown
 
 VALUES = ("ratings", "times", "kinds", "weights")  # what a row may have besides its pair
+SUMMED = "sum-"
 
 
 class Removed(NamedTuple):
@@ -101,29 +100,13 @@ class Tally:
             **kinds,
         }
 
-    def fingerprint(self, items: pa.Array, events: Events, read: Callable[[str], Iterable]) -> str:
-        """A digest of the ids and the rows' values, and of nothing else.
-
-        `read` gives the users' ids, or a column of a `Dataset`, in any number of chunks.
-        """
-        digest = hashlib.sha256()
-        for count, chunks in ((self.users, lambda: read("users")), (len(items), lambda: [items])):
-            digest.update(f"{count};".encode())
-            for ids in chunks():
-                digest.update(pc.binary_length(ids).to_numpy().tobytes())
-            for ids in chunks():
-                digest.update("".join(ids.to_pylist()).encode())
-        for name in ("user_nums", "item_nums", *VALUES):
-            is_there = name not in VALUES or name in self.values
-            if name not in ("kinds", "weights"):
-                digest.update(f"{self.rows if is_there else None};".encode())
-            elif is_there:
-                digest.update(repr((name, *events.kinds)).encode())
-            for values in read(name) if is_there else ():
-                digest.update(np.ascontiguousarray(values).data)
-        return digest.hexdigest()[:16]
-
 
 def decimal_id(ids: pa.Array) -> str | None:
     """The first id, if all of them end in .0, as whole numbers do that have been floats."""
     return ids[0].as_py() if pc.all(pc.match_substring_regex(ids, r"^\d+\.0$")).as_py() else None
+
+
+def summed_fingerprint(summary: dict[str, Any], digest: int | None = None) -> str:
+    """Of data in partitions. Without the digest, it is how every such fingerprint begins."""
+    sizes = "x".join(str(summary[name]) for name in ("rows", "users", "items"))
+    return f"{SUMMED}{sizes}-{'' if digest is None else f'{digest:016x}'}"

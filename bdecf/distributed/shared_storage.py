@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bdecf.data.partitioning import Mapper
+from bdecf.data.sums import Mapper
 from bdecf.distributed.environment import environment, store_variables
 from bdecf.errors import InputError
 from bdecf.io.files import write_text, writing_to

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 
-from bdecf.data.partitioning import Mapper
+from bdecf.data.sums import Mapper
 from bdecf.distributed.jobs import InProcess, Workers
 from bdecf.errors import InputError
 

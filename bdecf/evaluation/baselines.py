@@ -4,12 +4,15 @@ Age is counted in rows: a half-life of 0.01 is the time in which the latest 1% o
 """
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
+from operator import methodcaller
 
 import numpy as np
 
+from bdecf.data.clock import Clock, faded_sums, fades
 from bdecf.data.interactions import Interactions
-from bdecf.data.partitions import Stream, all_counts
+from bdecf.data.population import Population
 from bdecf.data.splits import Cases, hide_where
 from bdecf.data.timeline import Timeline, has_calendar
 from bdecf.evaluation.list_metrics import accuracy, target_ranks
@@ -20,7 +23,6 @@ HALF_LIVES = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003)  # a tie goes to 
 # model that knows how long its lists live, it is tried on a few periods of that length instead.
 LATE_SHARE, TRIAL_PERIODS = 0.05, 4
 TRIAL_USERS, TRIAL_LENGTH, SAMPLE_RATINGS = 1000, 10, 2_000_000
-AGES = 4096  # distinct ones
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,27 +37,20 @@ class Popularity:
     @classmethod
     def of(
         cls,
-        rows: Interactions,
+        population: Population,
         min_rating: float | None,
-        stream: Stream | None = None,
         timeline: Timeline | None = None,
         half_life: float | None = None,
     ) -> "Popularity":
-        """Recent popularity is that of `rows` alone. Its `half_life` is chosen unless given."""
-        successes = rows.successes(min_rating)
-        scores = {POPULARITY: successes.item_counts.astype(float)}
-        if len(successes) and has_calendar(successes):
+        """The `half_life` is chosen on the sample, unless it is given."""
+        successes = population.where(methodcaller("successes", min_rating))
+        scores = {POPULARITY: population.success_counts(min_rating).astype(float)}
+        if len(successes.sample) and has_calendar(successes.sample):
             size = timeline.period_rows if timeline else None
-            period = size and size / len(rows)
-            half_life = half_life or best_half_life(successes, period)
+            period = size and size / len(population)
+            half_life = half_life or best_half_life(successes.sample, period)
             (scores[RECENT],) = faded_counts(successes, [half_life])
-        users = int((rows.lengths > 0).sum())
-        if stream is not None:
-            scores[POPULARITY], users = (
-                scores[POPULARITY] + stream.successes,
-                users + stream.n_users,
-            )
-        return cls(all_counts(rows, stream), users, scores, half_life)
+        return cls(population.item_counts, population.n_users, scores, half_life)
 
 
 def ranked_lists(
@@ -89,18 +84,19 @@ def favourite_lists(
     return lists
 
 
-def faded_counts(rows: Interactions, half_lives: list[float]) -> np.ndarray:
+def faded_counts(population: Population, half_lives: list[float]) -> np.ndarray:
     """(half-lives, items)."""
-    times = _sample(rows).times
-    assert rows.times is not None and times is not None
-    marks = np.sort(times)[np.linspace(0, len(times) - 1, AGES).astype(int)]
-    weights = np.exp2(-np.linspace(1, 0, AGES + 1) / np.array(half_lives)[:, None])
-    counts = np.zeros((len(half_lives), rows.n_items))
-    for block in rows.blocks():
-        _, places = rows.select(block).entries()
-        items, ages = rows.items[places], marks.searchsorted(rows.times[places], "right")
-        counts += [np.bincount(items, own[ages], rows.n_items) for own in weights]
-    return counts
+    clock = Clock.of(population.sample, len(population.sample))
+    by_tick = fades(1 - clock.shares, np.array(half_lives))
+    return population.partitions.total(partial(_faded, clock, by_tick)).T.astype(float)
+
+
+def _faded(clock: Clock, by_tick: np.ndarray, rows: Interactions) -> np.ndarray:
+    rows = rows.compact()
+    assert rows.times is not None
+    return faded_sums(
+        rows.items, clock.ticks(rows.times), np.ones(len(rows)), by_tick, rows.n_items
+    )
 
 
 def best_half_life(rows: Interactions, period: float | None = None) -> float:
@@ -129,7 +125,7 @@ def _tried(rows: Interactions, cut: float) -> list[float]:
         targets = judged.hidden.distinct()
         return accuracy(target_ranks(lists, targets), targets.lengths, TRIAL_LENGTH)["NDCG"].mean()
 
-    return [ndcg(scores) for scores in faded_counts(holdout.visible, list(HALF_LIVES))]
+    return [ndcg(scores) for scores in faded_counts(Population(holdout.visible), list(HALF_LIVES))]
 
 
 def _sample(rows: Interactions) -> Interactions:

@@ -16,8 +16,6 @@ from bdecf.kernels.compiling import (
 )
 from bdecf.kernels.maths import ONE, ZERO, add_scaled, dot, exp, f32, log
 
-TOLERANCE = f32(1e-12)  # of a residual's square, relative to the first
-
 
 @compiled
 def pair_dots(users: Floats2, vectors: Floats2, items: Indices2, out: Out2) -> None:
@@ -136,11 +134,18 @@ def log_closeness(likes: Out, dislikes: Floats, power: float, floor: float) -> N
 
 @compiled
 def solve_users(
-    bounds: Bounds, items: Indices, targets: Floats, vectors: Floats2, weight: float, out: Out2
+    bounds: Bounds,
+    items: Indices,
+    targets: Floats,
+    vectors: Floats2,
+    weight: float,
+    tolerance: float,
+    out: Out2,
 ) -> None:
     """For each user, the x that minimises weight·Σ (target − x·vector)² + |x|². `out` starts at 0.
 
     Whitened vectors make the system well conditioned, so conjugate gradients need few steps.
+    They stop once the residual has shrunk to this `tolerance`.
     """
     width = out.shape[1]
     residual, direction = np.empty(width, np.float32), np.empty(width, np.float32)
@@ -151,7 +156,7 @@ def solve_users(
         for entry in range(bounds[user], bounds[user + 1]):
             add_scaled(residual, weight * targets[entry], vectors[items[entry]])
         size = last = dot(residual, residual)
-        enough = max(TOLERANCE * size, f32(1e-30))
+        enough = max(tolerance * tolerance * size, f32(1e-30))
         for _ in range(4 * width):
             if size <= enough:
                 break
@@ -164,3 +169,25 @@ def solve_users(
             add_scaled(out[user], step, direction)
             add_scaled(residual, -step, product)
             last, size = size, dot(residual, residual)
+
+
+@compiled
+def add_residuals(
+    bounds: Bounds, items: Indices, targets: Floats, users: Floats2, vectors: Floats2, out: Out2
+) -> None:
+    """For each item, out += Σ (target − user·vector)·user over its users."""
+    for user in range(len(users)):
+        for entry in range(bounds[user], bounds[user + 1]):
+            item = items[entry]
+            add_scaled(out[item], targets[entry] - dot(users[user], vectors[item]), users[user])
+
+
+@compiled
+def add_squared_dots(
+    bounds: Bounds, items: Indices, users: Floats2, vectors: Floats2, out: Out
+) -> None:
+    """For each item, out += Σ (user·vector)² over its users."""
+    for user in range(len(users)):
+        for item in items[bounds[user] : bounds[user + 1]]:
+            score = dot(users[user], vectors[item])
+            out[item] += score * score

@@ -75,7 +75,14 @@ def _defaults(settings: AlsSettings, shape: DataShape, objective: ObjectiveName)
 
 
 def _cost(settings: AlsSettings, shape: DataShape) -> Cost:
-    return factor_cost(shape, settings.factors, settings.epochs)
+    factors = settings.factors
+    work = (
+        settings.epochs
+        * factors
+        * (200 * shape.ratings + 20 * factors * (shape.users + shape.items))
+    )
+    cost = factor_cost(shape, factors, settings.epochs)
+    return cost._replace(work=work, memory=cost.memory + 4 * cost.stored)
 
 
 KIND = Kind(
@@ -87,4 +94,6 @@ KIND = Kind(
     cost=_cost,
     carries_on=lambda settings: True,
     predicts_ratings=True,
+    trains_on_card=False,
+    sums=True,
 )

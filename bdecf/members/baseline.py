@@ -6,18 +6,28 @@ import numpy as np
 from scipy import sparse
 
 from bdecf.data.interactions import Interactions
+from bdecf.data.population import Population
 from bdecf.members.forms import Combined, ItemScores, Priors
 
 # Averages are shrunk as if they had this many more ratings at the overall mean.
 PSEUDO_RATINGS = 5.0
 
 
-def item_means(rows: Interactions) -> np.ndarray:
-    matrix = _rated(rows)
-    overall = matrix.data.mean(dtype=np.float64)
-    totals = np.bincount(matrix.indices, matrix.data, rows.n_items)
-    counts = np.bincount(matrix.indices, minlength=rows.n_items)
+def item_means(population: Population) -> np.ndarray:
+    totals, counts = population.partitions.total(_rating_sums)
+    overall = totals.sum() / max(1, counts.sum())
     return ((totals + PSEUDO_RATINGS * overall) / (counts + PSEUDO_RATINGS)).astype(np.float32)
+
+
+def _rating_sums(rows: Interactions) -> tuple[np.ndarray, np.ndarray]:
+    matrix = _rated(rows)
+    totals = np.bincount(matrix.indices, matrix.data, rows.n_items)
+    return totals, np.bincount(matrix.indices, minlength=rows.n_items)
+
+
+def cells(means: np.ndarray | None, rows: Interactions) -> sparse.csr_array:
+    """What a linear member fits: deviations from these item means, or else the rows' weights."""
+    return rows.weighted() if means is None else Deviations.of(rows, means).matrix
 
 
 @dataclass(frozen=True)

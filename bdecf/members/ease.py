@@ -125,11 +125,13 @@ def _defaults(settings: EaseSettings, shape: DataShape, objective: ObjectiveName
 
 def _cost(settings: EaseSettings, shape: DataShape) -> Cost:
     side = min(shape.users, shape.items, settings.max_side)
-    memory = 3 * FLOAT * side**2 + 4 * SPARSE_COPY * shape.ratings
+    memory = 3 * FLOAT * side**2 + 4 * SPARSE_COPY * shape.in_memory
     work = side**3 + 50 * shape.ratings**2 / shape.users
     items = table_side(settings, shape.users, shape.items, shape.ratings)
     stored = items * (SPARSE_COPY * settings.ties if settings.ties else items)
-    return Cost(work + items * shape.ratings, memory + stored, stored, "max_side")
+    return Cost(
+        work + items * shape.ratings * (shape.users <= side), memory + stored, stored, "max_side"
+    )
 
 
 def _note(settings: EaseSettings, shape: DataShape) -> str | None:
@@ -146,5 +148,6 @@ KIND = Kind(
     defaults=_defaults,
     cost=_cost,
     note=_note,
+    sums=True,
     predicts_ratings=True,
 )

@@ -18,8 +18,8 @@ class FoldIn:
         self.unwhiten, self.weight = np.linalg.inv(root).astype(np.float32), weight
         self.vectors = ItemVectors(factors @ self.unwhiten.T)
 
-    def users(self, targets: Csr) -> np.ndarray:
+    def users(self, targets: Csr, tolerance: float = 1e-6) -> np.ndarray:
         """(B, factors), whitened."""
         users = np.zeros((len(targets.bounds) - 1, len(self.unwhiten)), np.float32)
-        solve_users(*targets, self.vectors.table, self.weight, users)
+        solve_users(*targets, self.vectors.table, self.weight, tolerance, users)
         return users

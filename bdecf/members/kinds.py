@@ -6,9 +6,10 @@ Our own kinds import torch only when they are trained.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from operator import methodcaller
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, cast
 
@@ -59,6 +60,9 @@ class Kind:
     arrays: bool = False
     # For a kind that is quick to fit: a replay does so at any cut where many items are new to it.
     cheap: bool = False
+    # Whether its trainer sums over `Task.population`. If that has several partitions, the trainer
+    # runs in the driver, and the workers take the partitions.
+    sums: bool = False
     # Settings that the trainer does not read. Members that differ only in these share one fit.
     only_for_scoring: frozenset[str] = frozenset()
 
@@ -128,8 +132,8 @@ def carries_on(settings: MemberSettings) -> bool:
 
 def make_trainer(settings: MemberSettings, task: Task) -> Trainer:
     kind = find_kind(settings.kind)
-    if not kind.reads_ratings:
-        task = replace(task, rows=task.rows.liked(task.min_rating))
+    if not kind.reads_ratings and task.rows.is_liked(task.min_rating) is not None:
+        task = task.where(methodcaller("liked", task.min_rating))
     return kind.trainer(settings, task)
 
 
@@ -149,7 +153,7 @@ def make_scorer(
 def fit_cost(settings: MemberSettings, shape: DataShape) -> Cost:
     if estimate := find_kind(settings.kind).cost:
         return estimate(settings, shape)
-    return Cost(shape.ratings, 3 * SPARSE_COPY * shape.ratings, FLOAT * shape.items, "kind")
+    return Cost(shape.in_memory, 3 * SPARSE_COPY * shape.in_memory, FLOAT * shape.items, "kind")
 
 
 def on_demand(name: str) -> Callable[..., Any]:

@@ -8,19 +8,20 @@ members' scores lean towards what was popular in the past, and cannot.
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from bdecf.data.bursts import without_bursts
+from bdecf.data.interactions import Interactions
 from bdecf.members.forms import Columns, Output, Subset, dense_sums
 from bdecf.members.kinds import Kind
 from bdecf.members.protocol import Scale, Task
 from bdecf.members.query import Query
 from bdecf.members.settings import MemberSettings, ObjectiveName
 from bdecf.members.shape import FLOAT, SPARSE_COPY, Cost, DataShape
-from bdecf.members.tables import Weights, quantised
+from bdecf.members.tables import Weights, dense_product, quantised
 
 RECENT_SHARE = 0.2  # of the rows, in which the hits are counted
 MOST_CELLS = 1 << 23  # items × hits
@@ -36,27 +37,38 @@ class LiftTrainer:
     epochs = 1
 
     def __init__(self, settings: LiftSettings, task: Task) -> None:
-        self.settings, self.rows = settings, without_bursts(task.rows).distinct()
-        self.knows = task.rows.item_counts > 0
+        self.settings, self.population = settings, task.population
         self.solution: Weights = {}
 
     def train_epoch(self) -> dict[str, float]:
-        rows, shrinkage = self.rows, self.settings.shrinkage
-        assert rows.times is not None
-        since = np.quantile(rows.times[rows.entries()[1]], 1 - RECENT_SHARE)
-        recent = rows.keep(rows.times >= since)
-        hits = np.argsort(-recent.item_counts, kind="stable")[: _hits(self.settings, rows.n_items)]
-        matrix = rows.to_csr()
-        together = (matrix.T @ matrix[:, hits]).toarray()
-        expected = np.outer(matrix.T @ (rows.lengths - 1), rows.item_counts[hits] / len(rows))
+        (crowd, clock), shrinkage = self.population.crowd(), self.settings.shrinkage
+        crowd = crowd.each(Interactions.distinct)
+        since = clock.marks[(clock.shares[1:] >= 1 - RECENT_SHARE).argmax()]
+        recent, counts, others = crowd.total(partial(_counts, since))
+        hits = np.argsort(-recent, kind="stable")[: _hits(self.settings, len(counts))]
+        together = crowd.total(partial(_together, hits))
+        expected = np.outer(others, counts[hits] / counts.sum()).astype(np.float32)
         lifts = np.log((together + shrinkage) / (expected + shrinkage))
         lifts[hits, np.arange(len(hits))] = 0
-        self.solution = {"hits": hits, "knows": self.knows}
+        self.solution = {"hits": hits, "knows": self.population.item_counts > 0}
         self.solution |= quantised("lifts", lifts.astype(np.float32, order="C"))
         return {"hits": len(hits)}
 
     def state(self) -> Weights:
         return self.solution
+
+
+def _counts(since: int, rows: Interactions) -> tuple[np.ndarray, ...]:
+    """For each item: its recent rows, all of them, and the other rows of its users."""
+    assert rows.times is not None
+    users, places = rows.entries()
+    weights = rows.times[places] >= since, None, rows.lengths[users] - 1
+    return tuple(np.bincount(rows.items[places], x, rows.n_items) for x in weights)
+
+
+def _together(hits: np.ndarray, rows: Interactions) -> np.ndarray:
+    matrix = rows.to_csr()
+    return dense_product(matrix.T.tocsr(), matrix[:, hits])
 
 
 class LiftScorer:
@@ -81,7 +93,7 @@ def _hits(settings: LiftSettings, n_items: int) -> int:
 def _cost(settings: LiftSettings, shape: DataShape) -> Cost:
     stored = FLOAT * shape.items * _hits(settings, shape.items)
     work = 50 * shape.ratings * min(settings.hits, shape.ratings / shape.users)
-    return Cost(work, 8 * stored + 4 * SPARSE_COPY * shape.ratings, stored, "hits")
+    return Cost(work, 8 * stored + 4 * SPARSE_COPY * shape.in_memory, stored, "hits")
 
 
 KIND = Kind(
@@ -94,4 +106,5 @@ KIND = Kind(
     refit=True,
     trains_on_card=False,
     cheap=True,
+    sums=True,
 )

@@ -8,12 +8,14 @@ Given both, the stack can tell the two apart, which no sum over the row lets it 
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 from scipy import sparse
 
+from bdecf.data.interactions import Interactions
 from bdecf.kernels.products import log_closeness
 from bdecf.members.forms import Combined, Output, sparse_sums
 from bdecf.members.kinds import Kind
@@ -21,11 +23,11 @@ from bdecf.members.protocol import Scale, Task
 from bdecf.members.query import Query
 from bdecf.members.settings import MemberSettings, ObjectiveName
 from bdecf.members.shape import SPARSE_COPY, Cost, DataShape
-from bdecf.members.tables import Weights, pack_csr, row_budgets, strongest, unpack_csr
+from bdecf.members.tables import Weights, pack_csr, unpack_csr
+from bdecf.members.ties import strongest, summed_ties
 
 SHRINKAGE = 3.0
 FLOOR = 0.02  # the score of an item with no neighbour, which keeps its logarithm near the others
-MOST_PAIRS = 2e9  # of ratings within rows; past this, a sample of the users is read
 LONGEST_ROW = 3000  # a row costs its length squared, and a longer one is seldom a person's
 WITH_ORDER = 64  # neighbours are enough, since the learners and transitions then say the most
 NO_DISLIKES = np.empty(0, np.float32)
@@ -49,20 +51,12 @@ class NeighbourTrainer:
         self.solution: Weights = {}
 
     def train_epoch(self) -> dict[str, float]:
-        rows = self.task.rows
-        rows = replace(rows, starts=np.maximum(rows.starts, rows.stops - LONGEST_ROW))
-        stride = 1 + int(np.square(rows.lengths, dtype=float).sum() // MOST_PAIRS)
-        rows = rows.select(slice(None, None, stride))
-        weights = rows.lengths.clip(1) ** -0.5
-        weights /= np.average(weights, weights=rows.lengths.clip(1))
-        matrix = rows.weighted()
-        counts = np.bincount(matrix.indices, matrix.data, rows.n_items) + SHRINKAGE
-        sources = _scaled(matrix.T.tocsr(), counts**-0.75, weights)
-        targets = _scaled(matrix, np.ones(rows.n_users), counts**-0.5)
-        budgets = row_budgets(self.task.rows.item_counts, self.settings.neighbours)
-        table = strongest(sources, targets, budgets)
+        matrices, counts = self.task.population.partitions.each(_matrix), self.task.item_counts
+        totals, roots, size = matrices.total(_sizes)
+        ties = partial(_ties, totals + SHRINKAGE, size / max(1, roots))
+        table = summed_ties(matrices, ties, counts, self.settings.neighbours)
         self.solution = pack_csr(table, WEIGHT_PARTS, half=True)
-        self.solution["knows"] = self.task.rows.item_counts > 0
+        self.solution["knows"] = counts > 0
         return {"weights": table.nnz}
 
     def state(self) -> Weights:
@@ -91,6 +85,26 @@ class NeighbourScorer:
         return likes
 
 
+def _matrix(rows: Interactions) -> tuple[sparse.csr_array, np.ndarray]:
+    rows = replace(rows, starts=np.maximum(rows.starts, rows.stops - LONGEST_ROW))
+    return rows.weighted(), rows.lengths
+
+
+def _sizes(part: tuple[sparse.csr_array, np.ndarray]) -> tuple[np.ndarray, float, int]:
+    matrix, lengths = part
+    totals = np.bincount(matrix.indices, matrix.data, matrix.shape[1])
+    return totals, np.sqrt(lengths).sum(), lengths.sum()
+
+
+def _ties(
+    counts: np.ndarray, gain: float, budgets: np.ndarray, part: tuple[sparse.csr_array, np.ndarray]
+) -> sparse.csr_array:
+    """With the `gain`, the user of an average row weighs 1."""
+    matrix, lengths = part
+    sources = _scaled(matrix.T.tocsr(), counts**-0.75, gain * lengths.clip(1) ** -0.5)
+    return strongest(sources, _scaled(matrix.copy(), np.ones(len(lengths)), counts**-0.5), budgets)
+
+
 def _scaled(
     matrix: sparse.csr_array, by_row: np.ndarray, by_column: np.ndarray
 ) -> sparse.csr_array:
@@ -108,7 +122,7 @@ def _defaults(
 
 def _cost(settings: NeighbourSettings, shape: DataShape) -> Cost:
     stored = SPARSE_COPY * shape.items * min(settings.neighbours, shape.items)
-    memory = 2 * stored + 3 * SPARSE_COPY * shape.ratings
+    memory = 2 * stored + 3 * SPARSE_COPY * shape.in_memory
     return Cost(200 * shape.ratings**2 / shape.users, memory, stored, "neighbours")
 
 
@@ -121,5 +135,6 @@ KIND = Kind(
     cost=_cost,
     trains_on_card=False,
     cheap=True,
+    sums=True,
     only_for_scoring=frozenset({"power", "half_life"}),
 )

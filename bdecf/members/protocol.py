@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from bdecf.data.interactions import Interactions
-from bdecf.data.partitions import Stream, all_counts
+from bdecf.data.population import NO_REST, Change, Population, Rest
 from bdecf.members.forms import Output
 from bdecf.members.query import Query
 from bdecf.members.settings import ObjectiveName
@@ -56,13 +57,22 @@ class Task:
     features: sparse.csr_array | None = None
     # To save memory, a learner cuts each batch into this many parts, and sums their gradients.
     batch_parts: int = 1
-    # If `rows` are a sample of the users: the others', for a kind that can read them in turn.
-    stream: Stream | None = None
+    # If `rows` are a sample of the users: the others. With `start`, it has not learned from their
+    # rows after this time.
+    rest: Rest = NO_REST
+    changed_after: int | None = None
+
+    @cached_property
+    def population(self) -> Population:
+        return Population(self.rows, self.rest)
 
     @property
     def item_counts(self) -> np.ndarray:
-        """In `rows` and `stream` together."""
-        return all_counts(self.rows, self.stream)
+        """Among all users."""
+        return self.population.item_counts
+
+    def where(self, change: Change) -> Task:
+        return replace(self, rows=change(self.rows), rest=self.rest.where(change))
 
 
 @dataclass(frozen=True)

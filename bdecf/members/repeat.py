@@ -81,7 +81,7 @@ class RepeatScorer:
 def _cost(settings: RepeatSettings, shape: DataShape) -> Cost:
     stored = FLOAT * ITEM_FEATURES * shape.items
     work = 1e4 * settings.steps * (shape.items + BATCH_USERS * shape.ratings / shape.users)
-    return Cost(work, (8 + settings.baskets) * stored + 64 * shape.ratings, stored, "baskets")
+    return Cost(work, (8 + settings.baskets) * stored + 64 * shape.in_memory, stored, "baskets")
 
 
 KIND = Kind(
@@ -94,4 +94,5 @@ KIND = Kind(
     carries_on=lambda settings: True,
     refit=True,
     trains_on_card=False,
+    sums=True,
 )

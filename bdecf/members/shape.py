@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bdecf.data.interactions import Interactions
-from bdecf.data.partitions import Stream, all_counts
+from bdecf.data.population import Population
 from bdecf.data.timeline import has_calendar
 
 # Times count as an order if at least this share of ratings comes later than the one before.
@@ -29,6 +29,7 @@ class DataShape:
     sequences: bool = False  # whether a user may have several rows of one item
     dislikes: bool = False  # whether `min_rating` keeps some rows from being targets
     period: float | None = None  # the share of the rows in a period, if the log is replayed
+    held: float = 1.0  # the share of the users whose rows a fit has in memory
 
     @classmethod
     def of(cls, rows: Interactions) -> "DataShape":
@@ -45,10 +46,17 @@ class DataShape:
             next(sizes), next(sizes), len(rows), ordered, has_calendar(rows), rows.events.sequences
         )
 
-    def and_rest(self, rows: Interactions, stream: Stream) -> "DataShape":
-        """Of a sample's `rows` together with all others."""
-        counts, users = all_counts(rows, stream), self.users + stream.n_users
-        return replace(self, users=users, items=int((counts > 0).sum()), ratings=int(counts.sum()))
+    @classmethod
+    def of_all(cls, population: Population) -> "DataShape":
+        items = int(np.count_nonzero(population.item_counts))
+        shape, rows = cls.of(population.sample), len(population)
+        held = shape.ratings / max(1, rows)
+        return replace(shape, users=population.n_users, items=items, ratings=rows, held=held)
+
+    @property
+    def in_memory(self) -> float:
+        """The rows that a fit holds."""
+        return self.held * self.ratings
 
     @property
     def column_length(self) -> float:
@@ -70,7 +78,8 @@ class Cost(NamedTuple):
 
 def factor_cost(shape: DataShape, factors: int, epochs: int) -> Cost:
     """Of alternating least squares."""
-    memory = 4 * FLOAT * factors * (shape.users + shape.items) + 3 * SPARSE_COPY * shape.ratings
+    memory = 4 * FLOAT * factors * (shape.held * shape.users + shape.items)
+    memory += 3 * SPARSE_COPY * shape.in_memory
     memory += 6 * FLOAT * factors**2  # the precision, and its factors
-    work = 4 * epochs * shape.ratings * factors**2
+    work = 4 * epochs * shape.in_memory * factors**2
     return Cost(work, memory, FLOAT * factors * shape.items, "factors")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bdecf.kernels.ties import greatest_products
+from bdecf.kernels.products import add_sparse_rows
 
 Weights = dict[str, np.ndarray]  # all that a fit stores, which Ray can share without a copy
 WIDE_CATALOGUE = 20_000  # items, from which tables of items are most of a model's size
@@ -39,6 +39,13 @@ class Csr(NamedTuple):
         return Csr(bounds, self.columns[kept], self.values[kept])
 
 
+def dense_product(left: sparse.csr_array, right: sparse.csr_array) -> np.ndarray:
+    """SciPy would build it as a sparse matrix first."""
+    product = np.zeros((left.shape[0], right.shape[1]), np.float32)
+    add_sparse_rows(*Csr.from_scipy(left), *Csr.from_scipy(right), product)
+    return product
+
+
 def pack_csr(matrix: sparse.csr_array, names: tuple[str, str, str], half: bool = False) -> Weights:
     """A matrix's values, columns and row bounds under these names; a large one in `half` floats."""
     values = matrix.data.astype("f2") if half and matrix.nnz > SMALL_TABLE else matrix.data
@@ -66,24 +73,3 @@ def dequantised(state: Mapping[str, Any], name: str) -> Any:
 
 def most_weights(n_ratings: int) -> int:
     return max(LEAST_WEIGHTS, round(WEIGHTS_FOR_A_RATING * n_ratings))
-
-
-def row_budgets(counts: np.ndarray, most: int) -> np.ndarray:
-    """How many weights each item keeps. On a wide catalogue, a rare item keeps fewer."""
-    budget, roots = most_weights(int(counts.sum())), np.sqrt(counts)
-    if len(counts) <= WIDE_CATALOGUE or most * np.count_nonzero(counts) <= budget:
-        return np.full(len(counts), most)
-    factors = np.geomspace(0.1, most, 64)
-    fitting = [x for x in factors if np.minimum(np.ceil(x * roots), most).sum() <= budget]
-    return np.minimum(np.ceil(max(fitting, default=factors[0]) * roots), most).astype(int)
-
-
-def strongest(
-    left: sparse.csr_array, right: sparse.csr_array, counts: np.ndarray
-) -> sparse.csr_array:
-    """Of `left @ right`: each row's greatest entries off the diagonal, the greatest first."""
-    bounds = np.append(0, counts.clip(max=len(counts)).cumsum())
-    table = Csr(bounds, np.zeros(bounds[-1], np.int32), np.zeros(bounds[-1], np.float32))
-    greatest_products(*Csr.from_scipy(left), *Csr.from_scipy(right), *table)
-    bounds, items, values = table.where(table.values > 0)
-    return sparse.csr_array((values, items, bounds.astype(np.int32)), (len(counts), len(counts)))

@@ -83,7 +83,7 @@ def _defaults(
 
 def _cost(settings: TrendSettings, shape: DataShape) -> Cost:
     stored = FLOAT * count_checkpoints(settings, shape.items) * shape.items
-    memory = 3 * stored * (2 * len(settings.half_lives) + 2) + 56 * shape.ratings
+    memory = 3 * stored * (2 * len(settings.half_lives) + 2) + 56 * shape.in_memory
     return Cost(1e4 * (shape.ratings + STEPS * ITEMS_IN_A_STEP), memory, stored, "checkpoints")
 
 
@@ -98,4 +98,5 @@ KIND = Kind(
     refit=True,
     trains_on_card=False,
     cheap=True,
+    sums=True,
 )

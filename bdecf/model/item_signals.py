@@ -5,23 +5,25 @@ forgets nothing. Half-lives are in periods, each of as many rows as an average o
 """
 
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
 
-from bdecf.data.bursts import without_bursts
+from bdecf.data.clock import Clock, faded_sums, fades
 from bdecf.data.interactions import Interactions
+from bdecf.data.population import Population
 from bdecf.data.relevance import row_weights
 from bdecf.data.timeline import Timeline
 from bdecf.members.forms import sorted_top
 from bdecf.members.tables import Weights
 
-HALF_LIVES = (1 / 64, 1 / 16, 1 / 4, 1, 4, 16, np.inf)
-RETURNING_HALF_LIVES = HALF_LIVES[2:6]
+HALF_LIVES: tuple[float, ...] = (1 / 64, 1 / 16, 1 / 4, 1, 4, 16, np.inf)
+RETURNING = slice(2, 6)  # of them, for returning users
 # Of all rows, and of the targets of users who had been before.
 SHARES = (
     *(f"share {life:g}" for life in HALF_LIVES),
-    *(f"returning share {life:g}" for life in RETURNING_HALF_LIVES),
+    *(f"returning share {life:g}" for life in HALF_LIVES[RETURNING]),
 )
 RISING = (*SHARES, "quality", "unowned")  # the more of these, the likelier an item is taken
 RISES = tuple(f"rise {life:g}" for life in HALF_LIVES[:-2])
@@ -29,7 +31,6 @@ SIGNALS = (*RISING, *RISES, "age", "idle", "repeated")
 HOT = [SIGNALS.index(name) for name in ("share 0.25", "returning share 1", "share 4")]
 HOT_ITEMS = 64
 SMOOTHING, PSEUDO_ROWS, SOON = 0.1, 5, 1 / 64
-CLOCK_MARKS = 1 << 20  # times, by which a row's place in the log is told
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +41,13 @@ class ItemSignals:
     born: np.ndarray  # (I + 1,): the time of the item's first row, or the end
 
     @classmethod
-    def of(cls, rows: Interactions, min_rating: float | None, timeline: Timeline) -> "ItemSignals":
-        rows = without_bursts(rows)
-        counts = _Counts(rows, min_rating, timeline)
-        for block in rows.blocks():
-            counts.add(rows.select(block).compact())
-        return cls(counts.table().astype(np.float16), counts.born)
+    def of(
+        cls, population: Population, min_rating: float | None, timeline: Timeline
+    ) -> "ItemSignals":
+        crowd, clock = population.crowd()
+        counter = _Counter(clock, min_rating, timeline)
+        counts = crowd.total(counter.count)
+        return cls(counter.table(counts).astype(np.float16), counts.born)
 
     @classmethod
     def from_arrays(cls, arrays: Weights) -> "ItemSignals":
@@ -76,70 +78,94 @@ class ItemSignals:
         return ranked[np.sort(np.unique(ranked, return_index=True)[1])][:HOT_ITEMS]
 
 
+@dataclass(frozen=True, eq=False)
 class _Counts:
-    """Sums over users, so that they can be taken a block at a time."""
+    """Of some users, for each item."""
 
-    def __init__(self, rows: Interactions, min_rating: float | None, timeline: Timeline) -> None:
-        assert rows.times is not None and timeline.horizon and timeline.period_rows
-        self.min_rating, self.timeline, self.size = min_rating, timeline, rows.n_items + 1
-        sample = rows.select(slice(None, None, 1 + len(rows) // CLOCK_MARKS))
-        self.marks = np.sort(rows.times[sample.entries()[1]])
-        self.periods = len(rows) / timeline.period_rows
-        self.faded = np.zeros((len(SHARES), self.size))
-        self.rows, self.rated, self.ratings, self.owners, self.repeats = np.zeros((5, self.size))
-        self.squares = self.active = 0.0
-        self.born, self.idle = np.full(self.size, timeline.end), np.full(self.size, self.periods)
+    faded: np.ndarray  # (I + 1, SHARES)
+    sums: np.ndarray  # (5, I + 1): targets, ratings, their sum, owners and repeats
+    totals: np.ndarray  # (2,): the ratings' squares, and the active users
+    born: np.ndarray
+    last: np.ndarray  # the latest row's tick
 
-    def add(self, rows: Interactions) -> None:
-        assert rows.times is not None and self.timeline.horizon
-        users, items, times = rows.entries()[0], rows.items, rows.times
+    def __add__(self, other: "_Counts") -> "_Counts":
+        sums = self.faded + other.faded, self.sums + other.sums, self.totals + other.totals
+        return _Counts(*sums, np.minimum(self.born, other.born), np.maximum(self.last, other.last))
+
+
+@dataclass(frozen=True, eq=False)
+class _Counter:
+    clock: Clock
+    min_rating: float | None
+    timeline: Timeline
+
+    @property
+    def ages(self) -> np.ndarray:
+        """Of each tick, in periods."""
+        assert self.timeline.period_rows
+        return (1 - self.clock.shares) * self.clock.rows / self.timeline.period_rows
+
+    def count(self, rows: Interactions) -> _Counts:
+        return reduce(add, (self._count(rows.part(x)) for x in rows.blocks()))
+
+    def _count(self, rows: Interactions) -> _Counts:
+        rows, timeline, size = (
+            rows if rows.is_compact else rows.compact(),
+            self.timeline,
+            rows.n_items + 1,
+        )
+        assert rows.times is not None and timeline.horizon
+        users, items, times = np.arange(rows.n_users).repeat(rows.lengths), rows.items, rows.times
 
         def total(weights: np.ndarray | None) -> np.ndarray:
-            return np.bincount(items, weights, self.size)
+            return np.bincount(items, weights, size)
 
-        ages = self.periods * (1 - self.marks.searchsorted(times, "right") / len(self.marks))
+        ticks, by_tick = self.clock.ticks(times), fades(self.ages, np.array(HALF_LIVES))
         liked, success = (
             np.ones(len(items), bool) if mask is None else mask
             for mask in (rows.is_liked(self.min_rating), rows.is_success(self.min_rating))
         )
-        returns = success & (times - times[rows.starts[users]] > self.timeline.session_gap)
+        returns = success & (times - times[rows.starts[users]] > timeline.session_gap)
         # One of many rows in a period adds less to its user's list than a lone one does.
-        sizes = period_sizes(users, (self.timeline.end - times) // self.timeline.horizon, success)
-        worth = returns * row_weights(sizes) * np.sqrt(10 / sizes.clip(10))
-        fades = {life: np.exp2(-(ages / life).clip(max=100)) for life in HALF_LIVES}
-        self.faded += [
-            *(total(fades[life] * liked) for life in HALF_LIVES),
-            *(total(fades[life] * worth) for life in RETURNING_HALF_LIVES),
+        sizes = period_sizes(users, (timeline.end - times) // int(timeline.horizon), success)
+        by_size = np.arange(sizes.max(initial=0) + 1)
+        worth = returns * (row_weights(by_size) * np.sqrt(10 / by_size.clip(10)))[sizes]
+        faded = [
+            faded_sums(items, ticks, liked, by_tick, size),
+            faded_sums(items, ticks, worth, by_tick[:, RETURNING].copy(), size),
         ]
-        self.rows += total(success)
-        np.minimum.at(self.born, items, times)
-        np.minimum.at(self.idle, items, ages)
+        sums, totals = np.zeros((5, size)), np.zeros(2)
+        born, last = np.full(size, timeline.end), np.zeros(size, ticks.dtype)
+        np.minimum.at(born, items, times)
+        np.maximum.at(last, items, ticks)
+        sums[0] = total(success)
         if rows.ratings is not None:
             ratings = np.nan_to_num(rows.ratings).astype(float)
-            self.rated += total(~np.isnan(rows.ratings))
-            self.ratings += total(ratings)
-            self.squares += float(ratings @ ratings)
+            sums[1:3] = total(~np.isnan(rows.ratings)), total(ratings)
+            totals[0] = np.square(ratings).sum()
         if rows.events.repeats:
-            self.repeats += total(success) - np.append(rows.keep(success).distinct().item_counts, 0)
+            sums[4] = sums[0] - np.append(rows.keep(success).distinct().item_counts, 0)
         else:  # what most of the active users have is taken less than it is wanted
-            activity = np.sqrt(np.bincount(users, fades[1] * returns, rows.n_users))
-            self.owners += total(activity[users] * success)
-            self.active += activity.sum()
+            lately = by_tick[:, HALF_LIVES.index(1)][ticks] * returns
+            activity = np.sqrt(np.bincount(users, lately, rows.n_users))
+            sums[3], totals[1] = total(activity[users] * success), activity.sum()
+        return _Counts(np.hstack(faded, dtype=float), sums, totals, born, last)
 
-    def table(self) -> np.ndarray:
+    def table(self, counts: _Counts) -> np.ndarray:
         assert self.timeline.horizon
-        shares = np.log((self.faded + SMOOTHING) / self.faded.sum(1, keepdims=True).clip(1))
-        count = max(1.0, self.rated.sum())
-        mean = self.ratings.sum() / count
-        spread = np.sqrt(max(self.squares / count - mean**2, 1e-6))
+        (rows, rated, ratings, owners, repeats), (squares, active) = counts.sums, counts.totals
+        shares = np.log((counts.faded + SMOOTHING) / counts.faded.sum(0).clip(1)).T
+        count = max(1.0, rated.sum())
+        mean = ratings.sum() / count
+        spread = np.sqrt(max(squares / count - mean**2, 1e-6))
         columns = [
             *shares,
-            (self.ratings - mean * self.rated) / spread / (self.rated + PSEUDO_ROWS),
-            np.log((1 - self.owners / (self.active + 1)).clip(0.01)),
+            (ratings - mean * rated) / spread / (rated + PSEUDO_ROWS),
+            np.log((1 - owners / (active + 1)).clip(0.01)),
             *(shares[: len(RISES)] - shares[2 : len(HALF_LIVES)]),
-            log_periods(self.timeline.end - self.born, self.timeline.horizon),
-            np.log(self.idle + SOON),
-            self.repeats / (self.rows + PSEUDO_ROWS),
+            log_periods(self.timeline.end - counts.born, self.timeline.horizon),
+            np.log(self.ages[counts.last] + SOON),
+            repeats / (rows + PSEUDO_ROWS),
         ]
         return np.stack(columns, 1)
 

@@ -11,6 +11,7 @@ from bdecf.data.content import Lexicon
 from bdecf.data.features import FeatureEncoder
 from bdecf.data.interactions import Interactions
 from bdecf.data.partitions import Partitions, UserRows, joined
+from bdecf.data.population import NO_REST, Population
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions
 from bdecf.model.ensemble import Ensemble
@@ -40,6 +41,11 @@ class Model:
     @property
     def config(self) -> Config:
         return self.ensemble.members.config
+
+    @property
+    def population(self) -> Population:
+        held = UserRows(self.users, self.rows)
+        return Population(self.rows, self.partitions.rest(held) if self.partitions else NO_REST)
 
     def holding(self, ids: pa.Array) -> "Model":
         """With these users among its own, as far as it knows them."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from bdecf.config.run import Config
 from bdecf.data.interactions import Interactions
+from bdecf.data.population import Population
 from bdecf.data.splits import Holdout, hide_latest, hide_where, users_with_history
 from bdecf.members.baseline import item_means
 
@@ -41,7 +42,7 @@ class Objective(ABC):
         """The hidden interactions that a model can be asked for."""
 
     @abstractmethod
-    def baseline(self, train: Interactions) -> np.ndarray:
+    def baseline(self, train: Population) -> np.ndarray:
         """(items,): each item's score when nothing is known of the user."""
 
     @abstractmethod
@@ -85,8 +86,8 @@ class Ranking(Objective):
     def targets(self, hidden: Interactions) -> Interactions:
         return hidden.successes(self.config.min_rating).distinct()
 
-    def baseline(self, train: Interactions) -> np.ndarray:
-        return train.successes(self.config.min_rating).item_counts.astype(np.float32)
+    def baseline(self, train: Population) -> np.ndarray:
+        return train.success_counts(self.config.min_rating).astype(np.float32)
 
     def labels(self, ratings: np.ndarray) -> np.ndarray:
         stars = np.isfinite(ratings).all() and ratings.min() > 0
@@ -112,7 +113,7 @@ class Rating(Objective):
     def targets(self, hidden: Interactions) -> Interactions:
         return hidden.successes(-np.inf)  # all but those that were only seen
 
-    def baseline(self, train: Interactions) -> np.ndarray:
+    def baseline(self, train: Population) -> np.ndarray:
         return item_means(train)
 
     def labels(self, ratings: np.ndarray) -> np.ndarray:

@@ -52,7 +52,8 @@ class Manifest(BaseModel):
     timeline: Timeline | None = None
     trending: str | None = None
     text_ids: tuple[str, ...] = ()
-    first_users: list[str] = []  # of each partition
+    first_users: list[str] = []  # each partition's lowest key
+    users_by_hash: bool = False
     partitioned_users: int = 0
     options: ReadOptions = DEFAULT_OPTIONS
     trained: date | None = None
@@ -85,7 +86,8 @@ def save_model(
         model_id=model.id if keep_id else None,
     )
     if model.partitions:
-        manifest.first_users = [part.first_user for part in model.partitions.parts]
+        manifest.first_users = [part.first for part in model.partitions.parts]
+        manifest.users_by_hash = model.partitions.by_hash
         manifest.partitioned_users = model.partitions.n_users
     if_changed = partial(figures_set_aside, folder) if by_user else nullcontext
     parts = chain(_parts(model), [(TEST, test)] if test else [])
@@ -159,7 +161,9 @@ def _load(parts: Parts, device: str) -> Model:
 def _partitions(parts: Parts, manifest: Manifest) -> Partitions | None:
     firsts = enumerate(manifest.first_users)
     stored = tuple(Partition(parts.stored(f"rows-{n}.parquet"), first) for n, first in firsts)
-    return Partitions(stored, manifest.partitioned_users) if stored else None
+    return (
+        Partitions(stored, manifest.partitioned_users, manifest.users_by_hash) if stored else None
+    )
 
 
 def saved_partitions(path: Path) -> Partitions | None:

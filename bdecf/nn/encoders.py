@@ -140,21 +140,24 @@ class RecencyEncoder(Encoder):
         halvings = (position[-views:, None] - position)[:, None] * self.rates[:, None]
         # Weights too small to matter are cut to zero, since denormal products are very slow.
         fade = ((halvings >= 0) & (halvings < 14)) * torch.exp2(-halvings.clamp(0, 14))
-        fade = fade.flatten(0, 1)
         present = window.present.to(fade.dtype)
-        norms = (present @ fade.square().T).clamp(min=0.1).rsqrt()
-        faded = fade.expand(users, -1, -1) @ (embedded * present[..., None])
-        # One fp32 operand would promote all that follows from bf16, and double its traffic.
-        dtype = faded.dtype
-        faded = faded * norms[..., None].to(dtype)
-
+        norms = (present @ fade.flatten(0, 1).square().T).clamp(min=0.1).rsqrt()
         sessions = window.gaps.clamp(max=1).cumsum(1)
         together = included * (sessions[:, -views:, None] == sessions[:, None])
-        session = together @ embedded * together.sum(2, keepdim=True).clamp(min=1).rsqrt().to(dtype)
 
-        counts = torch.cat([_log_count(included), _log_count(together)], -1).to(dtype)
-        projected = self.project(torch.cat([faded.view(users, views, -1), session, counts], -1))
-        return Encoded(projected + self.pause(window.gaps[:, -views:]).to(dtype))
+        # All sums are one product, whose weights need no gradient and are smaller than its result.
+        weights = included.new_empty(users, views, len(self.rates) + 1, length)
+        torch.mul(fade, norms.float().view(users, views, -1, 1), out=weights[:, :, :-1])
+        weights[:, :, -1] = together * together.sum(2, keepdim=True).clamp(min=1).rsqrt()
+        sums = (weights.flatten(1, 2) @ (embedded * present[..., None])).view(users, views, -1)
+
+        counts = torch.cat([_log_count(included), _log_count(together)], -1)
+        of_sums, of_counts = self.project.weight.split([sums.shape[2], 2], 1)
+        others = F.linear(counts, of_counts, self.project.bias) + self.pause(
+            window.gaps[:, -views:]
+        )
+        # One fp32 operand would promote all that follows from bf16, and double its traffic.
+        return Encoded(F.linear(sums, of_sums) + others.to(sums.dtype))
 
 
 class AttentionEncoder(Encoder):

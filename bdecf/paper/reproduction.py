@@ -24,10 +24,11 @@ from bdecf.training.evaluate import evaluate_cases
 from bdecf.training.memory import check_memory, machine_memory
 from bdecf.training.output_folder import claimed
 from bdecf.training.progress import Quiet
-from bdecf.training.read import Sources, prepare, run_names
+from bdecf.training.read import prepare, run_names
 from bdecf.training.resuming import resumed
 from bdecf.training.run import run_training
 from bdecf.training.run_folder import RunFolder
+from bdecf.training.sources import Sources
 
 PAPER_SETS = ["ml-100k", "ml-1m", "anime", "book-crossing"]
 log = logging.getLogger("bdecf")

@@ -11,7 +11,7 @@ from bdecf.config.run import Config
 from bdecf.data.seeds import derive_seed
 from bdecf.model.examples import Examples
 from bdecf.model.stack import blended
-from bdecf.trainers.losses import Batches, ranking_loss
+from bdecf.trainers.losses import FOR_A_SUM, Batches, ranking_loss
 from bdecf.trainers.tensors import CPU, torch_threads
 
 FEWEST_STEPS, MOST_STEPS, PENALTY = 40, 150, 3.0
@@ -69,7 +69,7 @@ def weighted_sum(
         for step in range(steps):
             optimiser.param_groups[0]["lr"] = REACH / steps * (1 - step / steps)
             batch = batches.draw(count)
-            loss = ranking_loss(batch.features @ (fitted / spread), batch)
+            loss = ranking_loss(batch.features @ (fitted / spread), batch, FOR_A_SUM)
             optimiser.zero_grad()
             (loss + PENALTY * (fitted - prior).square().sum() / batches.evidence).backward()
             optimiser.step()

@@ -1,5 +1,6 @@
 """The stack's losses. Shapes: N examples, C candidates for each, of which T are hidden items."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +14,17 @@ from bdecf.model.objectives import objective_of
 from bdecf.trainers.tensors import shared_tensor
 
 NEGATIVES_PER_TARGET = 4  # the balance of the pointwise loss
-BATCH_PAIRS = 16_384
+BATCH_PAIRS, AT_ONCE = 16_384, 64
+LARGEST = 6e4  # in half precision
 # Most of what users take in a period is too rare for any list, and would take up the whole stack.
-RETRIEVED_SHARE = 0.75
+# A network needs more of the other items than a weighted sum does, or it overrates rare risers.
+RETRIEVED_SHARE, FOR_A_SUM = 0.5, 0.75
 
 
 class Batch(NamedTuple):
     """Examples as tensors, for a training step."""
 
+    chosen: Tensor  # (N,) places among the examples
     features: Tensor  # (N, C, F)
     weights: Tensor  # (N, C)
     labels: Tensor  # (N,)
@@ -50,7 +54,7 @@ class Batches:
             arrays += examples.retrieved, hits
         self.whole = [shared_tensor(x, device) for x in arrays]
         self.cases, self.powers = shared_tensor(cases, device), shared_tensor(1 / recency, device)
-        pairs = BATCH_PAIRS // 2 if config.split == "time" else BATCH_PAIRS
+        pairs = BATCH_PAIRS // 4 if config.split == "time" else BATCH_PAIRS
         self.size = min(len(cases), max(1, pairs // examples.weights.shape[1]), 2048)
         self.evidence = max(1, len(cases))
         self.random = torch.Generator(device).manual_seed(seed)
@@ -60,7 +64,17 @@ class Batches:
         chosen = self.cases[(lots**self.powers).topk(self.size).indices]
         features, *others = self.whole
         features = features[..., :n_features].index_select(0, chosen).float()
-        return Batch(features, *(field.index_select(0, chosen) for field in others))
+        return Batch(chosen, features, *(field.index_select(0, chosen) for field in others))
+
+    def converted(self, change: Callable[[Tensor], Tensor]) -> Tensor:
+        """Of all examples' features."""
+        return torch.cat([change(part.float()) for part in self.whole[0].split(AT_ONCE)])
+
+    def read_as(self, change: Callable[[Tensor], Tensor]) -> None:
+        """From now on, batches have changed features, which are as many and as precise."""
+        features, self.whole[0] = self.whole[0], torch.empty_like(self.whole[0])
+        for own, part in zip(self.whole[0].split(AT_ONCE), features.split(AT_ONCE), strict=True):
+            own.copy_(change(part.float()).clamp_(-LARGEST, LARGEST))
 
     def kept(self, dropout: float) -> Tensor:
         """(N, 1, F) factors for a batch, which drop each feature for all of an example's items."""
@@ -82,13 +96,13 @@ def stack_loss(
     return ranking_loss(scores, batch)
 
 
-def ranking_loss(scores: Tensor, batch: Batch) -> Tensor:
-    """For a hidden item. Most of a later visit's is given that the item was retrieved."""
+def ranking_loss(scores: Tensor, batch: Batch, share: float = RETRIEVED_SHARE) -> Tensor:
+    """For a hidden item. This `share` of a later visit's is given that the item was retrieved."""
     whole = listwise_loss(scores, batch.weights, batch.targets) / _some(batch.targets.sum(1).mean())
     if batch.retrieved is None or batch.hits is None:
         return whole
     surprises = -scores.masked_fill(~batch.retrieved, -1e4).log_softmax(1)
-    return whole.lerp((surprises * batch.hits).sum() / _some(batch.hits.sum()), RETRIEVED_SHARE)
+    return whole.lerp((surprises * batch.hits).sum() / _some(batch.hits.sum()), share)
 
 
 def _some(total: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from bdecf.data.interactions import Interactions
 from bdecf.data.own_items import HALF_LIVES, OWN_FEATURES, own_items
+from bdecf.data.population import Population
 from bdecf.data.relevance import row_weights
 from bdecf.data.seeds import generator
 from bdecf.data.splits import hide_latest, users_with_history
@@ -45,25 +46,35 @@ class Round(NamedTuple):
     targets: sparse.csr_array
 
 
-def describe_items(rows: Interactions) -> Tensor:
+def describe_items(population: Population) -> Tensor:
     """(items, F). The first is the log share of the targets."""
+    *counts, firsts = population.partitions.total(_counts)
+    # Shares, which mean the same however many baskets are hidden.
+    logs = [np.log((x + 0.1) / (x + 0.1).mean()) for x in counts]
+    repeats = (counts[0] - firsts) / (counts[0] + PSEUDO_ROWS)
+    return torch.tensor(np.stack([*logs, 4 * repeats], 1), dtype=torch.float32)
+
+
+def _counts(rows: Interactions) -> np.ndarray:
+    """For each item: its faded targets, all its rows, and the users who took it."""
     targets = rows.successes(None).compact()
     users, lags = targets.entries()[0], targets.lags()
     # A user with many baskets had their last one more lately, which matters if times are not dates.
     ages = (lags + 1) / (lags[targets.starts[users]] + 2)
     fades = [lags / life for life in HALF_LIVES[::-1]] + [ages / life for life in AGE_HALF_LIVES]
     counts = [np.bincount(targets.items, np.exp2(-fade), rows.n_items) for fade in fades]
-    # Shares, which mean the same however many baskets are hidden.
-    logs = [np.log((x + 0.1) / (x + 0.1).mean()) for x in (*counts, rows.item_counts)]
-    repeats = (counts[0] - targets.distinct().item_counts) / (counts[0] + PSEUDO_ROWS)
-    return torch.tensor(np.stack([*logs, 4 * repeats], 1), dtype=torch.float32)
+    return np.stack([*counts, rows.item_counts, targets.distinct().item_counts])
+
+
+def _less_latest(rows: Interactions) -> Interactions:
+    return hide_latest(rows, users_with_history(rows, 1, None)).visible
 
 
 class RepeatTrainer:
     epochs = 1
 
     def __init__(self, settings: RepeatSettings, task: Task) -> None:
-        self.settings, self.rows, self.seed = settings, task.rows, task.seed
+        self.settings, self.population, self.seed = settings, task.population, task.seed
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(task.seed)
             self.network = RepeatNetwork()
@@ -91,7 +102,8 @@ class RepeatTrainer:
         return {"loss": float(loss.detach())}
 
     def _rounds(self, rng: np.random.Generator) -> list[Round]:
-        rows = self.rows
+        """The sample's users are enough for two small networks. The counts are everyone's."""
+        rows, rest = self.population.sample, self.population.rest
         rounds: list[Round] = []
         while len(rounds) < self.settings.baskets and len(
             users := users_with_history(rows, 1, None)
@@ -101,13 +113,14 @@ class RepeatTrainer:
             targets = asked.hidden.compact().successes(None).distinct().to_csr()
             sizes = np.diff(targets.indptr)
             targets.data *= row_weights(sizes).repeat(sizes)
-            rounds.append(Round(describe_items(rows), asked.visible, targets))
+            rest = rest.where(_less_latest)
+            rounds.append(Round(describe_items(Population(rows, rest)), asked.visible, targets))
         return rounds
 
     def state(self) -> State:
         known = {
-            "items": describe_items(self.rows),
-            "knows": torch.tensor(self.rows.item_counts > 0),
+            "items": describe_items(self.population),
+            "knows": torch.tensor(self.population.item_counts > 0),
         }
         return known | {f"network.{name}": x for name, x in self.network.state_dict().items()}
 

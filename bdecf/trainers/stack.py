@@ -69,18 +69,13 @@ class StackNetwork(nn.Module):
     def origin(self, features: Tensor, weights: Tensor) -> Tensor:
         return features @ weights + (0 if self.skip else self.baseline)
 
-    def added(
-        self,
-        features: Tensor,
-        copy: int | None,
-        reading: Tensor | None = None,
-        dropout: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor]:
+    def added(self, features: Tensor, copy: int | None) -> tuple[Tensor, Tensor]:
         standard = (features - self.centre) / self.scale
-        standard = standard if reading is None else standard @ reading
         copies = self.copies if copy is None else [self.copies[copy]]
-        outputs = torch.stack([mlp(standard, dropout) for mlp in copies])
-        shift, log_scale = outputs.mean(0).unbind(-1)
+        return self.in_units(torch.stack([mlp(standard) for mlp in copies]).mean(0))
+
+    def in_units(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        shift, log_scale = outputs.unbind(-1)
         return self.unit * shift, self.unit * log_scale.clamp(-5, 5).exp()
 
     @classmethod
@@ -217,6 +212,9 @@ def train_copy(
         penalty, centre = penalty * CARRIED_PENALTY, deepcopy(mlp).requires_grad_(False)
 
     reading = _reading(config, start, batches.are_later, device)
+    # Neither changes from step to step, and each would cost more than the network does.
+    origins = batches.converted(lambda features: stack.origin(features, stack.start))
+    batches.read_as(lambda features: (features - stack.centre) @ (reading / stack.scale[:, None]))
     # The linear weights of a user's own features only shift too, so `eps` lies above that error.
     optimiser = torch.optim.Adam(mlp.parameters(), rate, eps=1e-6, fused=True)
     for step in range(steps):
@@ -226,25 +224,22 @@ def train_copy(
         prior = penalty * mlp.squared_norm(centre) / batches.evidence
         optimiser.zero_grad()
         kept = batches.kept(DROPOUT) if batches.are_later else None
-        shift, scales = stack.added(batch.features, copy, reading, kept)
-        scores = stack.origin(batch.features, stack.start) + shift
+        shift, scales = stack.in_units(mlp(batch.features, kept))
+        scores = origins[batch.chosen] + shift
         (stack_loss(config, scores, scales, batch, stack.unit) + prior).backward()
         optimiser.step()
-    if reading is not None:
-        for layer in mlp.readers():
-            layer.weight.data @= reading
+    for layer in mlp.readers():
+        layer.weight.data @= reading
     return to_weights(mlp.state_dict())
 
 
-def _reading(config: Config, start: Start, is_later: bool, device: torch.device) -> Tensor | None:
+def _reading(config: Config, start: Start, is_later: bool, device: torch.device) -> Tensor:
     """(F, F): turns the features into those that a copy learns from. Twice is the same as once.
 
     For later visits, each learner's is their mean: a few risers decide a period, and ten alike
     scores would tell them apart. Features drop out for the same reason.
     """
     is_read = np.ones(len(start.stack.centre), bool) if start.is_read is None else start.is_read
-    if is_read.all() and not is_later:
-        return None
     learners = [m for m, name in enumerate(config.members) if name in config.learners and is_later]
     tied = np.eye(len(is_read), dtype=np.float32)
     tied[np.ix_(learners, learners)] = 1 / max(1, len(learners))

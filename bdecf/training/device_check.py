@@ -13,6 +13,7 @@ import torch
 from bdecf.config.adapting import adapt
 from bdecf.config.loading import load_config
 from bdecf.data.interactions import Interactions
+from bdecf.data.population import Population
 from bdecf.data.reading import read_dataset
 from bdecf.data.synthetic import synthetic_ratings
 from bdecf.distributed.worker import why_no_card
@@ -74,7 +75,8 @@ def check_node(gpus: int) -> NodeCheck:
 class FitCheck:
     def __init__(self) -> None:
         rows = Interactions.from_dataset(read_dataset(synthetic_ratings(**SHAPE)), seed=0)
-        config, _ = adapt(load_config(overrides={"learner.epochs": EPOCHS}), rows, has_text=False)
+        given = load_config(overrides={"learner.epochs": EPOCHS})
+        config, _ = adapt(given, Population(rows), has_text=False)
         self.settings: LearnerSettings = config.learners[LEARNER]
         self.task = Task(LEARNER, rows, seed=0)
         self.reference = self._fit(CPU)

@@ -36,7 +36,7 @@ def evaluate_test(model: Model, inputs: Inputs, run: RunFolder, workers: Workers
     for_lists = None
     if inputs.test_users is not None:
         timeline = model.ensemble.members.timeline
-        popularity = Popularity.of(inputs.train, inputs.config.min_rating, inputs.stream, timeline)
+        popularity = Popularity.of(inputs.population, inputs.config.min_rating, timeline)
         for_lists = EvaluationSet(inputs.test_users, popularity)
     run.write_test(inputs.test, for_lists)
     judged = judge_test(model, inputs.test, for_lists, [LIST_LENGTH], workers)

@@ -11,11 +11,14 @@ import numpy as np
 
 from bdecf.data.dataset import Dataset
 from bdecf.data.interactions import Interactions
-from bdecf.data.merging import shaped_like
+from bdecf.data.merging import renumbered, shaped_like
+from bdecf.data.partitions import user_lots
 from bdecf.data.seeds import generator
 from bdecf.data.splits import Cases, Holdout, answerable
 from bdecf.data.timeline import Context
+from bdecf.data.vocabulary import Vocabulary
 from bdecf.distributed.jobs import Workers
+from bdecf.distributed.mapping import WorkerMapper
 from bdecf.distributed.start import open_workers
 from bdecf.errors import InputError
 from bdecf.evaluation.baselines import POPULARITY, Popularity
@@ -37,6 +40,7 @@ from bdecf.training.read_log import check_ratings
 from bdecf.training.run_folder import RunFolder
 
 Figures = dict[str, Any]
+SPARE_USERS = 2  # times those who are judged, since some have no fresh target
 StartWorkers = Callable[[], AbstractContextManager[Workers]]
 
 
@@ -68,6 +72,8 @@ def evaluate_saved(
     )
     if on is not None:
         dataset = shaped_like(read_fresh(model, on, options), model.rows)
+        if model.partitions or (other and other.partitions):
+            dataset = _of_few_users(dataset, model)
         model, other = model.holding(dataset.users.ids), other and other.holding(dataset.users.ids)
         return _on_fresh_rows(model, other, dataset, ks, start)
     if periods := LastPeriods.from_arrays(RunFolder(run).test_arrays()):
@@ -78,6 +84,16 @@ def evaluate_saved(
         else (other.holding(model.users.ids), RunFolder(against))
     )
     return _on_test_rows(model, RunFolder(run), rival, ks, start)
+
+
+def _of_few_users(fresh: Dataset, model: Model) -> Dataset:
+    """No more than could be judged, since their histories will be fetched from the partitions."""
+    limits, users = model.config.evaluation, fresh.users
+    if len(users) <= (most := SPARE_USERS * max(limits.catalogue_rows, limits.max_rows)):
+        return fresh
+    chosen = Vocabulary(users.take(np.sort(user_lots(users).argsort()[:most])))
+    note = f"Took a random {most:,} of the fresh rows' {len(users):,} users."
+    return replace(renumbered(fresh, chosen, fresh.items), notes=[*fresh.notes, note])
 
 
 def _lengths(k: int | Sequence[int] | None) -> list[int]:
@@ -223,10 +239,13 @@ def _on_fresh_rows(
             theirs = asked_of(other)
             second = _judge(other, theirs, ks, workers)
             figures["against"] = _compare(judged, own, second, theirs, ks)
+        if judged.outcomes is None:
+            everyone, timeline = model.population, model.ensemble.members.timeline
+            everyone = replace(
+                everyone, rest=replace(everyone.rest, mapper=WorkerMapper(map, workers))
+            )
+            popularity = Popularity.of(everyone, model.config.min_rating, timeline)
     if judged.outcomes is None:
-        popularity = Popularity.of(
-            model.rows, model.config.min_rating, timeline=model.ensemble.members.timeline
-        )
         figures["lists"] = summarise_lists(
             judged.served, popularity, model.ensemble.members.listable, ks
         )

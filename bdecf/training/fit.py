@@ -20,16 +20,19 @@ from bdecf.training.schedule import REFRESH
 def make_task(inputs: Inputs, member: str, fold: Fold) -> Task:
     config = inputs.config
     seed = derive_seed(config.seed, member, fold.name)
-    return Task(
+    task = Task(
         member,
-        objective_of(config).for_members(fold.rows),
+        fold.rows,
         seed,
         config.objective,
         content=inputs.content,
         min_rating=config.min_rating,
         features=inputs.features,
-        stream=fold.stream,
+        rest=fold.rest,
     )
+    task = task.where(objective_of(config).for_members) if config.log_ratings else task
+    _ = task.rest.census  # here, where all workers can help, and once for all of the fold's tasks
+    return task
 
 
 def fit_all(
@@ -61,5 +64,5 @@ def _tasks(inputs: Inputs, plan: Plan) -> dict[FitKey, Task]:
         if plan.cold and kind.reads_content:
             tasks[name, plan.cold.name] = make_task(inputs, name, plan.cold)
         if kind.refit:
-            tasks[name, WHOLE] = make_task(inputs, name, Fold(WHOLE, inputs.train))
+            tasks[name, WHOLE] = make_task(inputs, name, Fold(WHOLE, inputs.train, inputs.rest))
     return tasks

@@ -1,6 +1,7 @@
 """Running fits as jobs on the workers, and keeping each in the store as it finishes."""
 
 import logging
+import socket
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -9,17 +10,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bdecf.config.run import Config
-from bdecf.distributed.jobs import Job, Placement, Workers
+from bdecf.distributed.jobs import Job, Placement, Workers, perform
 from bdecf.distributed.start import groups_of
 from bdecf.io.files import writing_to
 from bdecf.members.kinds import find_kind, fit_cost, make_trainer
 from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.protocol import Task
 from bdecf.members.settings import MemberSettings
-from bdecf.members.shape import DataShape
 from bdecf.members.tables import Weights
 from bdecf.trainers.learner.trainer import LearnerTrainer
-from bdecf.trainers.tensors import to_state, to_weights
+from bdecf.trainers.tensors import CPU, to_state, to_weights
 from bdecf.training.curves import write_epoch
 from bdecf.training.fit_store import Checkpoint, Fit, FitKey, Record, file_name
 from bdecf.training.progress import Progress
@@ -72,7 +72,7 @@ def run_fits(
         for key in missing
         if config.gpus_per_member > 1 and key[0] in config.learners
     }
-    for key, report in _run(config, missing, starts, resume_points, workers):
+    for key, report in _run(inputs, missing, starts, resume_points, workers):
         if isinstance(report, Epoch):
             progress.epoch(_label(config, key), *report)
             progress.advance(works[key] / report.epochs, f"fitting {_label(config, key)}")
@@ -103,16 +103,27 @@ def _shared_fits(config: Config, tasks: dict[FitKey, Task]) -> dict[FitKey, FitK
 
 
 def _run(
-    config: Config,
+    inputs: Inputs,
     tasks: dict[FitKey, Task],
     starts: dict[FitKey, Weights],
     resume_points: dict[FitKey, ResumePoint],
     workers: Workers,
 ) -> Iterator[tuple[FitKey, Epoch | Fit]]:
     """Fits with a resume point are data-parallel, and go first so that too few GPUs fail early."""
-    if not tasks:
-        return
-    shape = DataShape.of(next(iter(tasks.values())).rows)
+    config = inputs.config
+    # A sum over several partitions is led from here, so that every worker can take a part of it.
+    led = [
+        key
+        for key, task in tasks.items()
+        if find_kind(config.members[key[0]].kind).sums and len(task.population.partitions) > 1
+    ]
+    here = Placement(CPU, socket.gethostname())
+    for key in led:
+        arguments = config.members[key[0]], tasks, key, starts.get(key)
+        yield from (
+            (key, x) for x in perform(Job(key[0], fit_alone, arguments), here, config.threads)
+        )
+    tasks = {key: task for key, task in tasks.items() if key not in led}
     # Each fold's rows are stored once, and a job is given its own fold's and no other's.
     shared = {
         fold: workers.share({key: task for key, task in tasks.items() if key[1] == fold})
@@ -122,7 +133,7 @@ def _run(
     def job(key: FitKey, function: Any, *more: Any) -> Job:
         member, name = config.members[key[0]], f"Member {_label(config, key)}"
         start = workers.share(starts[key]) if key in starts else None
-        work = fit_cost(member, shape).work * tasks[key].effort
+        work = fit_cost(member, inputs.workload.shape).work * tasks[key].effort
         arguments = (member, shared[key[1]], key, start, *more)
         # The workers of a group would not all run out of memory at the same step.
         divisible = function is fit_alone and key[0] in config.learners

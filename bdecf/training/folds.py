@@ -4,11 +4,12 @@ A fold hides some users' latest rows, and one early row of some others, who stan
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from bdecf.data.interactions import Interactions
-from bdecf.data.partitions import Stream, all_counts
+from bdecf.data.population import NO_REST, Population, Rest
 from bdecf.data.seeds import generator
 from bdecf.data.splits import Cases, Holdout, answerable, hide_after
 from bdecf.data.timeline import Context, Timeline, has_calendar, positive_gaps, session_gap
@@ -25,11 +26,15 @@ MOST_EARLY_SHARE = 0.02  # of the rows, hidden for the newcomers' sake
 class Fold:
     name: str
     rows: Interactions  # all that its fits see: no hidden row is in these arrays
-    stream: Stream | None = None  # other users' rows, if these are a sample's
+    rest: Rest = NO_REST  # other users' rows, if these are a sample's
+
+    @cached_property
+    def population(self) -> Population:
+        return Population(self.rows, self.rest)
 
     @property
     def item_counts(self) -> np.ndarray:
-        return all_counts(self.rows, self.stream)
+        return self.population.item_counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +69,12 @@ def make_plan(inputs: Inputs) -> Plan:
     folds, validations = [], []
     for number, holdout in enumerate(holdouts[: config.folds]):
         rows = _without(holdout.visible, common)
-        fold = Fold(f"fold{number}", rows if out_of_fold else train, stream=inputs.stream)
+        fold = Fold(f"fold{number}", rows if out_of_fold else train, inputs.rest)
         folds.append(fold)
-        rated, calibrates = all_counts(rows, inputs.stream) > 0, len(holdouts) == config.folds
+        rated, calibrates = (
+            Population(rows, inputs.rest).item_counts > 0,
+            len(holdouts) == config.folds,
+        )
         validations.append(_validation(inputs, [fold], holdout, rated, calibrates))
 
     rankable = np.all([validation.rankable for validation in validations], 0)
@@ -112,8 +120,11 @@ def cold_items(inputs: Inputs) -> np.ndarray | None:
 
 
 def without_items(fold: Fold, items: np.ndarray) -> Fold:
-    stream = fold.stream and fold.stream.without(items)
-    return Fold(COLD, fold.rows.keep(~items[fold.rows.items]), stream)
+    return Fold(COLD, _struck(items, fold.rows), fold.rest.where(partial(_struck, items)))
+
+
+def _struck(items: np.ndarray, rows: Interactions) -> Interactions:
+    return rows.keep(~items[rows.items])
 
 
 def _timeline(inputs: Inputs) -> Timeline | None:
@@ -121,8 +132,7 @@ def _timeline(inputs: Inputs) -> Timeline | None:
     train, earlier = inputs.train, inputs.earlier and inputs.earlier.ensemble.members.timeline
     if not (earlier if inputs.earlier else inputs.config.stack.timed and has_calendar(train)):
         return None
-    assert train.times is not None
-    start, end = int(train.times.min()), int(train.times.max())
+    start, end = inputs.population.start, inputs.population.end
     if earlier:
         return replace(earlier, start=start, end=end)
     pause = session_gap(gaps := positive_gaps(train))

@@ -88,7 +88,7 @@ class Judge:
         config, limits = inputs.config, inputs.config.evaluation
         users, rows = (-(-x // self.n_periods) for x in (limits.catalogue_rows, limits.max_rows))
         popularity = Popularity.of(
-            fold.rows, config.min_rating, fold.stream, members.timeline, self.half_life
+            fold.population, config.min_rating, members.timeline, self.half_life
         )
         self.half_life, rng = popularity.half_life, generator(config.seed, "test", self.judged)
         self.catalogue, self.judged = Catalogue.of(popularity, members.listable), self.judged + 1

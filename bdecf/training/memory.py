@@ -57,7 +57,7 @@ class Estimator:
     def of(cls, inputs: Inputs) -> "Estimator":
         row_bytes = sum(array.nbytes for array in inputs.rows.to_arrays().values())
         feature_bytes = 0 if inputs.features is None else SPARSE_COPY * inputs.features.nnz
-        return cls(inputs.workload.shape, row_bytes, feature_bytes, inputs.stream is not None)
+        return cls(inputs.workload.shape, row_bytes, feature_bytes, bool(inputs.rest.loaders))
 
     def worker(self, need: Need) -> int:
         """Any worker may get the largest job."""

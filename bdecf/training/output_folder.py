@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from bdecf.config.loading import read_yaml
+from bdecf.data.tally import SUMMED, summed_fingerprint
 from bdecf.errors import InputError
 from bdecf.io.files import read_json, write_text, writing_to
 from bdecf.model.run_files import (
@@ -93,7 +94,14 @@ def _change(path: Path, kind: str, fingerprint: str, settings: dict[str, Any]) -
         raise InputError(f"{path} is a {old.get('kind')}, not a {kind}. Choose another --out.")
     if "format" not in old:  # format 1 did not keep the items' other columns
         fingerprint = fingerprint.partition("+")[0]
-    if old.get("fingerprint") != fingerprint:
+    is_same = old.get("fingerprint") == fingerprint
+    if old.get("format", 1) < 3 and fingerprint.startswith(SUMMED):
+        # Its own would take all rows in one order, so only a finished run's sizes can be compared.
+        metrics = read_json(path / METRICS) if (path / METRICS).exists() else {}
+        is_same = "data" not in metrics or fingerprint.startswith(
+            summed_fingerprint(metrics["data"])
+        )
+    if not is_same:
         raise InputError(f"{path} is a {kind} on other data. Choose another --out.")
     stored = stored_settings(path)
     if kind != "reproduction":  # which stores only what was asked for

@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
-from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,20 +20,22 @@ from bdecf.data.id_types import text_roles
 from bdecf.data.interactions import Interactions
 from bdecf.data.items import Columns, ItemInfo, updated_columns
 from bdecf.data.merging import renumbered
-from bdecf.data.partitions import Partitions, Stream
+from bdecf.data.population import Population, Rest
 from bdecf.data.public import public_items
-from bdecf.data.reading import read_dataset
+from bdecf.data.revisions import revised, rows_up_to
 from bdecf.data.splits import Cases, Holdout
-from bdecf.data.survey import Mapper
 from bdecf.data.timeline import Context
 from bdecf.data.vocabulary import Vocabulary
+from bdecf.distributed.jobs import Workers
+from bdecf.distributed.mapping import WorkerMapper
 from bdecf.errors import InputError
 from bdecf.evaluation.segments import lie_after
-from bdecf.io.reading import ReadOptions, Source, parse_given_time
+from bdecf.io.reading import ReadOptions, parse_given_time
 from bdecf.io.reading.options import DEFAULT_OPTIONS
 from bdecf.model.model import Model
 from bdecf.model.objectives import objective_of
 from bdecf.model.storage import load_model, manifest_digest
+from bdecf.training.partitioning import Shared, read_partitions
 from bdecf.training.read_items import (
     Catalogue,
     make_catalogue,
@@ -42,7 +43,7 @@ from bdecf.training.read_items import (
     scores_by_features,
     wants_text,
 )
-from bdecf.training.read_log import check_ratings, read_log
+from bdecf.training.read_log import check_ratings
 from bdecf.training.refresh import (
     Earlier,
     carried_titles,
@@ -50,20 +51,10 @@ from bdecf.training.refresh import (
     refresh_options,
     refreshed_features,
 )
-from bdecf.training.split import split_at, split_by_file, split_test
-from bdecf.training.streams import Rest, TrainingRows, is_too_large_to_hold, partition
+from bdecf.training.sources import Sources, read_whole
+from bdecf.training.split import check_cut, split_at, split_by_file, split_test
+from bdecf.training.stored_rows import Others, Reading
 from bdecf.training.workload import Workload
-
-
-@dataclass(frozen=True)
-class Sources:
-    ratings: Source
-    items: Source | None = None
-    test_file: Source | None = None
-    test_after: str | date | None = None
-    options: ReadOptions = DEFAULT_OPTIONS
-    earlier: Path | None = None  # the run to refresh
-    item_features: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,28 +76,31 @@ class Inputs:
     item_columns: Columns = field(default_factory=dict)
     feature_encoder: FeatureEncoder | None = None
     features: sparse.csr_array | None = None
-    rest: Rest | None = None  # if there is one, the users above are a sample
     options: ReadOptions = DEFAULT_OPTIONS  # as in `Model`
-    partitions: Partitions | None = None  # of `rest`, with all of their rows
     replayed: Replayed | None = None  # under split=time
-    # The training rows as they were read, if later ones replaced or took back earlier ones.
-    unsettled: Dataset | None = None
+    raw: Dataset | None = None  # of `train`, the rows that `revised` gives
+    # If the users above are a sample: the others, and how to read their training rows.
+    others: tuple[Others, Reading] | None = None
+    rest: Rest = field(default_factory=lambda: Rest(mapper=WorkerMapper()))
 
-    def up_to(self, time: int) -> Interactions:
+    @cached_property
+    def population(self) -> Population:
+        """Of the training rows."""
+        return Population(self.train, self.rest)
+
+    def up_to(self, time: int) -> Population:
         """The training rows as they stood then."""
-        if self.unsettled is not None:
-            settled = self.unsettled.before(time + 1).settled()
-            return Interactions.from_dataset(settled, self.config.seed)
-        assert self.train.times is not None
-        return self.train.keep(self.train.times <= time)
+        rest = self.others[0].rest(self.others[1], time) if self.others else self.rest
+        return Population(rows_up_to(time, self.train, self.raw, self.config.seed), rest)
+
+    def sum_on(self, workers: Workers) -> None:
+        """From now on, sums over the partitions are their jobs."""
+        assert isinstance(self.rest.mapper, WorkerMapper)
+        self.rest.mapper.workers = workers
 
     @cached_property
     def workload(self) -> Workload:
-        return Workload.of(self.config, self.train, self.stream)
-
-    @property
-    def stream(self) -> Stream | None:
-        return self.rest.stream if self.rest else None
+        return Workload.of(self.config, self.population)
 
     @property
     def described(self) -> np.ndarray | None:
@@ -133,17 +127,8 @@ def run_names(sources: list[str]) -> list[str]:
     return names
 
 
-def wants_partitions(sources: Sources, config: Config) -> bool:
-    can = sources.test_file is None and sources.earlier is None
-    if config.partition_rows and not can:
-        raise InputError("--test-file and --from need all rows at once. Leave out partition_rows.")
-    return bool(config.partition_rows) or (can and is_too_large_to_hold(sources.ratings))
-
-
-def prepare(sources: Sources, config: Config, shared: tuple[Path, Mapper] | None = None) -> Inputs:
-    """With a `shared` folder and a way to map, the rows are read into partitions."""
-    if config.partition_rows and shared is None:
-        raise InputError("partition_rows is for `train`. Search on a sample of the users instead.")
+def prepare(sources: Sources, config: Config, shared: Shared | None = None) -> Inputs:
+    """With a `shared` folder, the rows are read into partitions."""
     own_splits = [split for split in (sources.test_file, sources.test_after) if split is not None]
     if len(own_splits) + (not config.test) > 1:
         kept = sources.earlier is not None and not config.test
@@ -155,36 +140,35 @@ def prepare(sources: Sources, config: Config, shared: tuple[Path, Mapper] | None
         raise InputError("--item-features names columns of the --items table, so it needs one.")
     model, options, cut = None, sources.options, None
     if sources.earlier is not None:
-        model = load_model(sources.earlier).whole()
+        model = load_model(sources.earlier)
         options = refresh_options(model, options)
     if sources.test_after is not None:
         cut = parse_given_time(str(sources.test_after), options.date_format)
-    partitioned = None
     if shared is None:
-        log = read_log(sources.ratings, options, config, cut, refresh=model is not None)
+        read = read_whole(sources, config, model, cut)
     else:
-        log, partitioned = partition(sources.ratings, options, config, cut, *shared)
-    dataset, config, options = log.rows.settled(), log.settings, log.options
-    summary = dataset.summary() if partitioned is None else partitioned.summary
+        read = read_partitions(sources, config, model, cut, shared)
+    (log, config, options), model, others = read.log, read.model, read.others
+    dataset = log.settled()
+    summary = read.summary or dataset.summary()
     notes, identity = summary["notes"], [summary["fingerprint"]]
     check_ratings(dataset, config)
     if sources.earlier is not None:
         identity.append(manifest_digest(sources.earlier))
 
     own = test_times = None
-    if sources.test_file is not None:
-        test = read_dataset(sources.test_file, sources.options.after(options), config.log)
-        check_ratings(test, config)
-        identity.append(test.fingerprint)
-        own, test_times = split_by_file(log.rows, test, notes), test.times
+    if read.test is not None:
+        check_ratings(read.test, config)
+        identity.append(read.test_fingerprint)
+        own, test_times = split_by_file(log, read.test), read.test.times
+        notes += own.notes(others.in_both if others else own.in_both)
         dataset = own.train
     if cut is not None:
-        own = split_at(log.rows, cut, str(sources.test_after), summary["time_range"])
+        check_cut(log, cut, str(sources.test_after), summary["time_range"])
+        own = split_at(log, cut)
         identity.append(str(cut))
-    raw, removed = (own.log, own.train.removed) if own else (log.rows, dataset.removed)
-    # With kinds, even the order of a basket's rows depends on a pair's later ones.
-    unsettled = raw if removed.merged or removed.taken_back or raw.kinds is not None else None
-    del log, raw
+    raw = revised(own.log, own.train) if own else revised(log, dataset)
+    del log, read
 
     # Items keep the numbers that the earlier fits know them by.
     rated = dataset.items if model is None else model.items.extended(dataset.items.ids)
@@ -207,28 +191,36 @@ def prepare(sources: Sources, config: Config, shared: tuple[Path, Mapper] | None
 
     rows, holdout = rows_of(dataset), own and Holdout(rows_of(own.train), rows_of(own.test))
     del dataset, own  # as large as the rows themselves
-    train, cases, test_users, rest = holdout.visible if holdout else rows, None, None, None
+    # A guest of the sample has a history to be tested with, and is trained on from a partition.
+    is_guest = np.isin(np.arange(len(users)), users.nums(others.guests) if others else [])
+
+    def without_guests(part: Interactions) -> Interactions:
+        return part.keep(np.repeat(~is_guest, part.lengths)) if is_guest.any() else part
+
+    train, cases, test_users = without_guests(holdout.visible if holdout else rows), None, None
+    if others and others.train and not len(train):
+        raise InputError("The users are too few for so small a sample. Raise partition_rows.")
+    raw = raw and numbered(raw.take(~is_guest[raw.user_nums]))
     if model is None:
         earlier, (config, replayed, decisions) = None, choose_protocol(config, train)
         notes += decisions
     else:
         assert sources.earlier is not None
         check_refresh(model, train, has_text)
-        earlier = Earlier.of(model, users, rows, sources.earlier)
+        share = len(rows) / summary["rows"] if others else None
+        earlier = Earlier.of(model, users, rows, sources.earlier, share)
         replayed = earlier.replayed(config, train)
     # A replay tests its own last periods, and then learns from them.
     holds_out = config.test and (holdout is not None or replayed is None)
-    if shared and partitioned and partitioned.before_cut:
-        like, hides_last = rows.select(slice(0)).compact(), holds_out and cut is None
-        others = TrainingRows(partitioned.before_cut, like, config, hides_last)
-        rest = Rest.counted(others, shared[1])
+    reading = Reading(config, items, rows.select(slice(0)).compact(), holds_out and not holdout)
+    rest = others.rest(reading) if others else Rest(mapper=WorkerMapper())
+    if others and others.train:
         notes.append(
-            f"The learners read all users, in {len(others.partitions.parts):,} partitions. The "
-            f"other members, the stack and the test read a random {len(users):,} of them."
+            f"The members read all users, in {len(Population(train, rest).partitions):,} "
+            f"partitions. The stack and the test read a random {(~is_guest).sum():,} of them."
         )
-    stream = rest.stream if rest else None
-    if holds_out and (split := split_test(rows, holdout, config, earlier, notes, stream)):
-        train, cases, listed = split
+    if holds_out and (split := split_test(rows, holdout, config, earlier, notes, rest)):
+        train, (cases, listed) = without_guests(split[0]), split[1:]
         if objective_of(config).ranks:
             later = cut is not None or lie_after(test_times, train)
             test_users = replace(listed, context=Context(later=later))
@@ -239,12 +231,17 @@ def prepare(sources: Sources, config: Config, shared: tuple[Path, Mapper] | None
     elif model is not None:
         titles = carried_titles(model, items)
     if model is None:
+        population = Population(train, rest)
         period = replayed.period_rows / len(train) if replayed else None
-        config, decisions = adapt(config, train, has_text, has_features, stream, period)
+        config, decisions = adapt(config, population, has_text, has_features, period)
         notes += decisions
-        rest = rest and rest.under(config)
+        if replayed:
+            growth = len(population) / len(train)
+            replayed = replayed._replace(period_rows=growth * replayed.period_rows)
     columns = updated_columns(model.item_columns if model else {}, info, items)
     fingerprint = _digest(identity)
+    if others is not None:
+        fingerprint = f"{summary['fingerprint']}-{fingerprint}"
     if columns:  # apart, since a folder of format 1 knows only the first part
         fingerprint += "+" + _digest({name: x.to_pylist() for name, x in columns.items()})
     return Inputs(
@@ -265,11 +262,11 @@ def prepare(sources: Sources, config: Config, shared: tuple[Path, Mapper] | None
         columns,
         catalogue.encoder,
         catalogue.features,
-        rest,
         options,
-        partitioned.partitions if partitioned else None,
         replayed,
-        numbered(unsettled) if unsettled and replayed else None,
+        raw if replayed else None,
+        (others, reading) if others else None,
+        rest,
     )
 
 

@@ -12,7 +12,12 @@ import pyarrow as pa
 from bdecf.config.loading import from_layers, load_config
 from bdecf.config.protocol import Replayed, periods_since
 from bdecf.config.run import Config
+from bdecf.data.dataset import Dataset
 from bdecf.data.interactions import Interactions
+from bdecf.data.keys import pair_keys
+from bdecf.data.merging import as_dataset, renumbered
+from bdecf.data.partitions import user_lots
+from bdecf.data.seeds import mix
 from bdecf.data.tally import VALUES
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
@@ -37,6 +42,9 @@ FREE_SETTINGS = (
 LEAST_KEPT = 0.5  # share of the earlier model's rows that the data should still have
 # A learned row is taken to be dated ahead if this many new rows lie before it and after the others.
 ROWS_FOR_ONE_AHEAD, MOST_AHEAD = 20, 1000
+# Data is taken to be only the new rows if it has under these shares in common with the model.
+FEW_OF_THE_MODEL, FEW_OF_THE_DATA = 0.25, 2 / 3
+NOTHING_NEW = "The data has no row that the model of --from lacks, and no change."
 log = logging.getLogger("bdecf")
 
 
@@ -47,26 +55,27 @@ class Earlier:
     records: Records | None = None  # of its replay, if its run's folder still has them
 
     @classmethod
-    def of(cls, model: Model, users: Vocabulary, rows: Interactions, folder: Path) -> "Earlier":
+    def of(
+        cls, model: Model, users: Vocabulary, rows: Interactions, folder: Path, share: float | None
+    ) -> "Earlier":
+        """`share` is that of all rows, if both hold a sample of the users."""
         nums = users.nums(model.users.ids)
         kept = model.rows.select(nums >= 0)
         keys = kept.keys(nums[nums >= 0])
         is_gone = ~np.isin(keys, rows.keys())
         lost = nums[nums >= 0][kept.entries()[0][is_gone]]
-        erased = Erased(lost, len(model.rows) - int((~is_gone).sum()))
-        records = read_records(folder, model.ensemble, users, erased)
-        earlier = cls(model.ensemble, np.sort(keys), records)
-        new = len(earlier.unseen(rows))
-        if not new and users == model.users and _are_same(rows, model.rows):
-            raise InputError("The data has no row that the model of --from lacks, and no change.")
-        if len(rows) - new < LEAST_KEPT * len(model.rows):
+        had, has = (round(x / (share or 1)) for x in (len(model.rows), int((~is_gone).sum())))
+        records = read_records(folder, model.ensemble, users, Erased(lost, had - has))
+        if share is None and users == model.users and _are_same(rows, model.rows):
+            raise InputError(NOTHING_NEW)
+        if has < LEAST_KEPT * had:
             log.warning(
                 "The data has only %s of the earlier model's %s rows, and the new model will "
-                "read no others. --from expects all rows, old and new.",
-                f"{len(rows) - new:,}",
-                f"{len(model.rows):,}",
+                "read no others. --from expects either all rows, or only the new ones.",
+                f"{has:,}",
+                f"{had:,}",
             )
-        return earlier
+        return cls(model.ensemble, np.sort(keys), records)
 
     def unseen(self, rows: Interactions) -> Interactions:
         return rows.without(self.keys)
@@ -91,6 +100,34 @@ class Earlier:
         return Replayed(periods, timeline.period_rows)
 
 
+def holds_only_new_rows(model: Model, data: Dataset, share: float, notes: list[str]) -> bool:
+    """Whether a raw log is to be added to the model's rows. It has the users of this `share`."""
+    users = np.flatnonzero(user_lots(model.users) < share)
+    old = as_dataset(
+        model.rows.select(users).compact(), Vocabulary(model.users.take(users)), model.items
+    )
+    known = renumbered(data, old.users, old.items)
+    common = int(np.isin(_dated_pairs(old), _dated_pairs(known)).sum())
+    held = len(model.users) / (
+        len(model.users) + (model.partitions.n_users if model.partitions else 0) or 1
+    )
+    if common >= FEW_OF_THE_MODEL * len(old):
+        return False
+    if common >= max(1, FEW_OF_THE_DATA * held * len(data)):
+        raise InputError(
+            f"The data has only {common / len(old):.0%} of the earlier model's rows, and few that "
+            "are new to it. Give --from all rows, or only the new ones. To forget the others, "
+            "train afresh."
+        )
+    notes.append("The data has few or none of the earlier model's rows, so it is added to them.")
+    return True
+
+
+def _dated_pairs(rows: Dataset) -> np.ndarray:
+    keys = mix(pair_keys(rows.user_nums, rows.item_nums).view(np.uint64))
+    return keys if rows.times is None else keys + rows.times.view(np.uint64)
+
+
 def _are_same(rows: Interactions, others: Interactions) -> bool:
     own, theirs = (each.compact().to_arrays() for each in (rows, others))
     return own.keys() == theirs.keys() and all(
@@ -107,7 +144,6 @@ def refresh_config(
     """The earlier run's settings. Any others that are given must be free, or agree with them."""
     saved = saved_config(run)
     old = saved.model_dump(mode="json")
-    old["partition_rows"] = None  # a refresh holds all rows
     if preset is None and file is None:
         given = from_layers([old], overrides)
     else:
@@ -138,15 +174,18 @@ def refresh_options(model: Model, flags: ReadOptions) -> ReadOptions:
     return flags.after(model.options.model_copy(update=without))
 
 
-def check_refresh(model: Model, train: Interactions, has_text: bool) -> None:
+def check_columns(model: Model, data: Dataset) -> None:
     for column in VALUES:
-        had, has = (getattr(rows, column) is not None for rows in (model.rows, train))
+        had, has = (getattr(rows, column) is not None for rows in (model.rows, data))
         if had != has:
             raise InputError(
                 f"The earlier run was trained {'with' if had else 'without'} {column}, and this "
                 f"data has {'them' if has else 'none'}. Choose the same columns with the "
                 "column flags, or train afresh."
             )
+
+
+def check_refresh(model: Model, train: Interactions, has_text: bool) -> None:
     if model.config.repeats and train.times is None:
         raise InputError(
             "Without times, a repeat cannot be told from a row that the earlier run learned, so a "

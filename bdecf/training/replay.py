@@ -79,7 +79,8 @@ class Replay:
     fits: dict[FitKey, Record] = field(default_factory=dict)  # how each went
     weights: dict[str, Weights] = field(default_factory=dict)  # each member's latest
     lengths: np.ndarray | None = None  # of the users' rows, at the last stop
-    learned: dict[str, np.ndarray] = field(default_factory=dict)  # the same, at each one's last fit
+    # The same at each member's last fit, with the time of the latest row.
+    learned: dict[str, tuple[np.ndarray, int]] = field(default_factory=dict)
     timeline: Timeline | None = None
     records: list[Records] = field(default_factory=list)  # of each period so far
     counted: np.ndarray = field(init=False)  # the items' rows, when the cheap members were fitted
@@ -90,14 +91,15 @@ class Replay:
         # For each situation, the weights that pick its records' candidates.
         self.blend = np.tile(first_blend(self.inputs.config), (len(Situation), 1))
         is_refresh = self.inputs.earlier is not None
-        self.schedule = Schedule(self.inputs.config, len(self.inputs.users), is_refresh)
+        self.schedule = Schedule(self.inputs.workload, is_refresh)
         if earlier := self.inputs.earlier:
             members, train = earlier.ensemble.members, self.inputs.train
             self.weights = {name: fits[0] for name, fits in members.weights.items()}
             self.lengths = train.lengths - earlier.unseen(train).lengths
             self.timeline, self.blend = members.timeline, earlier.ensemble.arrays["blend"]
             self.schedule.restore(earlier.ensemble.arrays)
-            self.learned = dict.fromkeys(self.weights, self.lengths)
+            assert self.timeline is not None
+            self.learned = dict.fromkeys(self.weights, (self.lengths, self.timeline.end))
 
     def turns(self) -> Iterator[Turn]:
         inputs, tested, earlier = self.inputs, first_tested(self.inputs), self.inputs.earlier
@@ -105,13 +107,11 @@ class Replay:
         if not (periods := inputs.replayed.periods):
             return
         serial = self._first_serial()
-        rows, stream = inputs.up_to(periods[0].cut), None
+        rows = inputs.up_to(periods[0].cut)
         ended = earlier.end_in(inputs.train) if earlier else None
         for number, period in enumerate(periods):
             stop = _stop_at(number, tested)
-            if stop and inputs.rest:
-                stream = inputs.rest.before(period.cut)
-            fold = Fold(f"cut{number}", rows, stream)
+            fold = Fold(f"cut{number}", rows.sample, rows.rest)
             if not earlier and number in (1, tested // 2, tested):
                 self._fit_blend()
             self._expect_from(number)
@@ -119,13 +119,13 @@ class Replay:
             if stop and period.cut != ended:
                 self._fit(fold, stop)
             if stop and stop is not Stop.WEIGHED:
-                self.counted = rows.item_counts
+                self.counted = fold.item_counts
             if number == tested:
                 self.cold = None
             elif number == tested // 2 and (items := cold_items(inputs)) is not None:
                 self.cold = items, self._fit_kinds(without_items(fold, items), "reads_content")
             rows = inputs.up_to(period.end)
-            turn, records = self._turn(fold, period, rows, serial + number)
+            turn, records = self._turn(fold, period, rows.sample, serial + number)
             # Outcomes reach into the next period, but those before the test never into it.
             limit = periods[tested].cut if number < tested else periods[-1].end
             self.records.append(joined([records, *self._within(turn, limit, serial + number)]))
@@ -172,22 +172,22 @@ class Replay:
 
     def finish(self) -> Members:
         """The members to save, which have read every row."""
-        train = self.inputs.train
-        assert train.times is not None and self.inputs.replayed is not None
+        assert self.inputs.replayed is not None
         self._expect_from(len(self.inputs.replayed.periods))
         if resting := self.schedule.resting:
             log.info("Spending little on %s, which add nothing here.", ", ".join(resting))
-        self._fit(fold := Fold(SAVED, train, self.inputs.stream), Stop.END)
-        return self._members(fold, int(train.times.max()))
+        self._fit(fold := Fold(SAVED, self.inputs.train, self.inputs.rest), Stop.END)
+        return self._members(fold, fold.population.end)
 
     def _within(self, turn: Turn, limit: int, serial: int) -> Iterator[Records]:
         """Of a period's inner cuts. Those that `limit` cuts short calibrate nothing."""
         period, up_to = turn.period, self.inputs.up_to
         for part, cut in enumerate(period.inner, 1):
             end = cut + period.end - period.cut
-            fold = Fold(f"{turn.fold.name}_{part}", up_to(cut), turn.fold.stream)
+            rows = up_to(cut)
+            fold = Fold(f"{turn.fold.name}_{part}", rows.sample, rows.rest)
             window = Period(cut, min(end, limit))
-            _, records = self._turn(fold, window, up_to(window.end), serial)
+            _, records = self._turn(fold, window, up_to(window.end).sample, serial)
             short = {"calibrates": False} if end > limit else {}
             yield {name: x.marked(reported=False, **short) for name, x in records.items()}
 
@@ -195,10 +195,10 @@ class Replay:
         self, fold: Fold, period: Period, whole: Interactions, serial: int
     ) -> tuple[Turn, Records]:
         """`whole` are the rows up to the period's end."""
-        since = fold.rows.item_counts - self.counted
+        since = fold.item_counts - self.counted
         if since[self.counted == 0].sum() > NEW_ITEMS * max(0, since.sum()):
             self.weights |= self._fit_kinds(fold, "cheap")
-            self.counted = fold.rows.item_counts
+            self.counted = fold.item_counts
         asked = [self._members(fold, period.cut)]
         if self.cold is not None:
             items, weights = self.cold
@@ -208,15 +208,19 @@ class Replay:
         if earlier := self.inputs.earlier:  # which may have learned a row under another time
             is_new &= ~whole.among(earlier.keys)
         questions = Questions.of(self.inputs.config, fold.rows, whole, is_new)
-        return Turn(period, asked[0], questions, fold), self._records(asked, questions, serial)
+        return Turn(period, asked[0], questions, fold), self._records(
+            asked, questions, serial, len(fold.population)
+        )
 
     def _fit(self, fold: Fold, stop: Stop) -> None:
         lengths, tasks, starts = fold.rows.lengths, {}, {}
         new_rows = 0 if self.lengths is None else 1 - int(self.lengths.sum()) / len(fold.rows)
         for name, effort in self.schedule.efforts(stop, new_rows).items():
-            changed = lengths > self.learned[name] if name in self.learned else None
-            task, self.learned[name] = make_task(self.inputs, name, fold), lengths
-            tasks[name, fold.name] = replace(task, effort=effort, changed_users=changed)
+            task = replace(make_task(self.inputs, name, fold), effort=effort)
+            if name in self.learned:
+                before, end = self.learned[name]
+                task = replace(task, changed_users=lengths > before, changed_after=end)
+            tasks[name, fold.name], self.learned[name] = task, (lengths, fold.population.end)
             if name in self.weights and self.schedule.carries_on(name):
                 starts[name, fold.name] = self.weights[name]
         self.weights |= self._run(tasks, starts)
@@ -243,10 +247,9 @@ class Replay:
 
     def _members(self, fold: Fold, end: int, others: dict[str, Weights] | None = None) -> Members:
         config, rows = self.inputs.config, fold.rows
-        assert rows.times is not None
         self.timeline = self.timeline or self._time_scales(rows)
-        timeline = replace(self.timeline, start=int(rows.times.min(initial=end)), end=end)
-        signals = ItemSignals.of(rows, config.min_rating, timeline)
+        timeline = replace(self.timeline, start=min((end, *fold.population.census.times)), end=end)
+        signals = ItemSignals.of(fold.population, config.min_rating, timeline)
         weights = {name: [(self.weights | (others or {}))[name]] for name in config.members}
         return Members(config, weights, fold.item_counts, timeline, signals=signals)
 
@@ -257,7 +260,9 @@ class Replay:
         horizon, pause = float(parse_duration(config.horizon)), session_gap(positive_gaps(rows))
         return Timeline(0, 0, pause, horizon / 2, horizon, replayed.period_rows)
 
-    def _records(self, asked: list[Members], questions: Questions, serial: int) -> Records:
+    def _records(
+        self, asked: list[Members], questions: Questions, serial: int, rows: int
+    ) -> Records:
         """The first of `asked` are the period's members. Any others have some items struck out."""
         config, timeline = self.inputs.config, asked[0].timeline
         assert timeline is not None
@@ -271,7 +276,7 @@ class Replay:
             (LATER_STACK, questions.returns(stack.timed, rng)),
         ]
         groups = [(name, cases) for name, cases in groups if len(cases)]
-        found, place = [], {"periods": serial, "rows_before": len(questions.before)}
+        found, place = [], {"periods": serial, "rows_before": rows}
         for members in asked:
             shared, is_plain = self.workers.share(members), members is asked[0]
             others = members.listable, self.workers.share(Blend.of(members, self.blend))

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 from bdecf.config.run import Config
 from bdecf.data.dataset import columns_taken
-from bdecf.data.partitions import all_counts
 from bdecf.distributed.jobs import Workers
-from bdecf.distributed.start import open_mapper, open_workers, runs_here
+from bdecf.distributed.start import open_workers, runs_here
 from bdecf.errors import InputError
 from bdecf.evaluation.summary import LIST_LENGTH
 from bdecf.model.ensemble import Ensemble
@@ -28,15 +27,16 @@ from bdecf.training.fit_store import FitKey, Record
 from bdecf.training.folds import WHOLE, Plan, make_plan
 from bdecf.training.last_periods import Judge, LastPeriods, later_figures
 from bdecf.training.memory import check_memory, machine_memory, reserve_memory
+from bdecf.training.partitioning import room_for_partitions
 from bdecf.training.progress import Progress
-from bdecf.training.read import Inputs, Sources, prepare, wants_partitions
+from bdecf.training.read import Inputs, prepare
 from bdecf.training.records import Records, joined, latest, write_records
 from bdecf.training.replay import Replay, first_tested
 from bdecf.training.resuming import resumed
 from bdecf.training.run_folder import RunFolder
 from bdecf.training.score import out_of_fold
+from bdecf.training.sources import Sources
 from bdecf.training.stack import Stacked, stack_members, validation_figures
-from bdecf.training.streams import rows_folder
 
 log = logging.getLogger("bdecf")
 
@@ -58,13 +58,11 @@ def launch(
 ) -> Model:
     if sources.earlier is not None and run.path.resolve().is_relative_to(sources.earlier.resolve()):
         raise InputError("--from leaves its run as it is, so --out must lie outside it.")
-    here, shared = runs_here(address), None
+    here, config = runs_here(address), resumed(run.path, config)
     with ExitStack() as open_until_done:
         with progress.stage("read"):
-            if wants_partitions(sources, config):
-                folder = open_until_done.enter_context(rows_folder(run.path))
-                shared = folder, open_until_done.enter_context(open_mapper(address, workers))
-            inputs = prepare(sources, resumed(run.path, config), shared)
+            room_for = room_for_partitions(sources, config, run.path, address, workers)
+            inputs = prepare(sources, config, open_until_done.enter_context(room_for))
         describe(inputs.summary)
         room = check_memory(inputs, here, machine_memory())
         most = room if workers is None else workers
@@ -99,6 +97,7 @@ def run_training(
                 raise InputError(f"{error} Delete that folder, and this rebuilds it.") from None
         with progress.stage("start"):
             workers = open_until_done.enter_context(start_workers())
+            inputs.sum_on(workers)
         if plan is None:
             learned = _by_replay(inputs, store, run, workers, progress)
         else:
@@ -193,9 +192,7 @@ def _by_folds(
         name: [fits.get((name, WHOLE), fits[name, fold.name]).weights for fold in plan.folds]
         for name in inputs.config.members
     }
-    members = Members(
-        inputs.config, weights, all_counts(inputs.train, inputs.stream), plan.timeline
-    )
+    members = Members(inputs.config, weights, inputs.population.item_counts, plan.timeline)
     with progress.stage("stack"):
         earlier = inputs.earlier.ensemble if inputs.earlier else None
         stacked = stack_members(inputs, members, records, workers, earlier=earlier)
@@ -204,20 +201,17 @@ def _by_folds(
 
 
 def _assemble(inputs: Inputs, ensemble: Ensemble) -> Model:
-    baseline = ensemble.objective.baseline(inputs.train)
-    if inputs.stream and ensemble.objective.ranks:
-        baseline += inputs.stream.successes
     return Model(
         ensemble,
         inputs.users,
         inputs.items,
         inputs.rows,
-        baseline,
+        ensemble.objective.baseline(inputs.population),
         inputs.titles,
         inputs.lexicon,
         inputs.text_ids,
         inputs.item_columns,
         inputs.feature_encoder,
-        inputs.partitions,
+        inputs.others[0].partitions(len(inputs.users)) if inputs.others else None,
         inputs.options,
     )

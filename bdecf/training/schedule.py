@@ -12,6 +12,7 @@ from bdecf.config.run import Config
 from bdecf.members.kinds import carries_on, find_kind, may_carry_on
 from bdecf.members.tables import Weights
 from bdecf.model.stack import blended
+from bdecf.training.workload import Workload
 
 # One that can carry on spreads its training over the replay.
 FIRST, ON_THE_WAY, LAST, REFRESH = 0.65, 0.07, 0.15, 0.1
@@ -21,6 +22,7 @@ COUNTS, LEARNERS_EARN = 0.03, (0.1, 0.4)  # from their least training to all of 
 # A learner's first fit reads the geometric mean of this many users and of those that all of its
 # training would. That is enough to show its worth, and is all of a small log's first fit.
 TRIAL_USERS = 1000
+MOST_CHEAP = 60.0  # of `Workload`, past which even a cheap kind is not fitted at every late cut
 LEAST_EFFORT = 0.02  # that is worth a fit of its own
 
 
@@ -34,12 +36,15 @@ class Stop(Enum):
 
 @dataclass
 class Schedule:
-    config: Config
-    n_users: int
+    workload: Workload
     is_refresh: bool
     shares: dict[str, float] | None = None  # each member's highest yet, with the learners as one
     due: float = 0.0  # by now, to a learner that earns all
     spent: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def config(self) -> Config:
+        return self.workload.config
 
     def weigh(self, weights: np.ndarray, scale: np.ndarray) -> None:
         """From a weighted sum of the `blended` features, and their standard deviations."""
@@ -99,7 +104,8 @@ class Schedule:
     def _effort(self, name: str, stop: Stop, step: float) -> float:
         share = 1.0 if self.shares is None else self.shares[name]
         if find_kind(self.config.members[name].kind).cheap and not self.carries_on(name):
-            return {Stop.WEIGHED: 0, Stop.END: 1}.get(stop, BRIEF)
+            late = BRIEF * (self.workload.fits({name: 1}) < MOST_CHEAP)
+            return {Stop.WEIGHED: 0, Stop.LATE: late, Stop.END: 1}.get(stop, BRIEF)
         if self._rests(name) and stop not in (Stop.FIRST, Stop.END):
             return 0
         if not self.carries_on(name):
@@ -117,7 +123,7 @@ class Schedule:
     def _least(self, name: str) -> float:
         """The share of its training that a learner gets whatever it adds."""
         learner = self.config.learners[name]
-        read = learner.epochs * self.n_users
+        read = learner.epochs * self.workload.shape.users
         if learner.max_steps:
             read = min(read, learner.max_steps * learner.batch_users)
         return min(1, (TRIAL_USERS / read) ** 0.5 / FIRST)

@@ -10,7 +10,7 @@ from bdecf.data.dataset import Dataset
 from bdecf.data.interactions import Interactions
 from bdecf.data.keys import pair_keys
 from bdecf.data.merging import completed, renumbered
-from bdecf.data.partitions import Stream, all_counts
+from bdecf.data.population import NO_REST, Population, Rest
 from bdecf.data.seeds import generator, mix
 from bdecf.data.splits import Cases, Holdout, answerable
 from bdecf.errors import InputError
@@ -25,10 +25,16 @@ class OwnSplit(NamedTuple):
     train: Dataset
     test: Dataset
     log: Dataset  # `train`, before it was settled
+    in_both: int = 0  # rows of the data that the test file has too
+    filled: tuple[str, ...] = ()  # notes on the columns that the test file lacks
+
+    def notes(self, in_both: int) -> list[str]:
+        kept = f"Kept {in_both:,} pairs out of training, since the test file has them too."
+        return [f"--test-file: {note}" for note in self.filled] + [kept] * bool(in_both)
 
 
-def split_at(log: Dataset, cut: int, text: str, time_range: list[str] | None) -> OwnSplit:
-    """Of a raw log, for --test-after `text`."""
+def check_cut(log: Dataset, cut: int, text: str, time_range: list[str] | None) -> None:
+    """For --test-after `text`."""
     if log.times is None or time_range is None:
         raise InputError("--test-after needs a time column, and the ratings have none.")
     if not log.times.min() < cut <= log.times.max():
@@ -36,23 +42,28 @@ def split_at(log: Dataset, cut: int, text: str, time_range: list[str] | None) ->
         raise InputError(
             f"--test-after {text} is not within the ratings' times, {first} to {last}."
         )
-    before = log.before(cut)
-    return OwnSplit(before.settled(), log.take(log.times >= cut).settled(), before)
 
 
-def split_by_file(log: Dataset, test: Dataset, notes: list[str]) -> OwnSplit:
+def split_at(log: Dataset, cut: int) -> OwnSplit:
+    """Of a raw log."""
+    before, is_later = (
+        log.before(cut),
+        np.zeros(len(log), bool) if log.times is None else log.times >= cut,
+    )
+    return OwnSplit(before.settled(), log.take(is_later).settled(), before)
+
+
+def split_by_file(log: Dataset, test: Dataset) -> OwnSplit:
     """Of a raw log, under vocabularies that hold both. A row that is in both is the test's."""
     users, items = log.users.extended(test.users.ids), log.items.extended(test.items.ids)
     given, log = renumbered(test, users, items), replace(log, users=users, items=items)
     test = completed(given, log)
-    notes += [f"--test-file: {note}" for note in test.notes[len(given.notes) :]]
-    is_dated = log.times is not None and given.times is not None
+    is_dated, size = log.times is not None and given.times is not None, len(log)
     if is_dated or not log.events.repeats:
         shared = np.isin(_event_keys(log, is_dated), _event_keys(test, is_dated))
-        if count := int(shared.sum()):
-            notes.append(f"Kept {count:,} pairs out of training, since the test file has them too.")
-            log = log.take(~shared)
-    return OwnSplit(log.settled(), test, log)
+        log = log.take(~shared) if shared.any() else log
+    filled = tuple(test.notes[len(given.notes) :])
+    return OwnSplit(log.settled(), test, log, size - len(log), filled)
 
 
 def _event_keys(rows: Dataset, is_dated: bool) -> np.ndarray:
@@ -99,7 +110,7 @@ def split_test(
     config: Config,
     earlier: Earlier | None,
     notes: list[str],
-    stream: Stream | None = None,
+    rest: Rest = NO_REST,
 ) -> tuple[Interactions, Cases, Cases] | None:
     """The training rows, the test rows that a model can rank or rate, and those for lists.
 
@@ -113,7 +124,7 @@ def split_test(
         holdout = Holdout(holdout.visible, earlier.unseen(holdout.hidden))
         notes.append("Only new rows are tested, since the earlier run may have learned the others.")
     train, asked = holdout.visible, objective.targets(holdout.hidden)
-    fair = answerable(Holdout(train, asked), all_counts(train, stream) > 0)
+    fair = answerable(Holdout(train, asked), Population(train, rest).item_counts > 0)
     if not len(fair.hidden):
         if earlier is not None and own is None:
             notes[-1] = "Too few rows are new to test the refreshed model on."

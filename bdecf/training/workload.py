@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bdecf.config.run import Config
-from bdecf.data.interactions import Interactions
-from bdecf.data.partitions import Stream
+from bdecf.data.population import Population
 from bdecf.members.kinds import fit_cost
 from bdecf.members.shape import DataShape
 from bdecf.trainers.stack import CARRIED_SHARE
@@ -22,25 +21,24 @@ FOR_A_USER, FOR_A_STEP = 3e-3, 0.012  # to score; of the stack
 class Workload:
     config: Config
     shape: DataShape
-    streamed: DataShape  # with all partitions, which the learners read
 
     @classmethod
-    def of(cls, config: Config, rows: Interactions, stream: Stream | None) -> "Workload":
-        shape = DataShape.of(rows)
-        return cls(config, shape, shape.and_rest(rows, stream) if stream else shape)
+    def of(cls, config: Config, population: Population) -> "Workload":
+        return cls(config, DataShape.of_all(population))
 
     def fits(self, efforts: Mapping[str, float]) -> float:
-        work = 0.0
-        for name, effort in efforts.items():
-            shape = self.streamed if name in self.config.learners else self.shape
-            work += effort * fit_cost(self.config.members[name], shape).work
-        return work / WORK_IN_A_SECOND + len(efforts) * FOR_A_ROW * self.shape.ratings
+        members = self.config.members
+        work = sum(x * fit_cost(members[name], self.shape).work for name, x in efforts.items())
+        return work / WORK_IN_A_SECOND + len(efforts) * FOR_A_ROW * self.shape.in_memory
 
     def records(self, cuts: int = 1) -> float:
         """At one of this many cuts."""
         stack, users = self.config.stack, self.shape.users
         returns = min(stack.timed, users / 4) * (self.config.split == "time")
-        return FOR_A_USER * (min((stack.max_rows + stack.newcomers) / cuts, users) + returns)
+        counting = FOR_A_ROW * self.shape.ratings * (self.config.split == "time")
+        return counting + FOR_A_USER * (
+            min((stack.max_rows + stack.newcomers) / cuts, users) + returns
+        )
 
     def stack(self, carries_on: bool) -> float:
         steps = self.config.stack.steps * (CARRIED_SHARE if carries_on else 1)

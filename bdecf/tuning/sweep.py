@@ -24,12 +24,14 @@ from bdecf.training.fit import fit_all, make_task
 from bdecf.training.folds import Plan, make_plan
 from bdecf.training.memory import check_memory, machine_memory
 from bdecf.training.output_folder import differences
+from bdecf.training.partitioning import room_for_partitions
 from bdecf.training.progress import Quiet
-from bdecf.training.read import Inputs, Sources, prepare
+from bdecf.training.read import Inputs, prepare
 from bdecf.training.replay import first_tested
 from bdecf.training.resuming import resumed
 from bdecf.training.run import describe
 from bdecf.training.score import out_of_fold
+from bdecf.training.sources import Sources
 from bdecf.tuning.sweep_folder import SweepFolder
 from bdecf.tuning.trials import MemberTrialData, StackTrialData, try_member, try_stack
 
@@ -51,11 +53,25 @@ def tune(
     axes = space.axes(config)
     space = folder.with_own_protocol(space)  # only now, or it would be checked as the user's
     config = with_searched_heads(config, axes)
-    inputs = prepare(sources, resumed(folder.path, config))
-    describe(inputs.summary)
-    room = check_memory(inputs, runs_here(address), machine_memory(), extremes(inputs.config, axes))
-    config, most = inputs.config, most or room
-    inputs = _before_the_test(inputs)
+    config, here = resumed(folder.path, config), runs_here(address)
+    with room_for_partitions(sources, config, folder.path, address, most) as shared:
+        inputs = prepare(sources, config, shared)
+        describe(inputs.summary)
+        room = check_memory(inputs, here, machine_memory(), extremes(inputs.config, axes))
+        return _tune(
+            _before_the_test(inputs), inputs.config, space, axes, folder, address, most or room
+        )
+
+
+def _tune(
+    inputs: Inputs,
+    config: Config,
+    space: Space,
+    axes: dict[str, Axes],
+    folder: SweepFolder,
+    address: str | None,
+    most: int,
+) -> dict[str, Any]:
     # Even for a stack that learns in-sample, a trial is judged on rows that it has not seen.
     plain = {"rows": "out-of-fold", "timed": 0, "newcomers": 0, "cold_share": 0}
     plan = make_plan(replace(inputs, config=changed(inputs.config, STACK, plain)))
@@ -91,7 +107,8 @@ def _before_the_test(inputs: Inputs) -> Inputs:
     if inputs.replayed is None:
         return inputs
     cut = inputs.replayed.periods[first_tested(inputs)].cut
-    return replace(inputs, config=_by_folds(inputs.config), train=inputs.up_to(cut), replayed=None)
+    rows, config = inputs.up_to(cut), _by_folds(inputs.config)
+    return replace(inputs, config=config, train=rows.sample, rest=rows.rest, replayed=None)
 
 
 def _by_folds(config: Config) -> Config:
@@ -173,6 +190,7 @@ def _search_stack(
         folder.forget(STACK)
         write_text(stacked, to_yaml(config))
     events = folder.path / "tensorboard"
+    inputs.sum_on(workers)
     fits = fit_all(inputs, plan, folder.path / "fits", events, workers, Quiet())
     examples = Examples.join(out_of_fold(inputs, plan, fits, workers))
     workers.close()  # Tune needs their CPUs and GPUs

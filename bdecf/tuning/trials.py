@@ -48,7 +48,7 @@ def try_member(
         if (due := math.ceil(trainer.epochs * rung / RUNGS[-1])) > done:
             for _ in range(done, due):
                 trainer.train_epoch()
-            fitted = Members(alone, {name: [to_weights(trainer.state())]}, task.rows.item_counts)
+            fitted = Members(alone, {name: [to_weights(trainer.state())]}, task.item_counts)
             examples = make_examples(fitted.on(str(placement.device)), data.cases, data.rankable)
             own, done = examples.features[..., 0], due
             score = tuning_score(alone, examples, own, data.protocol)

@@ -20,9 +20,9 @@ from bdecf.distributed.start import open_workers
 from bdecf.distributed.trials import Search
 from bdecf.recommender import Recommender
 from bdecf.training.progress import Progress
-from bdecf.training.read import Sources
 from bdecf.training.run import launch
 from bdecf.training.run_folder import RunFolder
+from bdecf.training.sources import Sources
 from tests.support import ratings, some_pairs, start, tiny_config, train, wait_for
 
 LEARNERS = {"members": {f"learner-{n}": {"depth": n % 2, "epochs": 4 + 2 * n} for n in range(4)}}

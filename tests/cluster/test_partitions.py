@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import ray
 
-from bdecf.data.partitioning import Partitioner
+from bdecf.data.shuffle import Shuffle
 from bdecf.distributed import ray_data
 from bdecf.recommender import Recommender
 from bdecf.training.progress import Progress
-from bdecf.training.read import Sources
 from bdecf.training.run import launch
 from bdecf.training.run_folder import RunFolder
+from bdecf.training.sources import Sources
 from tests.support import BRIEF, ratings, some_pairs, tiny_config, train_briefly, wait_for
 
 pytestmark = pytest.mark.slow
@@ -37,22 +37,23 @@ def replace_a_node(cluster, node_id=None):
 
 
 def test_a_node_killed_in_reading_and_one_in_a_fit_change_nothing(
-    cluster, data, tmp_path, monkeypatch
+    cluster, data, tmp_path, monkeypatch, small_sample
 ):
     struck, map_on_ray, signal = [], ray_data.map_on_ray, tmp_path / "node"
 
     def stalling(function, values, most):
         """One task writes its files, names its node, and waits there to be killed."""
         work = getattr(function, "args", [None])[-1]  # within the check of the shared folder
-        if getattr(work, "__func__", None) is not Partitioner._scatter:
+        if getattr(getattr(work, "func", None), "__func__", None) is not Shuffle._scatter:
             return map_on_ray(function, values, most)
 
         def task(value):
-            function(value)
-            if value == 1 and not signal.exists():
+            written = function(value)
+            if value[1] == 1 and not signal.exists():
                 signal.with_suffix(".new").write_text(ray.get_runtime_context().get_node_id())
                 signal.with_suffix(".new").replace(signal)
                 time.sleep(600)
+            return written
 
         # Ray adds a node only from the main thread.
         with ThreadPoolExecutor(1) as background:

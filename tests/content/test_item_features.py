@@ -19,8 +19,9 @@ from bdecf.members.protocol import Task
 from bdecf.members.query import Query
 from bdecf.trainers.learner.features import FeatureProjection
 from bdecf.trainers.tensors import to_state
-from bdecf.training.read import Sources, prepare
+from bdecf.training.read import prepare
 from bdecf.training.refresh import refresh_config
+from bdecf.training.sources import Sources
 from tests.support import BRIEF, ITEMS, ratings, rows_of, train_briefly
 
 MEMBERS = {"gaussian": BRIEF["members"]["gaussian"], "features": {"kind": "features"}}

@@ -10,7 +10,8 @@ from bdecf.data.items import read_items
 from bdecf.errors import InputError
 from bdecf.io.reading import ReadOptions
 from bdecf.training.output_folder import claimed
-from bdecf.training.read import Sources, prepare
+from bdecf.training.read import prepare
+from bdecf.training.sources import Sources
 from tests.support import items_with_text, ratings, tiny_config
 
 

@@ -8,6 +8,7 @@ import torch
 
 from bdecf.config.adapting import adapt
 from bdecf.config.loading import load_config
+from bdecf.data.population import Population
 from bdecf.data.synthetic import synthetic_ratings
 from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.protocol import Task
@@ -57,7 +58,7 @@ def test_a_capture_that_fails_says_why_and_changes_no_result():
 def test_the_default_learners_steps_are_replayed_and_launch_nothing_else():
     """The fake graph makes up the launches of a replay, so only those beside it are counted."""
     rows = rows_of(synthetic_ratings(users=260, items=100, mean_length=30))
-    settings = adapt(load_config(), rows, has_text=False)[0].learners["mixture-1"]
+    settings = adapt(load_config(), Population(rows), has_text=False)[0].learners["mixture-1"]
     with stand_in() as tally, graphs(tally):
         trainer = LearnerTrainer(settings, replace(TASK, rows=rows))
         trainer.train_epoch()

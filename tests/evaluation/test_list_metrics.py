@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from bdecf.data.interactions import Interactions
+from bdecf.data.population import Population
 from bdecf.evaluation.baselines import HALF_LIVES, Popularity, faded_counts, ranked_lists
 from bdecf.evaluation.bootstrap import Estimate
 from bdecf.evaluation.list_metrics import accuracy, reach, target_ranks
@@ -44,7 +45,7 @@ def test_a_row_counts_half_after_a_half_life_of_other_rows():
     rows = rows_of(
         pd.DataFrame({"user": range(1000), "item": range(1000, 2000), "time": range(1000)})
     )
-    (counts,) = faded_counts(rows, [0.1])
+    (counts,) = faded_counts(Population(rows), [0.1])
     assert counts[[999, 899, 799]] == pytest.approx([1, 0.5, 0.25], rel=0.01)
 
 
@@ -53,7 +54,7 @@ def test_the_half_life_is_short_only_where_fashions_change(fashions):
     rng, n = np.random.default_rng(0), 20_000
     items = rng.geometric(0.05, n) + (np.arange(n) // 100 if fashions else 0)
     frame = pd.DataFrame({"user": rng.integers(2000, size=n), "item": items, "time": np.arange(n)})
-    assert (Popularity.of(rows_of(frame), None).half_life < HALF_LIVES[2]) == fashions
+    assert (Popularity.of(Population(rows_of(frame)), None).half_life < HALF_LIVES[2]) == fashions
 
 
 @pytest.mark.parametrize(

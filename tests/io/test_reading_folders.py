@@ -19,9 +19,9 @@ from deltalake import DeltaTable, write_deltalake
 from bdecf.config.loading import load_config
 from bdecf.data.reading import read_dataset
 from bdecf.errors import InputError
-from bdecf.io.reading import ReadOptions
 from bdecf.io.reading.parquet import parquet_files, parquet_schema, pieces_of, read_pieces
-from bdecf.training.streams import partition
+from bdecf.training.partitioning import Shared, read_partitions
+from bdecf.training.sources import Sources
 
 PAIRS = {"user": ["a", "b", "c"], "item": [1, 2, 3]}
 ROWS = [("a", 1), ("b", 2), ("c", 3)]
@@ -306,9 +306,9 @@ def test_a_partitioned_read_of_a_table_has_the_whole_reads_summary(tmp_path):
     with_deletion_vector(folder := tmp_path / "table", columns, [0, 1, 9])
     put(folder / "stray.csv", "x")
     config = load_config().model_copy(update={"partition_rows": 20})
-    _, partitioned = partition(folder, ReadOptions(), config, None, tmp_path / "rows", map)
+    found = read_partitions(Sources(folder), config, None, None, Shared(tmp_path / "rows", map))
     whole = read_dataset(folder)
-    assert partitioned.summary == whole.summary()
+    assert found.summary | {"fingerprint": whole.fingerprint} == whole.summary()
     assert (len(whole), len(whole.users)) == (37, 19)
 
 

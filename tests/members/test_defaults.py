@@ -8,13 +8,15 @@ import yaml
 from bdecf.config.adapting import adapt
 from bdecf.config.loading import load_config
 from bdecf.config.space import Space, extremes, with_searched_heads
+from bdecf.data.population import Population
 from bdecf.errors import InputError
 from bdecf.members.learner.defaults import defaults_for
 from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.shape import DataShape
 from bdecf.training.output_folder import claimed
-from bdecf.training.read import Sources, prepare
+from bdecf.training.read import prepare
 from bdecf.training.resuming import resumed
+from bdecf.training.sources import Sources
 from bdecf.tuning.sweep_folder import SweepFolder
 from tests.support import ratings, rows_of
 
@@ -46,7 +48,9 @@ def test_a_given_count_of_negatives_is_for_each_user():
 def test_a_search_of_the_heads_settings_has_a_head_to_search():
     config = load_config()
     axes = Space(search={"gaussian-1": {"skip": [True, False]}}).axes(config)
-    config, _ = adapt(with_searched_heads(config, axes), rows_of(ratings()), has_text=False)
+    config, _ = adapt(
+        with_searched_heads(config, axes), Population(rows_of(ratings())), has_text=False
+    )
     assert [x.learners["gaussian-1"].head for x in extremes(config, axes)] == ["product"] * 2
     assert config.learners["gaussian-2"].head == "none"
 

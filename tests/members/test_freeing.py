@@ -12,7 +12,7 @@ import torch
 
 from bdecf.data.content import Lexicon
 from bdecf.data.features import unit_rows
-from bdecf.data.partitions import Stream
+from bdecf.data.population import Rest
 from bdecf.data.synthetic import synthetic_items, synthetic_ratings
 from bdecf.members.kinds import make_trainer, reads_content
 from bdecf.members.protocol import Task
@@ -62,9 +62,8 @@ def test_a_finished_trainer_is_freed(name, no_collection):
 @pytest.mark.parametrize("step", ["eager", "captured"])
 @pytest.mark.parametrize("streams", [False, True])
 def test_a_learner_with_a_captured_step_or_partitions_is_freed(step, streams, no_collection):
-    counts, users = ROWS.item_counts, ROWS.n_users
-    stream = Stream(lambda _: ROWS, [users], counts, counts, users) if streams else None
-    assert is_freed(learner(step=step), replace(TASK, stream=stream))
+    rest = Rest((lambda: ROWS,) * streams)
+    assert is_freed(learner(step=step), replace(TASK, rest=rest))
 
 
 @pytest.mark.slow

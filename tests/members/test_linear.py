@@ -12,7 +12,8 @@ from bdecf.members.lift import LiftSettings
 from bdecf.members.neighbours import NeighbourSettings
 from bdecf.members.protocol import Task
 from bdecf.members.query import Query
-from bdecf.members.tables import most_weights, row_budgets, unpack_csr
+from bdecf.members.tables import most_weights, unpack_csr
+from bdecf.members.ties import row_budgets
 from tests.support import ratings, rows_of
 
 
@@ -67,6 +68,17 @@ def test_als_solves_the_weighted_regression_for_a_user():
     weighted = items.T * (1 + 4 * x)
     user = np.linalg.solve(weighted @ items + 3 * np.eye(6), weighted @ x)
     np.testing.assert_allclose(scores[7], items @ user, atol=1e-4)
+
+
+def test_als_ends_where_each_item_solves_its_weighted_regression():
+    rows = rows_of(ratings())
+    state, scores = fitted(AlsSettings(factors=4, l2=3, confidence=4, epochs=60), rows)
+    items, x = state["item_factors"].astype(float), rows.to_csr().toarray()
+    users = scores @ np.linalg.pinv(items.T)
+    for item in (0, 7, rows.item_counts.argmin()):
+        weighted = users.T * (1 + 4 * x[:, item])
+        solved = np.linalg.solve(weighted @ users + 3 * np.eye(4), weighted @ x[:, item])
+        np.testing.assert_allclose(items[item], solved, atol=0.01)
 
 
 @pytest.mark.parametrize("power", [1, 4])

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from bdecf.members.tables import strongest
+from bdecf.members.ties import strongest
 
 
 def test_the_strongest_ties_are_those_of_the_whole_product():

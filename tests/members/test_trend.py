@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bdecf.data.clock import Clock
 from bdecf.data.interactions import Interactions
 from bdecf.data.reading import read_dataset
 from bdecf.data.synthetic import FIRST_DAY
@@ -11,7 +12,7 @@ from bdecf.members.kinds import make_trainer
 from bdecf.members.protocol import Task
 from bdecf.members.query import Query
 from bdecf.members.trend import TrendScorer, TrendSettings
-from bdecf.trainers.event_log import SMOOTHING, EventLog
+from bdecf.trainers.event_log import SMOOTHING, Checkpoints
 from bdecf.trainers.tensors import to_weights
 from tests.support import DAY, rows_of, visits
 
@@ -49,12 +50,19 @@ def test_a_list_for_a_past_day_holds_no_item_that_came_out_later(forecast):
     assert set(forecast(50).nlargest(30).index) < set(visits(before=50)["item"])
 
 
+def features(rows, stops, half_lives):
+    """At the times of these rows, counted in order of time."""
+    clock = Clock.of(rows, len(rows))
+    ticks = clock.ticks(np.sort(rows.times)[stops - 1])
+    checkpoints = Checkpoints(clock, ticks, np.array(half_lives), horizon=0.1)
+    return checkpoints.features(checkpoints.count(rows))
+
+
 def test_counts_fade_as_a_plain_loop_says():
     frame = visits(before=20).assign(timestamp=lambda rows: rows["timestamp"] // DAY * DAY)
     rows, half_life = rows_of(frame), 0.1
-    log = EventLog(rows)
-    stops = np.unique(log.places)[[3, 9]]
-    found = log.features(stops, [half_life]).numpy()
+    stops = np.array([len(rows) // 5, len(rows) // 2])
+    found = features(rows, stops, [half_life])
 
     users, places = rows.entries()
     events = list(zip(users, rows.items[places], rows.times[places], strict=True))
@@ -72,6 +80,6 @@ def test_no_row_after_a_checkpoint_reaches_its_counts_or_ages():
     rows = rows_of(visits(before=40))
     stops, cut = np.array([300, 700, 1100]), np.sort(rows.times)[699]
     other = replace(rows, items=np.where(rows.times > cut, rows.items[::-1], rows.items))
-    found, expected = (EventLog(x).features(stops, SETTINGS.half_lives) for x in (other, rows))
-    assert found[:2].equal(expected[:2])
-    assert not found[2].equal(expected[2])
+    found, expected = (features(x, stops, SETTINGS.half_lives) for x in (other, rows))
+    assert np.array_equal(found[:2], expected[:2])
+    assert not np.array_equal(found[2], expected[2])

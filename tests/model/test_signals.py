@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from bdecf.data import interactions
+from bdecf.data.population import Population
 from bdecf.data.synthetic import FIRST_DAY
 from bdecf.data.timeline import Timeline
 from bdecf.model.item_signals import ItemSignals
@@ -17,7 +18,7 @@ TIMELINE = Timeline(FIRST_DAY * 10**6, int(END) * 10**6, 3600e6, 0, HORIZON * 1e
 
 def column(name, min_rating=None):
     items = np.sort(LOG["item"].unique())
-    signals = ItemSignals.of(rows_of(LOG), min_rating, TIMELINE)
+    signals = ItemSignals.of(Population(rows_of(LOG)), min_rating, TIMELINE)
     return pd.Series(signals.column(name, np.arange(len(items))), items)
 
 
@@ -42,13 +43,18 @@ def test_an_items_age_and_quality():
 
 def test_counting_in_blocks_changes_nothing(monkeypatch):
     rows = rows_of(LOG)
-    whole, blocks = ItemSignals.of(rows, None, TIMELINE), interactions.Interactions.blocks
+    whole, blocks = (
+        ItemSignals.of(Population(rows), None, TIMELINE),
+        interactions.Interactions.blocks,
+    )
     monkeypatch.setattr(interactions.Interactions, "blocks", lambda self, _=0: blocks(self, 200))
-    np.testing.assert_allclose(ItemSignals.of(rows, None, TIMELINE).table, whole.table, atol=0.01)
+    np.testing.assert_allclose(
+        ItemSignals.of(Population(rows), None, TIMELINE).table, whole.table, atol=0.01
+    )
 
 
 def test_an_item_that_joins_later_reads_as_one_without_rows():
-    signals = ItemSignals.of(rows := rows_of(LOG), None, TIMELINE)
+    signals = ItemSignals.of(Population(rows := rows_of(LOG)), None, TIMELINE)
     known, added = (
         signals.column("share inf", x) for x in (np.arange(rows.n_items), np.array([999]))
     )

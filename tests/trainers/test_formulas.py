@@ -29,7 +29,11 @@ def objective(name, kind="listwise"):
 def loss(objective, scores, scales=None, unit=1.0, targets=((1.0,),) * 4):
     weights = torch.tensor(WEIGHTS, dtype=torch.float32)[:, : scores.shape[1]]
     batch = Batch(
-        None, weights, torch.tensor(objective.labels(np.float32(RATINGS))), torch.tensor(targets)
+        None,
+        None,
+        weights,
+        torch.tensor(objective.labels(np.float32(RATINGS))),
+        torch.tensor(targets),
     )
     return stack_loss(objective.config, scores, scales, batch, torch.tensor(unit))
 

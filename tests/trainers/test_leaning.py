@@ -92,7 +92,7 @@ def test_a_tie_counts_against_the_hidden_item():
 def test_a_later_visits_loss_is_mostly_a_softmax_over_what_was_retrieved():
     scores, weights = torch.tensor([[2.0, -5.0, 1.0, 0.0]]), torch.tensor([[1.0, 1.0, 1.0, 9.0]])
     retrieved, hits = torch.tensor([[True, False, True, False]]), torch.tensor([[0.6, 0, 0, 0]])
-    batch = Batch(None, weights, None, torch.tensor([[0.6, 0.6]]), retrieved, hits)
+    batch = Batch(None, None, weights, None, torch.tensor([[0.6, 0.6]]), retrieved, hits)
     whole = np.log(np.exp([2, -5, 1]).sum() + 9) - (2 - 5) / 2
     given = np.log(np.exp([2, 1]).sum()) - 2
     expected = RETRIEVED_SHARE * given + (1 - RETRIEVED_SHARE) * whole

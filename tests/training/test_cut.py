@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from bdecf.config.decisions import DECIDED
 from bdecf.data.merging import as_dataset
-from bdecf.training.read import Sources, prepare
+from bdecf.training.partitioning import Shared
+from bdecf.training.read import prepare
+from bdecf.training.sources import Sources
 from tests.support import DAY, tiny_config
 
 CUT = 1_717_200_000
@@ -31,9 +33,8 @@ def rows(rng, count, first_day, last_day):
 def training(inputs):
     """In the order that members read them, by id, since later rows may bring more ids."""
     parts = [(inputs.users, inputs.train)]
-    if inputs.rest:
-        stored = inputs.rest.rows.partitions.parts
-        parts += [(x.read(inputs.train).users, inputs.stream.load(n)) for n, x in enumerate(stored)]
+    for stored in inputs.others[0].train if inputs.others else ():
+        parts.append(stored.settled.read(inputs.train))
     tables = []
     for users, own in parts:
         data = as_dataset(own, users, inputs.items)
@@ -71,10 +72,13 @@ def test_later_rows_change_no_training_row(seed, columns, chosen, split):
 
 
 @pytest.mark.parametrize("partition_rows", [None, 100])
-def test_training_has_every_earlier_pair_and_the_test_none_of_them(partition_rows, tmp_path):
+def test_training_has_every_earlier_pair_and_the_test_none_of_them(
+    partition_rows, tmp_path, small_sample
+):
     every = rows(np.random.default_rng(0), 500, -30, 30)[["user", "item", "time", "rating"]]
+    every["user"] += 12 * (every.index % 3)
     config = tiny_config({"repeats": False, "partition_rows": partition_rows})
-    shared = (tmp_path, map) if partition_rows else None
+    shared = Shared(tmp_path, map) if partition_rows else None
     inputs = prepare(Sources(every, test_after=CUT), config, shared)
     earlier = every[every["time"] < CUT].groupby(["user", "item"])["time"].max()
     assert sorted(training(inputs)[0]["times"] // 10**6) == sorted(earlier)

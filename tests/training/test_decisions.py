@@ -8,7 +8,8 @@ import pytest
 
 import bdecf
 from bdecf.io.reading import ReadOptions
-from bdecf.training.read import Sources, prepare
+from bdecf.training.read import prepare
+from bdecf.training.sources import Sources
 from tests.support import DAY, tiny_config, train_briefly
 
 START = 1_714_521_600

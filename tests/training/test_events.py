@@ -21,7 +21,8 @@ from bdecf.trainers.learner.views import by_basket, next_item
 from bdecf.trainers.repeat import RepeatTrainer, basket_loss
 from bdecf.trainers.tensors import to_weights
 from bdecf.training.folds import make_plan
-from bdecf.training.read import Sources, prepare
+from bdecf.training.read import prepare
+from bdecf.training.sources import Sources
 from tests.support import BRIEF, TINY, member_scores, ratings, tiny_config, train_briefly
 
 LOG = synthetic_shop(150)

@@ -6,8 +6,9 @@ import pytest
 
 from bdecf.data.synthetic import synthetic_ratings
 from bdecf.training.folds import make_plan
-from bdecf.training.read import Sources, prepare
+from bdecf.training.read import prepare
 from bdecf.training.run_folder import RunFolder
+from bdecf.training.sources import Sources
 from tests.support import (
     ITEMS,
     LAST_ITEM,

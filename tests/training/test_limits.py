@@ -13,7 +13,8 @@ from bdecf.errors import InputError
 from bdecf.members.shape import DataShape
 from bdecf.training.fit import fit_all
 from bdecf.training.memory import GIB, Estimator, check_memory, machine_memory, reserve_memory
-from bdecf.training.read import Sources, prepare
+from bdecf.training.read import prepare
+from bdecf.training.sources import Sources
 from tests.support import TINY, items_with_text, ratings, tiny_config
 
 EVERY_KIND = {

@@ -129,7 +129,7 @@ def test_a_run_that_is_lost_with_its_machine_keeps_its_fits(bucket, monkeypatch,
 
 
 @pytest.mark.slow
-def test_partitions_and_an_export_lie_in_the_store(any_bucket, tmp_path):
+def test_partitions_and_an_export_lie_in_the_store(any_bucket, tmp_path, small_sample):
     bucket = str(any_bucket)
     (data := tmp_path / "data").mkdir()
     for number, part in ratings().groupby(ratings().index % 2):
@@ -277,7 +277,7 @@ def test_a_delta_table_is_read_as_on_a_disk(bucket, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_partitioned_run_on_a_delta_table_lacks_its_deleted_user(bucket, tmp_path):
+def test_a_partitioned_run_on_a_delta_table_lacks_its_deleted_user(bucket, tmp_path, small_sample):
     write_deltalake(tmp_path, ratings(), partition_by="rating")
     DeltaTable(tmp_path).delete("\"user\" = 'u1'")
     upload(tmp_path, as_path(f"{bucket}/table"))

@@ -1,6 +1,8 @@
 """Rows in partitions follow the same rules as rows in memory. Ray's part is in tests/cluster."""
 
 import shutil
+from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -10,18 +12,23 @@ from safetensors.numpy import load_file
 import bdecf
 from bdecf.data.interactions import Interactions
 from bdecf.data.partitions import Partition
+from bdecf.data.population import Population
 from bdecf.data.synthetic import synthetic_shop
+from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.io.reading import ReadOptions
 from bdecf.members.protocol import WorkerGroup
+from bdecf.model.run_files import IDENTITY
 from bdecf.model.storage import load_model
 from bdecf.trainers.learner.streaming import Rounds
-from bdecf.training.read import Sources, prepare
+from bdecf.training.partitioning import Shared, read_partitions
+from bdecf.training.read import prepare
 from bdecf.training.read_log import read_log
-from bdecf.training.streams import partition
-from tests.support import LAST_ITEM, ratings, tiny_config, train_briefly, visits
+from bdecf.training.sources import Sources
+from tests.support import DAY, LAST_ITEM, ratings, tiny_config, train_briefly, visits
 
 SIZE = 1000
+pytestmark = pytest.mark.usefixtures("small_sample")
 
 
 def as_files(frame, folder):
@@ -65,19 +72,20 @@ def with_returns():
     ],
     ids=["untidy", "pairs", "events"],
 )
-def test_the_fingerprint_the_messages_and_the_rows_are_a_small_files(frame, options, tmp_path):
+def test_the_messages_and_the_rows_are_a_small_files(frame, options, tmp_path):
     data, options = as_files(frame(), tmp_path / "data"), ReadOptions(**options)
     config = tiny_config({"partition_rows": SIZE})
     whole = read_log(data, options, config, None)
-    log, (sample, partitions, _, summary) = partition(
-        data, options, config, None, tmp_path / "rows", map
+    read = read_partitions(
+        Sources(data, options=options), config, None, None, Shared(tmp_path, map)
     )
-    expected, sample = whole.rows.settled(), sample.settled()
-    assert (summary, log.settings, log.options) == (expected.summary(), *whole[1:])
+    expected, sample = whole.rows.settled(), read.log.rows.settled()
+    summary = read.summary | {"fingerprint": expected.fingerprint}
+    assert (summary, *read.log[1:]) == (expected.summary(), *whole[1:])
     rows = Interactions.from_dataset(sample, 0)
     found = by_id(sample.users, rows)
-    assert len(partitions.parts) > 2 and len(sample) < 2 * SIZE
-    for part in partitions.parts:
+    assert len(read.others.rows) > 2 and len(sample) < 2 * SIZE
+    for part in read.others.rows:
         found |= by_id(*part.read(rows))
     assert found == by_id(expected.users, Interactions.from_dataset(expected, 0))
 
@@ -100,19 +108,119 @@ def test_times_of_two_units_are_refused_even_if_no_piece_mixes_them(tmp_path):
         train_briefly(tmp_path, settings={"partition_rows": SIZE})
 
 
-@pytest.mark.parametrize("test_after", [None, "2024-03-01"])
-def test_the_split_is_a_small_files(test_after, tmp_path):
-    sources = Sources(as_files(ratings(), tmp_path / "data"), test_after=test_after)
-    expected = prepare(sources, tiny_config(LAST_ITEM))
-    config = tiny_config(LAST_ITEM | {"partition_rows": SIZE})
-    inputs = prepare(sources, config, (tmp_path / "rows", map))
-    found = by_id(inputs.users, inputs.train)
-    for number, part in enumerate(inputs.rest.rows.partitions.parts):
-        found |= by_id(part.read(inputs.train).users, inputs.stream.load(number))
-    assert found == by_id(expected.users, expected.train)
-    assert inputs.fingerprint == expected.fingerprint
-    counts = inputs.train.item_counts + inputs.stream.item_counts
-    assert counts.tolist() == expected.train.item_counts.tolist()
+def in_partitions(sources, folder, settings=None):
+    config = tiny_config((settings or {}) | {"partition_rows": SIZE})
+    return prepare(sources, config, Shared(folder, map))
+
+
+def everyones(population):
+    """Each user's rows, whoever the user is."""
+    parts = population.partitions.map(lambda x: by_id(Vocabulary(np.arange(x.n_users)), x))
+    return sorted(row for part in parts for row in part.values() if row[0])
+
+
+@pytest.mark.parametrize("split", ["last", "date", "file"])
+def test_the_split_is_a_small_files(split, tmp_path):
+    frame, settings = (
+        ratings(),
+        LAST_ITEM | {"evaluation.max_rows": 40, "evaluation.catalogue_rows": 40},
+    )
+    sources = Sources(as_files(frame, tmp_path / "data"))
+    if split == "date":
+        sources = replace(sources, test_after="2024-03-01")
+    elif split == "file":
+        sources = replace(sources, test_file=as_files(frame[::9], tmp_path / "test"))
+    expected, inputs = (
+        prepare(sources, tiny_config(settings)),
+        in_partitions(sources, tmp_path, settings),
+    )
+    assert everyones(inputs.population) == everyones(expected.population)
+    assert inputs.population.item_counts.tolist() == expected.population.item_counts.tolist()
+    assert [x for x in inputs.summary["notes"] if "Kept" in x] == [
+        x for x in expected.summary["notes"] if "Kept" in x
+    ]
+    assert len(inputs.users) < 120
+
+
+def test_a_test_file_of_a_few_users_is_judged_whole_wherever_they_lie(tmp_path):
+    last = ratings().groupby("user").tail(1)[:12]
+    settings = LAST_ITEM | {"partition_rows": SIZE, "min_rating": 1}
+    model = train_briefly(ratings(), tmp_path, settings, test=True, test_file=last)
+    assert set(pd.read_parquet(tmp_path / "outcomes.parquet")["user"]) == set(last["user"])
+    assert load_model(tmp_path).ensemble.members.item_counts.sum() == len(ratings()) - 12
+    assert bdecf.evaluate(tmp_path, workers=0)["sampled"] == model.metrics["test"]["sampled"]
+    assert model.recommend(k=1)["user"].is_unique and "200 users" in repr(model)
+
+
+@pytest.mark.parametrize(
+    "frame", [lambda: pd.concat([visits(), later(visits()[::7])]), with_returns]
+)
+def test_at_each_cut_the_rows_are_as_they_stood_then(frame, tmp_path):
+    frame, settings = frame(), {"repeats": frame is with_returns, "test": False}
+    inputs = in_partitions(Sources(frame), tmp_path, settings)
+    for cut in frame["timestamp"].quantile([0.5, 0.9]).astype(int):
+        log = read_log(frame, ReadOptions(), tiny_config(settings), None).rows
+        then = Interactions.from_dataset(log.before(cut * 10**6 + 1).settled(), 0)
+        assert everyones(inputs.up_to(cut * 10**6)) == everyones(Population(then))
+
+
+def later(frame):
+    return frame.assign(timestamp=frame["timestamp"] + 20 * DAY)
+
+
+def test_the_fingerprint_follows_the_rows_and_not_their_files(tmp_path):
+    def fingerprint(data, size=SIZE):
+        config = tiny_config({"partition_rows": size})
+        return prepare(Sources(data), config, Shared(tmp_path / "rows", map)).fingerprint
+
+    changed = ratings()
+    changed.loc[3000, "timestamp"] += 1
+    same = fingerprint(as_files(ratings(), tmp_path / "data"), 700)
+    assert fingerprint(ratings()) == same != fingerprint(changed)
+
+
+def test_a_finished_run_of_format_2_is_known_by_its_sizes(tmp_path):
+    settings = LAST_ITEM | {"partition_rows": SIZE}
+    first = train_briefly(ratings(), tmp_path, settings)
+    (tmp_path / IDENTITY).write_text('{"kind": "run", "fingerprint": "0", "format": 2}')
+    assert train_briefly(ratings(), tmp_path, settings).metrics == first.metrics
+    with pytest.raises(InputError, match="on other data"):
+        train_briefly(ratings()[1:], tmp_path, settings)
+
+
+@pytest.mark.parametrize("frame", [visits, with_returns])
+def test_a_refresh_takes_all_rows_or_only_the_new_ones(frame, tmp_path):
+    frame = frame()
+    is_new = frame["timestamp"] > frame["timestamp"].quantile(0.93)
+    train_briefly(frame[~is_new], tmp_path / "old", {"partition_rows": 2 * SIZE})
+
+    def refreshed(data, name):
+        with patch("bdecf.report.write_report"):
+            bdecf.train(data, tmp_path / name, from_=tmp_path / "old", workers=0, verbose=False)
+        return load_model(tmp_path / name)
+
+    models = refreshed(frame, "all"), refreshed(as_files(frame[is_new], tmp_path / "day"), "new")
+    assert all(model.partitions.n_users > len(frame["user"].unique()) / 3 for model in models)
+    assert everyones(models[0].population) == everyones(models[1].population)
+    counts = [model.ensemble.members.item_counts for model in models]
+    assert counts[0].tolist() == counts[1].tolist() == models[0].population.item_counts.tolist()
+    assert models[1].ensemble.members.timeline.end == frame["timestamp"].max() * 10**6
+    with pytest.raises(InputError, match="no change"):
+        refreshed(frame[~is_new], "same")
+
+
+def test_a_refresh_forgets_a_user_outside_the_sample(tmp_path):
+    train_briefly(visits(), tmp_path / "old", {"partition_rows": 2 * SIZE})
+    user = stored_user(tmp_path / "old", 0)
+    rest = visits().query("user != @user")
+    model = bdecf.train(rest, from_=tmp_path / "old", workers=0, verbose=False)
+    with pytest.raises(InputError, match="knows no user"):
+        model.recommend([user], unknown="error")
+
+
+def stored_user(run, number):
+    model = load_model(run)
+    return model.partitions.parts[number].read(model.rows).users.ids[0].as_py()
 
 
 def test_each_worker_meets_its_own_partitions_and_all_are_met_in_each_pass():
@@ -130,7 +238,8 @@ def test_each_worker_meets_its_own_partitions_and_all_are_met_in_each_pass():
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("partitioned")
     data = as_files(visits(), folder / "data")
-    train_briefly(data, folder / "run", LAST_ITEM | {"partition_rows": 1500}, test=True)
+    with patch("bdecf.training.partitioning.SAMPLE_ROWS", 0):
+        train_briefly(data, folder / "run", LAST_ITEM | {"partition_rows": 1500}, test=True)
     return folder / "run"
 
 
@@ -158,10 +267,21 @@ def test_the_learner_learns_from_every_user_and_the_model_holds_few(run):
     assert lists["gaussian"]["NDCG@10"] > lists["popularity"]["NDCG@10"] + 0.03
 
 
+def test_fresh_rows_are_judged_against_everyones_counts(run, whole, tmp_path):
+    fresh = later(visits()[::20]).assign(item=lambda x: x["item"].to_numpy()[::-1])
+    whole.save(tmp_path / "whole")
+    found, expected = (
+        bdecf.evaluate(x, on=fresh, workers=0)["lists"]["segments"]["returning"]["intervals"]
+        for x in (run, tmp_path / "whole")
+    )
+    for name in ("ensemble", "popularity"):
+        assert found[name]["value"] == pytest.approx(expected[name]["value"])
+
+
 def test_a_users_row_is_fetched_when_it_is_asked_for(run, whole, monkeypatch):
     model, asked, read = bdecf.load(run), [], Partition.read
+    user = stored_user(run, 1)
     monkeypatch.setattr(Partition, "read", lambda *given: asked.append(given[2]) or read(*given))
-    user = load_model(run).partitions.parts[1].first_user
     pd.testing.assert_frame_equal(model.recommend([user]), whole.recommend([user]))
     assert asked == [[user]]
     pairs = visits().sample(40, random_state=0)[["user", "item"]]
@@ -172,7 +292,7 @@ def test_a_users_row_is_fetched_when_it_is_asked_for(run, whole, monkeypatch):
 
 
 def test_everyone_gets_a_list_and_an_update_travels_with_the_partitions(run, whole, tmp_path):
-    user = load_model(run).partitions.parts[0].first_user
+    user = stored_user(run, 0)
     fresh = pd.DataFrame({"user": [user, "newcomer"], "item": whole.recommend([user], 2)["item"]})
     fresh["timestamp"] = visits()["timestamp"].max() + 1
     shutil.copytree(run, tmp_path / "copy")
@@ -196,4 +316,7 @@ def test_other_runs_stream_too(settings):
     model = train_briefly(frame, settings=settings | {"partition_rows": SIZE})
     assert model.recommend(k=1)["user"].nunique() == 200
     (fit,) = (fit for fit in model.metrics["fits"] if fit["member"] == "gaussian")
-    assert len(fit["curve"]) > 6 and fit["curve"][-1]["loss"] < fit["curve"][0]["loss"]
+    losses = np.array([epoch["loss"] for epoch in fit["curve"]])  # each of another partition
+    assert (
+        len(losses) > 6 and losses[-len(losses) // 3 :].mean() < losses[: len(losses) // 3].mean()
+    )

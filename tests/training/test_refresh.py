@@ -11,11 +11,11 @@ import pytest
 import bdecf
 from bdecf.data.synthetic import FIRST_DAY, synthetic_items
 from bdecf.model.storage import load_model
-from bdecf.training import fit_jobs
 from bdecf.training.folds import make_plan
-from bdecf.training.read import Sources, prepare
+from bdecf.training.read import prepare
 from bdecf.training.records import read_records
 from bdecf.training.refresh import refresh_config
+from bdecf.training.sources import Sources
 from tests.support import DAY, LAST_ITEM, ROOT, pairs_of, stored, train_briefly, visits
 
 RELEASED = ROOT / "tests" / "released" / "format-1" / "folders"
@@ -208,24 +208,27 @@ def test_a_refresh_needs_a_run_and_a_folder_outside_it(timed_run, tmp_path):
         refresh(NEW, tmp_path)
 
 
-def test_new_rows_alone_get_a_warning(timed_run, caplog):
-    prepare(
-        Sources(visits(since=108), earlier=timed_run), refresh_config(timed_run, None, None, {})
+def prepared(data, earlier):
+    return prepare(Sources(data, earlier=earlier), refresh_config(earlier, None, None, {}))
+
+
+@pytest.mark.parametrize("since", [108, 106], ids=["apart", "overlapping"])
+def test_new_rows_alone_are_added_to_the_models(timed_run, since):
+    found, expected = prepared(visits(since=since), timed_run), prepared(visits(), timed_run)
+    assert "so it is added to them" in str(found.summary["notes"])
+    assert (found.users, found.items, found.replayed) == (
+        expected.users,
+        expected.items,
+        expected.replayed,
     )
-    assert "--from expects all rows" in caplog.text
+    np.testing.assert_equal(found.train.to_arrays(), expected.train.to_arrays())
 
 
-@pytest.mark.parametrize("settings", [{}, LAST_ITEM])
-def test_a_refresh_gives_the_earlier_fit_to_those_that_carry_on(settings, tmp_path, monkeypatch):
-    train_briefly(OLD, tmp_path, settings)
-    tasks, make = [], fit_jobs.make_trainer
-    monkeypatch.setattr(fit_jobs, "make_trainer", lambda *x: tasks.append(x[1]) or make(*x))
-    refresh(NEW, tmp_path)
-    assert {task.name for task in tasks} == {"gaussian", "als", "trend"}
-    saved = {task.name: task for task in tasks}  # the cheap ones may be fitted on the way too
-    afresh = saved.pop("trend")
-    assert (afresh.start, afresh.effort) == (None, 1)
-    assert all(task.start is not None and task.effort < 0.2 for task in saved.values())
+def test_a_day_that_is_sent_again_is_refused_and_a_window_is_taken_as_it_is(timed_run, caplog):
+    with pytest.raises(bdecf.InputError, match="Give --from all rows, or only the new ones"):
+        prepared(visits(108, since=105), timed_run)
+    assert len(prepared(visits(since=65), timed_run).train) == len(visits(since=65))
+    assert "will read no others" in caplog.text
 
 
 def test_a_run_to_monday_and_a_refresh_agree_with_a_run_to_tuesday(refreshed):

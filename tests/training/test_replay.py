@@ -12,8 +12,9 @@ import bdecf
 from bdecf.data.synthetic import FIRST_DAY, GENRES, synthetic_items, synthetic_shop
 from bdecf.model.storage import load_model
 from bdecf.training import run as stages
-from bdecf.training.read import Sources, prepare
+from bdecf.training.read import prepare
 from bdecf.training.replay import first_tested
+from bdecf.training.sources import Sources
 from tests.support import BRIEF, DAY, ratings, stored, tiny_config, train_briefly, visits
 
 LOG, MICROSECONDS = visits(before=108), 10**6

@@ -12,7 +12,8 @@ from bdecf.config import adapting
 from bdecf.members.kinds import find_kind
 from bdecf.training import fit_store
 from bdecf.training.memory import GIB, check_memory
-from bdecf.training.read import Sources, prepare
+from bdecf.training.read import prepare
+from bdecf.training.sources import Sources
 from tests.support import (
     BRIEF,
     items_with_text,

@@ -5,9 +5,11 @@ import pytest
 
 import bdecf
 from bdecf.config.loading import load_config
+from bdecf.members.shape import DataShape
 from bdecf.model.stack import blended
 from bdecf.model.storage import load_model
 from bdecf.training.schedule import BRIEF, FIRST, LAST, ON_THE_WAY, REFRESH, Schedule, Stop
+from bdecf.training.workload import Workload
 from tests.support import stored, train_briefly, visits
 
 LEARNER = {"epochs": 4, "column": "none"}
@@ -17,6 +19,10 @@ CONFIG = load_config(None, None, {"members": MEMBERS, "split": "time"})
 STOPS = (Stop.WEIGHED, Stop.TESTED, Stop.LATE, Stop.END)
 
 
+def workload(users, config=CONFIG):
+    return Workload(config, DataShape(users, 1000, 20 * users, True, True))
+
+
 def weigh(schedule, **weights):
     sizes = np.array([weights.get(name, 0.0) for name in blended(CONFIG)])
     schedule.weigh(sizes / 2, np.full(len(sizes), 2))
@@ -24,7 +30,7 @@ def weigh(schedule, **weights):
 
 def efforts(users=100_000, **weights):
     """Each member's at every stop."""
-    schedule = Schedule(CONFIG, users, is_refresh=False)
+    schedule = Schedule(workload(users), is_refresh=False)
     stops = [schedule.efforts(Stop.FIRST, 0)]
     weigh(schedule, **weights)
     stops += [schedule.efforts(stop, 0.01) for stop in STOPS]
@@ -54,7 +60,7 @@ def test_on_a_small_log_learners_that_count_at_all_get_everything():
 
 
 def test_a_member_that_has_counted_in_either_stack_never_rests():
-    schedule = Schedule(CONFIG, 1000, is_refresh=True)
+    schedule = Schedule(workload(1000), is_refresh=True)
     weigh(schedule, b=1)
     assert schedule.resting == ["ease"]
     weigh(schedule, ease=1)
@@ -70,7 +76,7 @@ def test_a_refresh_goes_by_the_shares_of_its_run(timed_run, tmp_path):
     bdecf.train(visits(before=113), tmp_path, from_=timed_run, workers=0, verbose=False)
     before, after = (load_model(run).ensemble.arrays["shares"] for run in (timed_run, tmp_path))
     assert before.tolist() == after.tolist() and 0 < before.sum() < 2
-    schedule = Schedule(load_model(timed_run).config, 200, is_refresh=True)
+    schedule = Schedule(workload(200, load_model(timed_run).config), is_refresh=True)
     schedule.restore({"shares": np.array([0.5, 0, 0])})
     assert schedule.resting == ["als"]
 
@@ -92,3 +98,8 @@ def test_members_that_differ_only_in_how_they_score_share_a_fit(tmp_path):
     assert {file.name.split("-")[0] for file in tmp_path.glob("fits/*")} == {"near", "few"}
     sizes = [len(own["items"]) for own in stored(tmp_path, "model/member-*")]
     assert len(sizes) == 3 and len(set(sizes)) == 2
+
+
+def test_on_large_data_even_a_cheap_member_sits_out_the_late_cuts():
+    assert efforts(10**5, trend=1)["trend"] == [BRIEF, 0, BRIEF, BRIEF, 1]
+    assert efforts(10**8, trend=1)["trend"] == [BRIEF, 0, BRIEF, 0, 1]

@@ -5,6 +5,7 @@ import yaml
 from bdecf.config.adapting import adapt
 from bdecf.config.loading import PRESETS, load_config, to_yaml
 from bdecf.config.space import Space, load_space
+from bdecf.data.population import Population
 from bdecf.errors import InputError
 from bdecf.training import fit_jobs
 from tests.support import ROOT, ratings, rows_of, some_pairs, train, train_briefly
@@ -12,7 +13,7 @@ from tests.support import ROOT, ratings, rows_of, some_pairs, train, train_brief
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_preset_has_its_learners_of_three_priors_and_survives_its_file(preset, tmp_path):
-    config, _ = adapt(load_config(preset), rows_of(ratings()), has_text=False)
+    config, _ = adapt(load_config(preset), Population(rows_of(ratings())), has_text=False)
     assert len(config.learners) == (4 if preset == "deep" else 10)
     assert len({learner.prior for learner in config.learners.values()}) == 3
     (tmp_path / "config.yaml").write_text(to_yaml(config))
@@ -75,13 +76,15 @@ def test_a_bad_setting_is_named(overrides, message):
 def test_gaps_are_refused_where_the_rules_choose_an_encoder_without_order(objective, dropped):
     config = load_config(overrides={"learner.gaps": True, "objective": objective})
     with pytest.raises(InputError, match="gaps needs an encoder that reads order"):
-        adapt(config, rows_of(ratings().drop(columns=dropped)), has_text=False)
+        adapt(config, Population(rows_of(ratings().drop(columns=dropped))), has_text=False)
 
 
 def test_rules_follow_the_data_and_leave_what_is_set():
     config = load_config(overrides={"members.laplace-1.epochs": 77})
-    timed, _ = adapt(config, rows_of(ratings()), has_text=False)
-    untimed, _ = adapt(config, rows_of(ratings().drop(columns="timestamp")), has_text=True)
+    timed, _ = adapt(config, Population(rows_of(ratings())), has_text=False)
+    untimed, _ = adapt(
+        config, Population(rows_of(ratings().drop(columns="timestamp"))), has_text=True
+    )
     assert {learner.encoder for learner in timed.learners.values()} == {"recency"}
     assert {learner.encoder for learner in untimed.learners.values()} == {"row"}
     assert timed.members["laplace-1"].epochs == untimed.members["laplace-1"].epochs == 77
@@ -90,7 +93,9 @@ def test_rules_follow_the_data_and_leave_what_is_set():
 
 def test_settings_of_a_member_that_cannot_use_the_data_get_a_note():
     config = load_config(overrides={"members.trend.horizon": 0.5})
-    _, notes = adapt(config, rows_of(ratings().drop(columns="timestamp")), has_text=False)
+    _, notes = adapt(
+        config, Population(rows_of(ratings().drop(columns="timestamp"))), has_text=False
+    )
     assert notes == ["Left out trend and its settings: its kind cannot use this data."]
 
 

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 from bdecf import InputError, ReadOptions
-from bdecf.training.read import Sources, prepare
+from bdecf.training.read import prepare
+from bdecf.training.sources import Sources
 from tests.support import LAST_ITEM, items_with_text, ratings, rows_of, tiny_config, train
 
 

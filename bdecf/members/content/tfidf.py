@@ -43,7 +43,7 @@ class TfidfTrainer:
     epochs = 1
 
     def __init__(self, settings: TfidfSettings, task: Task) -> None:
-        self.counts, self.rated = word_counts(task), task.rows.item_counts > 0
+        self.counts, self.rated = word_counts(task), task.item_counts > 0
         self.solution: Weights = {}
 
     def train_epoch(self) -> dict[str, float]:

@@ -32,6 +32,10 @@ FOR_SHORT_ROWS = {
     "input_dropout": 0.5,
     "weight_decay": 0.3,
 }
+# Lists for a later visit gain nothing from longer training, and those for the next row little.
+FOR_A_REPLAY = {"views": 20, "history": 32, "learning_rate": 0.01}
+# The targets that a learner meets grow with this power of those beyond the first number.
+ALL_TARGETS, GROWTH, FOR_AN_ITEM, USUAL_VIEWS = 1_200_000, 0.4, 20, 48
 # A learner that is given any of these has a head, so that the setting has its effect.
 OF_THE_HEAD = {
     "head",
@@ -53,10 +57,22 @@ def defaults_for(learner: LearnerSettings, shape: DataShape, objective: Objectiv
                 raise InputError(
                     f"{name} needs an encoder that reads order, and {why} gets encoder=row."
                 )
+    if not (learner.deep or _attends(learner) or "epochs" in learner.model_fields_set):
+        defaults |= _most_steps(learner.with_defaults(**defaults), shape)
     if shape.items > WIDE_CATALOGUE and shape.column_length < SCARCE_COLUMN and not learner.deep:
         # A few ratings cannot fill a long vector, and the items' tables are most of the model.
         defaults["width"] = 32 if shape.column_length >= SCARCE_COLUMN - 1 else 16
     return {"blocks": 1} | defaults if learner.encoder == "attention" else defaults
+
+
+def _most_steps(learner: LearnerSettings, shape: DataShape) -> Defaults:
+    """Each further row teaches less, so on large data a learner meets a share of the users."""
+    for_a_user = min(shape.ratings / shape.users, learner.views if learner.ordered else USUAL_VIEWS)
+    targets = learner.epochs * shape.users * for_a_user
+    most = max(ALL_TARGETS * (targets / ALL_TARGETS) ** GROWTH, FOR_AN_ITEM * shape.items)
+    if targets <= max(most, 2 * ALL_TARGETS):
+        return {}
+    return {"max_steps": round(max(most, 2 * ALL_TARGETS) / for_a_user / learner.batch_users)}
 
 
 def _for_ranking(learner: LearnerSettings, shape: DataShape) -> Defaults:
@@ -92,7 +108,10 @@ def _with_order(learner: LearnerSettings, shape: DataShape) -> Defaults:
     length = shape.ratings / shape.users
     is_short = length < SHORT_ROW
     if not (learner.deep or _attends(learner)):
-        lean = {"views": 48, "history": 64, "hidden": 64, "learning_rate": 7e-3}
+        lean: Defaults = {"views": 48, "history": 64, "hidden": 64, "learning_rate": 7e-3}
+        if shape.period is not None:
+            lean |= FOR_A_REPLAY
+            lean |= {"batch_users": 64} if is_short else {"epochs": _epochs(shape, 400, 2, 10)}
         return defaults | lean | _negatives(learner, 1024 if is_short else 256)
     if _attends(learner):
         epochs = int(np.clip(ATTENDED_ROWS / (shape.users * min(length, LONG_HISTORY)), 3, 40))

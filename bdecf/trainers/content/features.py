@@ -23,7 +23,7 @@ class FeatureTrainer:
         self.solution: Weights = {}
 
     def train_epoch(self) -> dict[str, float]:
-        counts = self.task.rows.item_counts * has_content(self.features)
+        counts = self.task.item_counts * has_content(self.features)
         rated = counts > 0
         width = min(self.settings.directions, self.features.shape[1])
         known = sparse.diags_array(rated.astype(np.float32)) @ self.features

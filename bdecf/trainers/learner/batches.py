@@ -10,6 +10,7 @@ from torch import Tensor
 
 from bdecf.data.interactions import Interactions
 from bdecf.data.seeds import derive_seed, generator
+from bdecf.data.timeline import last_times
 from bdecf.errors import InputError
 from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.protocol import ALONE, Task, WorkerGroup
@@ -85,9 +86,9 @@ class Batches:
         other, task = copy(self), self.task
         other.group, other.size, other.in_columns = group, self.size // group.size, not partition
         if partition:
-            task = replace(
-                task, rows=rows, seed=derive_seed(task.seed, partition), changed_users=None
-            )
+            changed = None if task.changed_after is None else last_times(rows) > task.changed_after
+            seed = derive_seed(task.seed, partition)
+            task = replace(task, rows=rows, seed=seed, changed_users=changed)
         other._read(task, DeviceRows(rows, self.rows.scale, self.rows.gap_scale, task.device))
         return other
 

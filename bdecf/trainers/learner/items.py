@@ -1,5 +1,7 @@
 """The item tower, up to its Bayesian last layer."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -7,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bdecf.data.interactions import Interactions
+from bdecf.data.population import Population
 from bdecf.members.baseline import Deviations, item_means
 from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.protocol import Task
@@ -20,6 +23,7 @@ from bdecf.trainers.tensors import sparse_product
 
 WARM_START_NORM = 1.5
 COUNT_POWER = 0.75
+_WARM_STARTS = WeakKeyDictionary[Interactions, dict[tuple[int, float, bool], Tensor]]()
 
 
 class ItemTower(nn.Module):
@@ -35,7 +39,7 @@ class ItemTower(nn.Module):
 
         embeddings = 0.1 * torch.randn(rows.n_items, width)
         biases = torch.zeros(rows.n_items)
-        means = item_means(rows) if self.rating else None
+        means = item_means(Population(rows)) if self.rating else None
         if means is not None:
             biases = (torch.from_numpy(means) - scale.mean) / scale.spread
 
@@ -47,8 +51,12 @@ class ItemTower(nn.Module):
             self.columns = SpectralColumns(rows, cells, width, settings.damping, task.seed)
             embeddings *= 0.1
         elif settings.warm_start:
-            sums = SpectralColumns(rows, cells, width, settings.damping, task.seed).sums
-            embeddings = 0.2 * embeddings + WARM_START_NORM * F.normalize(sums, dim=1)
+            # Learners that read the same rows alike share it, whichever of them comes first.
+            known, key = _WARM_STARTS.setdefault(rows, {}), (width, settings.damping, self.rating)
+            if key not in known:
+                sums = SpectralColumns(rows, cells, width, settings.damping, seed=0).sums
+                known[key] = WARM_START_NORM * F.normalize(sums, dim=1)
+            embeddings = 0.2 * embeddings + known[key]
         if settings.column == "full":
             self.columns = FullColumns(_strength_matrix(rows, scale), width, task.device)
 
@@ -132,10 +140,12 @@ def _projection(task: Task, width: int) -> FeatureProjection | None:
 
 
 def _neighbours_mean(rows: Interactions, table: Tensor, knows: Tensor) -> Tensor:
-    """For each item, the mean over its users of the mean of their known items' rows."""
-    matrix, known = rows.to_csr(), knows[:, None].float()
-    users = sparse_product(matrix, table * known) / sparse_product(matrix, known).clamp(min=1)
-    return sparse_product(matrix.T.tocsr(), users) / torch.tensor(rows.item_counts.clip(1))[:, None]
+    """For each new item, the mean over its users of the mean of their known items' rows."""
+    users, places = rows.entries()
+    with_new = np.unique(users[~knows.numpy()[rows.items[places]]])
+    matrix, known = rows.select(with_new).to_csr(), knows[:, None].float()
+    means = sparse_product(matrix, table * known) / sparse_product(matrix, known).clamp(min=1)
+    return sparse_product(matrix.T.tocsr(), means) / torch.tensor(rows.item_counts.clip(1))[:, None]
 
 
 def _strength_matrix(rows: Interactions, scale: RatingScale) -> sparse.csr_array:

@@ -69,7 +69,7 @@ class LearnerTrainer:
         self.batch_parts = next((n for n in range(task.batch_parts, users) if not users % n), users)
 
         batches = [len(self.batches.users) // users]
-        batches += [count // users for count in task.stream.learnable] if task.stream else []
+        batches += [count // users for count in task.rest.census.learnable]
         in_a_pass = max(1, sum(batches) // group.size)
         self.steps = math.ceil(
             task.effort * min(settings.epochs * in_a_pass, settings.max_steps or 2**62)
@@ -77,7 +77,7 @@ class LearnerTrainer:
         self.peak_rate = settings.learning_rate * (CARRIED_RATE if earlier else 1)
         self.rounds = None
         self.schedule = [min(in_a_pass, left) for left in range(self.steps, 0, -in_a_pass)]
-        if task.stream:
+        if task.rest.loaders:
             load = partial(_partition, settings, task)  # a method would make a reference cycle
             self.rounds = Rounds(batches, self.steps, task.seed, group, load)
             self.schedule = self.rounds.steps
@@ -283,9 +283,9 @@ def _collect_once() -> None:
 
 
 def _partition(settings: LearnerSettings, task: Task, number: int) -> Interactions:
-    if not number or task.stream is None:
+    if not number:
         return task.rows
-    rows = task.stream.load(number - 1)
+    rows = task.rest.loaders[number - 1]()
     if settings.resample == "bootstrap":
         return _bootstrap(rows, derive_seed(task.seed, number), at_least=2)
     return rows
