@@ -1,6 +1,7 @@
 """Time and memory on large data. It is all **synthetic**: long-tailed ratings in Parquet files."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -10,12 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import split
 import typer
-import yaml
 from measuring import (
     GIB,
     LAST_ITEM,
     Cost,
-    at_ten,
     cost_of,
     emit,
     emit_accuracy,
@@ -35,16 +34,7 @@ app = typer.Typer(help=__doc__, add_completion=False)
 ROWS_FOR_A_USER, ITEMS = 100, 200_000
 USERS_IN_A_FILE = 50_000
 TASTES = 20
-STEPS = 300
-SETTINGS = {
-    "partition_rows": PARTITION_ROWS,
-    "members": {
-        "gaussian": {"prior": "gaussian", "max_steps": STEPS},
-        "laplace": {"prior": "laplace", "depth": 2, "max_steps": STEPS},
-    },
-    "stack": {"max_rows": 2000},
-    "evaluation": {"max_rows": 2000, "catalogue_rows": 256},
-}
+SHUFFLING = str(Path(__file__).with_name("shuffling.py"))
 
 
 def write_ratings(folder: Path, rows: int, items: int = ITEMS) -> None:
@@ -72,25 +62,34 @@ def write_ratings(folder: Path, rows: int, items: int = ITEMS) -> None:
     partial.rename(folder)
 
 
-@app.command()
-def partitions(
-    out: Path, millions: Annotated[list[int], typer.Argument(help="Of rows.")], nodes: int = 2
-) -> None:
-    """Two learners with a cap on their steps, on local nodes with 1 GiB of object store each."""
-    runs = {size: new_run(out / f"run-{size}m") for size in millions}
+def synthetic(out: Path, millions: int) -> Path:
     out.mkdir(parents=True, exist_ok=True)
-    (out / "config.yaml").write_text(yaml.safe_dump(SETTINGS))
-    for size, run in runs.items():
-        data = out / f"synthetic-{size}m"
-        if not data.exists():
-            write_ratings(data, size * 10**6)
+    if not (data := out / f"synthetic-{millions}m").exists():
+        write_ratings(data, millions * 10**6)
+    return data
+
+
+@app.command()
+def partitions(out: Path, millions: Annotated[list[int], typer.Argument(help="Of rows.")]) -> None:
+    """The whole `default` preset, from Parquet files in partitions to a tested model."""
+    for size, run in {size: new_run(out / f"run-{size}m") for size in millions}.items():
+        flags = ("--set", f"partition_rows={PARTITION_ROWS}", "--out", run.path)
+        report(run, run_bdecf("train", synthetic(out, size), *flags))
+        returning = run.read_metrics()["later"]["segments"]["returning"]["intervals"]
+        emit("NDCG@10", **{name: round(own["value"], 4) for name, own in returning.items()})
+
+
+@app.command()
+def shuffle(out: Path, millions: int = 30, nodes: int = 2) -> None:
+    """Rows into partitions by user, with our files and with each of Ray Data's shuffles.
+
+    The nodes are local, with 1 GiB of object store each. Memory is that of all their processes.
+    """
+    data = synthetic(out, millions)
+    for way in ("files", "sort", "hash"):
         with local_cluster(nodes, GIB) as cluster:
-            flags = ("--config", out / "config.yaml", "--address", cluster.address)
-            report(run, run_bdecf("train", data, *flags, "--out", run.path))
-        metrics = run.read_metrics()
-        emit("met", **shares_met(run, metrics["data"]["users"]))
-        for model in ("ensemble", "popularity"):
-            emit("sampled", model=model, **at_ten(metrics["test"]["sampled"][model]))
+            cost = cost_of([sys.executable, SHUFFLING, way, str(data), cluster.address])
+        emit(way, seconds=cost.seconds, all_processes=cost.peak, largest_process=cost.largest)
 
 
 @app.command()
@@ -127,15 +126,6 @@ def wide(out: Path, rows: int = 100_000, users: int = 10_000, items: int = 50_00
     }
     pq.write_table(pa.table(columns), out / "wide.parquet")
     report(run, run_bdecf("train", out / "wide.parquet", "--no-test", "--out", run.path))
-
-
-def shares_met(run: RunFolder, users: int) -> dict[str, float]:
-    """By each learner, which reads only the latest rows of a user. The sample stands for all."""
-    model = load_model(run.model)
-    learner, lengths = model.ensemble.members.config.learners["gaussian"], model.rows.lengths
-    of_users = min(1, STEPS * learner.batch_users / users)
-    of_a_row = lengths.clip(max=learner.history + 1).sum() / lengths.sum()
-    return {"users": of_users, "rows": of_users * of_a_row}
 
 
 def report(run: RunFolder, cost: Cost) -> None:

@@ -62,7 +62,8 @@ def train(
     items: shared.Items = None,
     item_features: shared.ItemFeatures = None,
     earlier: Annotated[
-        Path | None, Option("--from", help="A run to refresh. DATA is all rows, old and new.")
+        Path | None,
+        Option("--from", help="A run to refresh. DATA is all rows, or only the new ones."),
     ] = None,
     address: shared.Address = None,
     workers: shared.Workers = None,

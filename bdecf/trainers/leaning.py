@@ -7,6 +7,7 @@ single one of them. Held-out lists then say how far along that way to go. Each i
 import numpy as np
 import torch
 
+from bdecf.config.protocol import tested_periods
 from bdecf.config.run import Config
 from bdecf.data.seeds import derive_seed
 from bdecf.model.examples import Examples
@@ -19,6 +20,10 @@ REACH = 6.0  # the first learning rate times the steps, so that fewer steps go a
 JUDGED_EXAMPLES, JUDGED_PLACES = 3000, 20  # more places than a list has, for a steadier figure
 # The way from the best signal to the meta-MLP: the weighted sum's share, and then the network's.
 MIXES = ((1.0, 1.0), (1.0, 0.75), (1.0, 0.5), (1.0, 0.25), (1.0, 0.0), (0.5, 0.0), (0.0, 0.0))
+SUMMED = np.array(
+    [0, 0.5, 1], np.float32
+)  # the same first share, for the sum that a stack starts at
+CLEAR_GAIN, FEWEST_EARLY = 0.01, 200
 FLAT = 1e-3  # a feature that varies less than this is left unscaled
 AVERAGED = 1.5  # held-out scores are one copy's, and the copies' mean deserves a larger share
 
@@ -41,11 +46,15 @@ def list_gain(examples: Examples, scores: np.ndarray) -> float:
     return float(np.average(gains * examples.worth, weights=examples.recency))
 
 
-def best_of(examples: Examples, options: np.ndarray) -> int:
-    """Of some (any, F) weights, the place of those that make the best lists."""
+def gains_of(examples: Examples, options: np.ndarray) -> np.ndarray:
+    """The `list_gain` of each of some (any, F) weights."""
     examples = examples.select(slice(None, None, 1 + len(examples) // JUDGED_EXAMPLES))
     scores = examples.features[..., : options.shape[1]].astype(np.float32) @ options.T
-    return int(np.argmax([list_gain(examples, own) for own in np.moveaxis(scores, 2, 0)]))
+    return np.array([list_gain(examples, own) for own in np.moveaxis(scores, 2, 0)])
+
+
+def best_of(examples: Examples, options: np.ndarray) -> int:
+    return int(gains_of(examples, options).argmax())
 
 
 def best_signal(config: Config, examples: Examples) -> np.ndarray:
@@ -80,10 +89,23 @@ def weighted_sum(
 def best_start(
     config: Config, examples: Examples, signal: np.ndarray, scale: np.ndarray
 ) -> np.ndarray:
-    """The likeliest sum is spent on rare items too, so its lists may trail the signal's own."""
-    summed = weighted_sum(config, examples, signal, scale)
-    options = np.stack([summed, (summed + signal) / 2, signal])
-    return options[best_of(examples, options)]
+    """The likeliest sum is spent on rare items too, so its lists may trail the signal's own.
+
+    It also fits the few risers of the latest periods. So a replay goes only as far towards it as
+    clearly paid in those periods, for a sum that had not met them.
+    """
+    periods = np.unique(examples.periods)
+    is_late = examples.periods >= periods[-tested_periods(len(periods))]
+    fitted = judged = examples
+    if examples.answerable[~is_late].sum() >= FEWEST_EARLY:
+        fitted, judged = examples.select(~is_late), examples.select(is_late)
+    way = weighted_sum(config, fitted, signal, scale) - signal
+    gains = gains_of(judged, signal + SUMMED[:, None] * way)
+    if fitted is examples:
+        return signal + SUMMED[::-1][gains[::-1].argmax()] * way
+    if share := SUMMED[(gains >= (1 - CLEAR_GAIN) * gains.max()).argmax()]:
+        way = weighted_sum(config, examples, signal, scale) - signal
+    return signal + share * way
 
 
 def first_blend(config: Config) -> np.ndarray:

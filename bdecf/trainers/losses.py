@@ -15,6 +15,7 @@ from bdecf.trainers.tensors import shared_tensor
 
 NEGATIVES_PER_TARGET = 4  # the balance of the pointwise loss
 BATCH_PAIRS, AT_ONCE = 16_384, 64
+MOST_MISSED = 30.0  # times an example's own gradient
 LARGEST = 6e4  # in half precision
 # Most of what users take in a period is too rare for any list, and would take up the whole stack.
 # A network needs more of the other items than a weighted sum does, or it overrates rare risers.
@@ -112,7 +113,22 @@ def _some(total: Tensor) -> Tensor:
 def listwise_loss(scores: Tensor, weights: Tensor, targets: Tensor) -> Tensor:
     """−log softmax of the hidden items over the whole catalogue, as the candidates estimate it."""
     log_totals = (scores + weights.log()).logsumexp(1, keepdim=True)
-    return ((log_totals - scores[:, : targets.shape[1]]) * targets).sum(1).mean()
+    losses = ((log_totals - scores[:, : targets.shape[1]]) * targets).sum(1)
+    return (losses + targets.sum(1) * _debiasing(scores - log_totals, weights)).mean()
+
+
+def _debiasing(log_chances: Tensor, weights: Tensor) -> Tensor:
+    """Zeros, whose gradient is what a sampled softmax leaves out of each sampled item's.
+
+    A likely item that is seldom drawn swells the total when it is, and so hides its own excess. A
+    network would learn to overrate such items. So each is judged against a total that has it once.
+    """
+    chances = log_chances.detach().clamp(-40, 0).exp()
+    shares, excess = weights * chances, (weights - 1).clamp(min=0) * chances
+    missed = (shares * excess / (1 - excess).clamp(min=1e-6)).clamp(max=MOST_MISSED)
+    sure = log_chances.masked_fill(weights != 1, -1e4).logsumexp(1, keepdim=True)
+    term = (missed * (log_chances - sure)).sum(1)
+    return term - term.detach()
 
 
 def pointwise_loss(scores: Tensor, weights: Tensor, labels: Tensor) -> Tensor:

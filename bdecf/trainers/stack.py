@@ -25,7 +25,7 @@ from bdecf.trainers.tensors import CPU, shared_tensor, to_state, to_weights, tor
 
 STANDARDISED_PAIRS = 1 << 19
 DROPOUT = 0.2
-MOST_PASSES = 40  # over a replay's examples. More would only learn a short log's by heart.
+MOST_PASSES = 20  # over a replay's examples. More would only learn a short log's by heart.
 BLENDED_EXAMPLES, BLEND_RIDGE = 500, 0.01
 # A stack that carries on takes fewer and smaller steps. If it has only the new examples, it also
 # has a tight prior around the earlier one.

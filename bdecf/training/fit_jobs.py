@@ -15,7 +15,7 @@ from bdecf.distributed.start import groups_of
 from bdecf.io.files import writing_to
 from bdecf.members.kinds import find_kind, fit_cost, make_trainer
 from bdecf.members.learner.settings import LearnerSettings
-from bdecf.members.protocol import Task
+from bdecf.members.protocol import Task, Trainer
 from bdecf.members.settings import MemberSettings
 from bdecf.members.tables import Weights
 from bdecf.trainers.learner.trainer import LearnerTrainer
@@ -180,8 +180,16 @@ def fit_alone(
         curve.append(trainer.train_epoch())
         yield Epoch(epoch + 1, trainer.epochs, curve[-1])
     weights = to_weights(trainer.state())
-    warning = trainer.warning if isinstance(trainer, LearnerTrainer) else None
-    yield Fit(weights, Record(str(placement), time.perf_counter() - start, curve, warning))
+    yield Fit(weights, _record(placement, start, curve, trainer))
+
+
+def _record(
+    placement: Placement, start: float, curve: list[dict[str, float]], trainer: Trainer
+) -> Record:
+    record = Record(str(placement), time.perf_counter() - start, curve)
+    if not isinstance(trainer, LearnerTrainer):
+        return record
+    return replace(record, warning=trainer.warning, users=trainer.steps * trainer.batches.size)
 
 
 def fit_together(
@@ -199,15 +207,14 @@ def fit_together(
         start, curve = start - saved.record.seconds, list(saved.record.curve)
         trainer.resume(to_state(saved.weights), len(curve))
 
-    def record() -> Record:
-        return Record(str(placement), time.perf_counter() - start, curve, trainer.warning)
-
     while len(curve) < trainer.epochs:
         curve.append(trainer.train_epoch())
         if placement.group.rank == 0:
-            yield Checkpoint(to_weights(trainer.checkpoint()), record())
+            yield Checkpoint(
+                to_weights(trainer.checkpoint()), _record(placement, start, curve, trainer)
+            )
         yield Epoch(len(curve), trainer.epochs, curve[-1])
-    yield Fit(to_weights(trainer.state()), record())
+    yield Fit(to_weights(trainer.state()), _record(placement, start, curve, trainer))
 
 
 def _placed(task: Task, placement: Placement, earlier: Weights | None) -> Task:

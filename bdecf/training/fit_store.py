@@ -34,6 +34,7 @@ class Record:
     seconds: float
     curve: list[dict[str, float]]  # by epoch
     warning: str | None = None  # to follow the member's name in a sentence
+    users: int = 0  # that a learner read, each as often as it did
 
 
 @dataclass(frozen=True)

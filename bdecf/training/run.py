@@ -1,12 +1,14 @@
 """A whole run, from the user's files to a saved model and its metrics."""
 
 import logging
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from bdecf.config.run import Config
@@ -102,6 +104,7 @@ def run_training(
             learned = _by_replay(inputs, store, run, workers, progress)
         else:
             learned = _by_folds(inputs, plan, store, run, workers, progress)
+        _tell_users_met(inputs, learned.fits)
         with progress.stage("save"):
             model = _assemble(inputs, learned.stacked.ensemble)
             validation = validation_figures(inputs, learned.stacked.held_out, run.out_of_fold)
@@ -198,6 +201,21 @@ def _by_folds(
         stacked = stack_members(inputs, members, records, workers, earlier=earlier)
     progress.advance(inputs.workload.stack(bool(earlier)), "saving and testing")
     return Learned(stacked, {key: fit.record for key, fit in fits.items()}, {}, None)
+
+
+def _tell_users_met(inputs: Inputs, fits: dict[FitKey, Record]) -> None:
+    """Each fit draws its users afresh, and so does each learner."""
+    missed = {name: 1.0 for name, learner in inputs.config.learners.items() if learner.max_steps}
+    for (name, _), fit in fits.items():
+        if name in missed:
+            missed[name] *= max(0, 1 - fit.users / inputs.population.n_users)
+    if any(missed.values()):
+        log.info(
+            "Each learner met about %.0f%% of the users, and together they met %.0f%%. To train "
+            "them for longer, raise learner.max_steps.",
+            100 * (1 - fmean(missed.values())),
+            100 * (1 - math.prod(missed.values())),
+        )
 
 
 def _assemble(inputs: Inputs, ensemble: Ensemble) -> Model:

@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import ray
+import yaml
+from safetensors.numpy import load_file
 
 from bdecf.data.shuffle import Shuffle
 from bdecf.distributed import ray_data
@@ -13,7 +15,7 @@ from bdecf.training.progress import Progress
 from bdecf.training.run import launch
 from bdecf.training.run_folder import RunFolder
 from bdecf.training.sources import Sources
-from tests.support import BRIEF, ratings, some_pairs, tiny_config, train_briefly, wait_for
+from tests.support import BRIEF, TINY, ratings, some_pairs, tiny_config, train_briefly, wait_for
 
 pytestmark = pytest.mark.slow
 SETTINGS = {"partition_rows": 800, "test": False}
@@ -77,3 +79,17 @@ def test_a_node_killed_in_reading_and_one_in_a_fit_change_nothing(
     # Without a folder it would hold all users, in another order, which changes the rounding.
     undisturbed = train_briefly(data, tmp_path / "undisturbed", SETTINGS)
     assert scores(Recommender(model)) == scores(undisturbed)
+
+
+def test_a_sweep_reads_partitions(cluster, data, tmp_path, small_sample, cli):
+    space = {"trials": 2, "search": {"als": {"l2": [2.0, 20.0]}, "stack": {"hidden": [4, 8]}}}
+    (tmp_path / "space.yaml").write_text(yaml.safe_dump(space))
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(TINY | BRIEF | {"partition_rows": 1500}))
+    files = "--space", tmp_path / "space.yaml", "--config", tmp_path / "config.yaml"
+    out, where = tmp_path / "sweep", ("--address", cluster.address, "--workers", 2)
+    done = cli("tune", data, *files, *where, "--out", out)
+    assert done.code == 0 and "The members read all users, in 3 partitions" in done.err
+    assert "partition_rows: 1500" in (out / "best.yaml").read_text()
+    (fit,) = out.glob("fits/gaussian-*")
+    assert load_file(fit)["counts"].sum() > 0.6 * len(ratings())
+    assert not (out / ".rows").exists()

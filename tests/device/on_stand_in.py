@@ -18,10 +18,8 @@ from bdecf.config.loading import read_preset
 from bdecf.data.synthetic import synthetic_ratings
 from bdecf.distributed import jobs
 from bdecf.extend import Query, Scores
-from bdecf.members.als import AlsSettings
 from bdecf.members.plugins import TorchScorer, as_tensors
-from bdecf.members.protocol import Task
-from bdecf.trainers.als import AlsTrainer
+from bdecf.trainers.least_squares import solve_rows
 from tests.device.autocast import cuda_autocast_policy
 from tests.device.stand_in import CARD, stand_in
 from tests.support import items_with_text, rows_of
@@ -235,13 +233,13 @@ def test_more_steps_make_the_host_wait_no_more(tmp_path):
     assert waits[0] == waits[1]
 
 
-def test_an_epoch_of_als_makes_at_most_ten_copies():
-    task = Task("als", rows_of(RATINGS), 0, device=CARD)
+def test_half_a_sweep_of_least_squares_makes_at_most_five_copies():
+    matrix = rows_of(RATINGS).to_csr()
     with stand_in() as tally:
-        trainer = AlsTrainer(AlsSettings(factors=8), task)
+        others, precision = torch.ones(matrix.shape[1], 8).to(CARD), torch.eye(8).to(CARD)
         tally.waits.clear()
-        trainer.train_epoch()
-        assert 0 < tally.waits.total() <= 10
+        solve_rows(matrix, others, 1.0, precision)
+        assert 0 < tally.waits.total() <= 5
 
 
 def test_the_stack_trains_on_the_card(tmp_path):

@@ -94,3 +94,14 @@ def test_a_sweep_from_before_the_protocol_was_a_choice_goes_on_against_sampled_n
     assert [goes_on(), goes_on(protocol="sampled")] == ["sampled"] * 2
     with pytest.raises(InputError, match="protocol was sampled, not catalogue"):
         goes_on(protocol="catalogue")
+
+
+def test_a_learners_steps_grow_more_slowly_than_large_data_unless_epochs_are_given():
+    def steps(users, **given):
+        shape = DataShape(users, 20_000, 100 * users, True, True)
+        return defaults_for(LearnerSettings(**given), shape, "ranking").get("max_steps")
+
+    assert (
+        steps(6000) is None and steps(10**6, epochs=3) is None and steps(10**6, deep=True) is None
+    )
+    assert 1500 < steps(10**5) < steps(10**6) < 3 * steps(10**5) < 3 * 10**5 / 32

@@ -7,7 +7,7 @@ import torch
 from bdecf.data.moments import Situation
 from bdecf.model.examples import Examples
 from bdecf.trainers import leaning
-from bdecf.trainers.losses import RETRIEVED_SHARE, Batch, ranking_loss
+from bdecf.trainers.losses import RETRIEVED_SHARE, Batch, listwise_loss, ranking_loss
 from bdecf.trainers.stack import blind_copies, fit_stack, start_stack, with_copies
 from bdecf.trainers.tensors import to_weights
 from tests.support import examples_with, tiny_config
@@ -89,7 +89,7 @@ def test_a_tie_counts_against_the_hidden_item():
     assert leaning.list_gain(examples, -np.tile(np.arange(30.0), (5, 1))) == 1
 
 
-def test_a_later_visits_loss_is_mostly_a_softmax_over_what_was_retrieved():
+def test_a_later_visits_loss_is_partly_a_softmax_over_what_was_retrieved():
     scores, weights = torch.tensor([[2.0, -5.0, 1.0, 0.0]]), torch.tensor([[1.0, 1.0, 1.0, 9.0]])
     retrieved, hits = torch.tensor([[True, False, True, False]]), torch.tensor([[0.6, 0, 0, 0]])
     batch = Batch(None, None, weights, None, torch.tensor([[0.6, 0.6]]), retrieved, hits)
@@ -107,3 +107,20 @@ def test_a_copy_leaves_out_whole_periods_and_late_ones_count_most():
     assert examples.recency[::100][[3, 11]].tolist() == pytest.approx([0.5, 1])
     assert examples_with(2, rows_before=np.array([10, 1000])).recency.tolist() == [0.125, 1]
     assert set(blind_copies(examples.select(slice(200)), 3)) == {0, 1, 2}
+
+
+def test_a_likely_item_that_is_seldom_sampled_gets_its_whole_gradient_on_average():
+    """It has a fifth of the mass, and is drawn once in 50 times. A plain estimate gives it .019."""
+    scores = torch.tensor([[0.4, 0.4, 0.2]]).log().requires_grad_()
+    listwise_loss(scores, torch.tensor([[1.0, 1.0, 50.0]]), torch.ones(1, 1)).backward()
+    assert float(scores.grad[0, 2]) / 50 == pytest.approx(0.2, abs=0.002)
+    assert float(scores.grad.sum()) == pytest.approx(0, abs=1e-4)
+
+
+@pytest.mark.parametrize("lasts", [True, False])
+def test_a_replay_starts_from_the_sum_only_if_it_paid_in_later_periods(lasts):
+    both, one = [0, 0, 1.5, 1.2], [0, 0, 1.5, 0]
+    parts = [drawn(300, both if lasts or n < 4 else one, n).marked(periods=n) for n in range(6)]
+    examples, signal = Examples.join(parts), np.eye(12, dtype="f4")[2]
+    start = leaning.best_start(CONFIG, examples, signal, np.ones(12, "f4"))
+    assert start[3] > 0.4 if lasts else np.array_equal(start, signal)

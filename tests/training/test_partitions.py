@@ -2,7 +2,7 @@
 
 import shutil
 from dataclasses import replace
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,15 @@ from bdecf.data.partitions import Partition
 from bdecf.data.population import Population
 from bdecf.data.synthetic import synthetic_shop
 from bdecf.data.vocabulary import Vocabulary
+from bdecf.distributed.shared_storage import not_shared
 from bdecf.errors import InputError
 from bdecf.io.reading import ReadOptions
 from bdecf.members.protocol import WorkerGroup
 from bdecf.model.run_files import IDENTITY
 from bdecf.model.storage import load_model
 from bdecf.trainers.learner.streaming import Rounds
-from bdecf.training.partitioning import Shared, read_partitions
+from bdecf.training import partitioning
+from bdecf.training.partitioning import Shared, read_partitions, room_for_partitions
 from bdecf.training.read import prepare
 from bdecf.training.read_log import read_log
 from bdecf.training.sources import Sources
@@ -109,7 +111,7 @@ def test_times_of_two_units_are_refused_even_if_no_piece_mixes_them(tmp_path):
 
 
 def in_partitions(sources, folder, settings=None):
-    config = tiny_config((settings or {}) | {"partition_rows": SIZE})
+    config = tiny_config({"partition_rows": SIZE} | (settings or {}))
     return prepare(sources, config, Shared(folder, map))
 
 
@@ -156,8 +158,9 @@ def test_a_test_file_of_a_few_users_is_judged_whole_wherever_they_lie(tmp_path):
     "frame", [lambda: pd.concat([visits(), later(visits()[::7])]), with_returns]
 )
 def test_at_each_cut_the_rows_are_as_they_stood_then(frame, tmp_path):
-    frame, settings = frame(), {"repeats": frame is with_returns, "test": False}
+    frame, settings = frame(), {"repeats": frame is with_returns, "partition_rows": 2500}
     inputs = in_partitions(Sources(frame), tmp_path, settings)
+    assert inputs.replayed and inputs.rest.loaders
     for cut in frame["timestamp"].quantile([0.5, 0.9]).astype(int):
         log = read_log(frame, ReadOptions(), tiny_config(settings), None).rows
         then = Interactions.from_dataset(log.before(cut * 10**6 + 1).settled(), 0)
@@ -320,3 +323,28 @@ def test_other_runs_stream_too(settings):
     assert (
         len(losses) > 6 and losses[-len(losses) // 3 :].mean() < losses[: len(losses) // 3].mean()
     )
+
+
+def test_a_run_says_how_many_users_a_capped_learner_met(caplog):
+    with caplog.at_level("INFO", "bdecf"):
+        train_briefly(
+            ratings(), settings=LAST_ITEM | {"learner.max_steps": 5, "learner.batch_users": 10}
+        )
+    assert "Each learner met about 25% of the users" in caplog.text
+
+
+def test_large_parquet_is_partitioned_unasked_unless_the_nodes_share_no_folder(
+    tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(partitioning, "MOST_IN_ONE", SIZE)
+    sources = Sources(as_files(ratings(), tmp_path / "data"))
+
+    def is_partitioned(data=sources, **settings):
+        with room_for_partitions(data, tiny_config(settings), tmp_path / "run", None, 0) as shared:
+            return shared is not None
+
+    assert is_partitioned() and not is_partitioned(Sources(ratings()))
+    monkeypatch.setattr(partitioning, "on_shared_storage", Mock(side_effect=not_shared(tmp_path)))
+    assert not is_partitioned() and "The driver will hold all rows" in caplog.text
+    with pytest.raises(InputError, match="does not share"):
+        is_partitioned(partition_rows=SIZE)
