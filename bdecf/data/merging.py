@@ -9,6 +9,8 @@ import pyarrow as pa
 from bdecf.data.dataset import Dataset
 from bdecf.data.interactions import Interactions
 from bdecf.data.keys import pair_keys, row_keys
+from bdecf.data.returns import undoing
+from bdecf.data.seeds import mix
 from bdecf.data.tally import VALUES
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
@@ -75,14 +77,28 @@ def merged(base: Dataset, fresh: Dataset) -> Dataset:
 
 
 def appended(old: Dataset, new: Dataset) -> Dataset:
-    """A raw log of both, which have the same columns. An event that is in both is there once."""
+    """A raw log of both, which have the same columns. A row that is in both has its new values."""
     users = Vocabulary(pa.concat_arrays([old.users.ids, new.users.ids]).unique().sort())
     items = old.items.extended(new.items.ids)
     old, new = renumbered(old, users, items), renumbered(new, users, items)
-    if new.events.sequences:
-        old = old.take(~np.isin(keys_of(old), keys_of(new)))
+    if new.times is not None and (is_return := undoing(new.arrays, new.events)).any():
+        # Where the two overlap, a return has already taken its purchase back, and left no row.
+        overlap = new.times <= new.times[np.isin(_events(new), _events(old))].max(initial=-(2**62))
+        pairs = pair_keys(new.user_nums, new.item_nums)
+        new = new.take(~(overlap & np.isin(pairs, pairs[overlap & is_return])))
+    old = old.take(~np.isin(_events(old), _events(new)))
     columns: dict[str, Any] = {x: np.append(own, new.arrays[x]) for x, own in old.arrays.items()}
     return replace(new, **columns)
+
+
+def _events(rows: Dataset) -> np.ndarray:
+    """As `keys_of`, where even a pair that may have one row is another event at another time."""
+    if rows.events.sequences:
+        return keys_of(rows)
+    keys = mix(keys_of(rows).view(np.uint64))
+    for values in (x for x in (rows.times, rows.kinds) if x is not None):
+        keys = mix(keys + values.view(f"u{values.itemsize}"))
+    return keys
 
 
 def completed(fresh: Dataset, base: Dataset) -> Dataset:

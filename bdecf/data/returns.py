@@ -21,16 +21,20 @@ UNKNOWN_RETURN = -1
 ROUNDING = 1e-4  # of a quantity
 
 
+def undoing(values: dict[str, Any], events: Events) -> np.ndarray:
+    """Which of a dataset's rows take others back."""
+    kinds, weights = values.get("kinds"), values.get("weights")
+    undoes = np.zeros(len(values["user_nums"]), bool) if weights is None else weights < 0
+    return undoes if kinds is None else undoes | np.append(events.is_against, True)[kinds]
+
+
 def take_back(values: dict[str, Any], events: Events) -> np.ndarray | None:
     """Which of a dataset's rows stay, or None if it has no return.
 
     The weights and kinds in `values` are replaced by what is left of them.
     """
     kinds, weights = values.get("kinds"), values.get("weights")
-    undoes = np.zeros(len(values["user_nums"]), bool) if weights is None else weights < 0
-    if kinds is not None:
-        undoes |= np.append(events.is_against, True)[kinds]
-    if not undoes.any():
+    if not (undoes := undoing(values, events)).any():
         return None
 
     pairs = pair_keys(values["user_nums"], values["item_nums"])

@@ -16,7 +16,7 @@ from bdecf.data.sums import Mapper
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.io.reading.columns import RATINGS
-from bdecf.io.reading.options import ReadOptions, Source
+from bdecf.io.reading.options import NONE, ReadOptions, Source
 from bdecf.io.reading.parquet import Piece
 from bdecf.io.reading.reader import BAD_TIME, SKIP_BAD_TIMES, Reader, Skipped
 from bdecf.io.reading.stray_times import Period, are_few
@@ -94,8 +94,12 @@ def survey(pieces: Pieces, period_of: Callable[[np.ndarray], Period], mapper: Ma
 
 
 def _columns(pieces: Pieces, number: int) -> ReadOptions:
-    date_format = pieces.options.date_format  # which `_check_alike` needs each piece to find
-    return pieces.open(number).settled.model_copy(update={"date_format": date_format})
+    reader = pieces.open(number)
+    flags = {"date_format": pieces.options.date_format}  # each piece finds it, for `_check_alike`
+    for role in ("rating", "time"):  # which a model may remember, and this source lack
+        if reader.settled.column(role) and role not in reader.columns:
+            flags[f"{role}_column"] = NONE
+    return reader.settled.model_copy(update=flags)
 
 
 def _check(pieces: Pieces, all_rows: int, number: int) -> Checked:

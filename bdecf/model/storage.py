@@ -171,6 +171,11 @@ def saved_partitions(path: Path) -> Partitions | None:
     return _partitions(parts, _manifest(parts))
 
 
+def saved_rows(path: Path) -> int:
+    """How many the model was trained on."""
+    return int(LAYOUT.open(_model_folder(path)).table("items.parquet")["count"].to_numpy().sum())
+
+
 def saved_id(path: Path) -> str:
     return LAYOUT.open(_model_folder(path)).id(without="trained")
 

@@ -46,7 +46,7 @@ from bdecf.io.reading.stray_times import log_period, possible_period
 from bdecf.io.remote import as_path, remove_folder
 from bdecf.model.model import Model
 from bdecf.model.run_files import check_ours, sole_writer
-from bdecf.model.storage import saved_partitions
+from bdecf.model.storage import saved_partitions, saved_rows
 from bdecf.training.read_log import Log, searching
 from bdecf.training.refresh import NOTHING_NEW, check_columns, holds_only_new_rows, refresh_options
 from bdecf.training.sorting import Sorter
@@ -70,7 +70,12 @@ def room_for_partitions(
 ) -> Iterator[Shared | None]:
     """None if the data is one partition. The files last until the model has its own copy."""
     rows = sum(x.rows for x in _pieces(sources.ratings, PARTITION_ROWS) if isinstance(x, Piece))
-    must = config.partition_rows or (sources.earlier and saved_partitions(sources.earlier))
+    must = bool(config.partition_rows)
+    if sources.earlier is not None:
+        rows, must = (
+            max(rows, saved_rows(sources.earlier)),
+            must or bool(saved_partitions(sources.earlier)),
+        )
     if not must and rows <= MOST_IN_ONE:
         yield None
         return
@@ -187,7 +192,7 @@ def read_partitions(
     others = Others(
         tuple(x.train for x in parts if x.train),
         tuple(x.rows for x in parts if x.rows),
-        tally.users,
+        sum(x.stored_users for x in parts),
         pa.concat_arrays([x.guests for x in parts]),
         sum(x.in_both for x in parts),
         Rest(size=size, mapper=WorkerMapper(mapper)),

@@ -212,7 +212,9 @@ def prepare(sources: Sources, config: Config, shared: Shared | None = None) -> I
         replayed = earlier.replayed(config, train)
     # A replay tests its own last periods, and then learns from them.
     holds_out = config.test and (holdout is not None or replayed is None)
-    reading = Reading(config, items, rows.select(slice(0)).compact(), holds_out and not holdout)
+    # A refresh's few new rows are what it is for, and only the sample's are tested.
+    hides_last = holds_out and not (holdout or earlier)
+    reading = Reading(config, items, rows.select(slice(0)).compact(), hides_last)
     rest = others.rest(reading) if others else Rest(mapper=WorkerMapper())
     if others and others.train:
         notes.append(

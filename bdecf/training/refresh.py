@@ -15,9 +15,8 @@ from bdecf.config.run import Config
 from bdecf.data.dataset import Dataset
 from bdecf.data.interactions import Interactions
 from bdecf.data.keys import pair_keys
-from bdecf.data.merging import as_dataset, renumbered
+from bdecf.data.merging import renumbered
 from bdecf.data.partitions import user_lots
-from bdecf.data.seeds import mix
 from bdecf.data.tally import VALUES
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
@@ -44,6 +43,7 @@ LEAST_KEPT = 0.5  # share of the earlier model's rows that the data should still
 ROWS_FOR_ONE_AHEAD, MOST_AHEAD = 20, 1000
 # Data is taken to be only the new rows if it has under these shares in common with the model.
 FEW_OF_THE_MODEL, FEW_OF_THE_DATA = 0.25, 2 / 3
+NEARLY_ALL = 0.9  # of the model's pairs, which make it all rows whatever their times
 NOTHING_NEW = "The data has no row that the model of --from lacks, and no change."
 log = logging.getLogger("bdecf")
 
@@ -101,31 +101,34 @@ class Earlier:
 
 
 def holds_only_new_rows(model: Model, data: Dataset, share: float, notes: list[str]) -> bool:
-    """Whether a raw log is to be added to the model's rows. It has the users of this `share`."""
-    users = np.flatnonzero(user_lots(model.users) < share)
-    old = as_dataset(
-        model.rows.select(users).compact(), Vocabulary(model.users.take(users)), model.items
-    )
-    known = renumbered(data, old.users, old.items)
-    common = int(np.isin(_dated_pairs(old), _dated_pairs(known)).sum())
-    held = len(model.users) / (
-        len(model.users) + (model.partitions.n_users if model.partitions else 0) or 1
-    )
-    if common >= FEW_OF_THE_MODEL * len(old):
+    """Whether a raw log is to be added to the model's rows. It has the users of this `share`.
+
+    A row is old if its pair is, and it is no later than the model, since times may be corrected.
+    """
+    if not len(model.users):
+        if len(data) < LEAST_KEPT * share * model.ensemble.members.item_counts.sum():
+            raise InputError("The earlier model holds no rows to add to, so --from needs them all.")
         return False
-    if common >= max(1, FEW_OF_THE_DATA * held * len(data)):
+    users = np.flatnonzero(user_lots(model.users) < share)
+    ids, old = Vocabulary(model.users.take(users)), model.rows.select(users).compact()
+    known, had = renumbered(data, ids, model.items), np.unique(old.pair_keys())
+    pairs = pair_keys(known.user_nums, known.item_nums)
+    is_old = np.isin(pairs, had)
+    if known.times is not None and old.times is not None:
+        is_old &= known.times <= old.times.max(initial=0)
+    count, others = int(is_old.sum()), model.partitions.n_users if model.partitions else 0
+    if count >= FEW_OF_THE_MODEL * len(old) or np.isin(had, pairs).mean() >= NEARLY_ALL:
+        return False
+    # The model may hold a smaller sample of the users than the data does.
+    held = min(1, len(model.users) / (len(model.users) + others) / share)
+    if count >= max(1, FEW_OF_THE_DATA * held * len(data)):
         raise InputError(
-            f"The data has only {common / len(old):.0%} of the earlier model's rows, and few that "
+            f"The data has only {count / len(old):.0%} of the earlier model's rows, and few that "
             "are new to it. Give --from all rows, or only the new ones. To forget the others, "
             "train afresh."
         )
     notes.append("The data has few or none of the earlier model's rows, so it is added to them.")
     return True
-
-
-def _dated_pairs(rows: Dataset) -> np.ndarray:
-    keys = mix(pair_keys(rows.user_nums, rows.item_nums).view(np.uint64))
-    return keys if rows.times is None else keys + rows.times.view(np.uint64)
 
 
 def _are_same(rows: Interactions, others: Interactions) -> bool:

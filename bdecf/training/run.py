@@ -230,6 +230,6 @@ def _assemble(inputs: Inputs, ensemble: Ensemble) -> Model:
         inputs.text_ids,
         inputs.item_columns,
         inputs.feature_encoder,
-        inputs.others[0].partitions(len(inputs.users)) if inputs.others else None,
+        inputs.others[0].partitions if inputs.others else None,
         inputs.options,
     )

@@ -19,6 +19,8 @@ from bdecf.data.tally import Tally, decimal_id
 from bdecf.training.split import OwnSplit, split_at, split_by_file
 from bdecf.training.stored_rows import StoredRows
 
+GUEST_ROWS = 2_000_000  # from all partitions together
+
 
 class Sorted(NamedTuple):
     tally: Tally
@@ -29,6 +31,7 @@ class Sorted(NamedTuple):
     in_both: int  # rows of the data that the test file has too
     rows: Partition | None = None  # for the saved model
     train: StoredRows | None = None
+    stored_users: int = 0  # in `rows`, and no guests
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +60,7 @@ class Sorter:
             split = split_at(log, self.cut)
 
         is_held = number < self.held
-        guests = log.users.ids[:0] if is_held else self._guests(split.test)
+        guests = log.users.ids[:0] if is_held else self._guests(split.test, log)
         sample = {
             name: as_table(
                 own if is_held else own.take(np.isin(own.user_nums, own.users.nums(guests)))
@@ -75,13 +78,17 @@ class Sorter:
             rows = self._written(f"rows-{number}", dataset)
         raw = revised(split.log, split.train) if log.times is not None else None
         stored = StoredRows.written(train, raw, self._path(f"raw-{number}")) if train else None
-        return found._replace(rows=rows, train=stored)
+        saved = dataset if self.cut is not None else split.train
+        users = np.setdiff1d(saved.user_nums, saved.users.nums(guests))
+        return found._replace(rows=rows, train=stored, stored_users=len(users))
 
-    def _guests(self, test: Dataset) -> pa.Array:
+    def _guests(self, test: Dataset, log: Dataset) -> pa.Array:
         """The sample alone may have few of the test's users, so each partition adds its share."""
-        limits, users = self.config.evaluation, np.unique(test.user_nums)
-        share = -(-max(limits.catalogue_rows, limits.max_rows) // self.shuffle.count)
-        return test.users.take(users[user_lots(test.users)[users].argsort()[:share]])
+        limits, count, users = self.config.evaluation, self.shuffle.count, np.unique(test.user_nums)
+        share = -(-max(limits.catalogue_rows, limits.max_rows) // count)
+        users = users[user_lots(test.users)[users].argsort()[:share]]
+        lengths = np.bincount(log.user_nums, minlength=len(test.users))[users]
+        return test.users.take(users[lengths.cumsum() - lengths < GUEST_ROWS / count])
 
     def _written(self, name: str, dataset: Dataset) -> Partition | None:
         rows = UserRows(dataset.users, Interactions.from_dataset(dataset, self.config.seed))

@@ -71,7 +71,7 @@ class Others:
 
     train: tuple[StoredRows, ...]
     rows: tuple[Partition, ...]  # for the saved model
-    n_users: int  # with the sample's
+    n_users: int  # who are not in the sample
     guests: pa.Array  # users who are in the sample only to be tested, and train from their files
     in_both: int  # rows of the data that the test file has too
     empty: Rest
@@ -79,5 +79,6 @@ class Others:
     def rest(self, reading: Reading, cut: int | None = None) -> Rest:
         return replace(self.empty, loaders=tuple(partial(x.load, reading, cut) for x in self.train))
 
-    def partitions(self, held: int) -> Partitions | None:
-        return Partitions(self.rows, max(0, self.n_users - held), True) if self.rows else None
+    @property
+    def partitions(self) -> Partitions | None:
+        return Partitions(self.rows, self.n_users, True) if self.rows else None

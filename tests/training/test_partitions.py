@@ -26,6 +26,7 @@ from bdecf.training import partitioning
 from bdecf.training.partitioning import Shared, read_partitions, room_for_partitions
 from bdecf.training.read import prepare
 from bdecf.training.read_log import read_log
+from bdecf.training.refresh import refresh_config
 from bdecf.training.sources import Sources
 from tests.support import DAY, LAST_ITEM, ratings, tiny_config, train_briefly, visits
 
@@ -145,13 +146,16 @@ def test_the_split_is_a_small_files(split, tmp_path):
 
 
 def test_a_test_file_of_a_few_users_is_judged_whole_wherever_they_lie(tmp_path):
-    last = ratings().groupby("user").tail(1)[:12]
+    last = ratings().groupby("user").tail(1)[:12].drop(columns="timestamp")
+    strangers = last.assign(user=[f"new{n}" for n in range(12)])
     settings = LAST_ITEM | {"partition_rows": SIZE, "min_rating": 1}
-    model = train_briefly(ratings(), tmp_path, settings, test=True, test_file=last)
+    model = train_briefly(
+        ratings(), tmp_path, settings, test=True, test_file=pd.concat([last, strangers])
+    )
     assert set(pd.read_parquet(tmp_path / "outcomes.parquet")["user"]) == set(last["user"])
     assert load_model(tmp_path).ensemble.members.item_counts.sum() == len(ratings()) - 12
     assert bdecf.evaluate(tmp_path, workers=0)["sampled"] == model.metrics["test"]["sampled"]
-    assert model.recommend(k=1)["user"].is_unique and "200 users" in repr(model)
+    assert model.recommend(k=1)["user"].is_unique and "212 users" in repr(model)
 
 
 @pytest.mark.parametrize(
@@ -210,6 +214,29 @@ def test_a_refresh_takes_all_rows_or_only_the_new_ones(frame, tmp_path):
     assert models[1].ensemble.members.timeline.end == frame["timestamp"].max() * 10**6
     with pytest.raises(InputError, match="no change"):
         refreshed(frame[~is_new], "same")
+
+
+def test_a_refresh_by_folds_learns_every_new_row_outside_the_sample(tmp_path):
+    new = ratings().groupby("user").tail(1)
+    train_briefly(
+        ratings().drop(new.index), tmp_path, LAST_ITEM | {"partition_rows": SIZE}, test=True
+    )
+    config = refresh_config(tmp_path, None, None, {})
+    inputs = prepare(Sources(new, earlier=tmp_path), config, Shared(tmp_path / "rows", map))
+    assert len(inputs.population) - len(inputs.train) == len(ratings()) - len(inputs.rows)
+
+
+def test_a_model_that_has_grown_large_is_refreshed_in_partitions(timed_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(partitioning, "MOST_IN_ONE", SIZE)
+    sources = Sources(visits(since=118), earlier=timed_run)
+    with room_for_partitions(sources, tiny_config(), tmp_path, None, 0) as shared:
+        assert shared is not None
+
+
+def test_guests_with_long_rows_do_not_bring_all_rows_to_the_driver(tmp_path, monkeypatch):
+    monkeypatch.setattr("bdecf.training.sorting.GUEST_ROWS", SIZE)
+    sources = Sources(ratings(), test_file=ratings().groupby("user").tail(1))
+    assert len(in_partitions(sources, tmp_path, LAST_ITEM).rows) < 2.2 * SIZE
 
 
 def test_a_refresh_forgets_a_user_outside_the_sample(tmp_path):

@@ -9,7 +9,11 @@ import pandas as pd
 import pytest
 
 import bdecf
+from bdecf.data.events import Events
+from bdecf.data.merging import appended
+from bdecf.data.reading import open_log, raw_log, read_dataset, with_kinds
 from bdecf.data.synthetic import FIRST_DAY, synthetic_items
+from bdecf.io.reading import ReadOptions
 from bdecf.model.storage import load_model
 from bdecf.training.folds import make_plan
 from bdecf.training.read import prepare
@@ -222,6 +226,37 @@ def test_new_rows_alone_are_added_to_the_models(timed_run, since):
         expected.replayed,
     )
     np.testing.assert_equal(found.train.to_arrays(), expected.train.to_arrays())
+
+
+@pytest.mark.parametrize("shift", [3600, 400 * DAY])
+def test_all_rows_under_corrected_times_replace_the_models(timed_run, shift):
+    data = OLD.assign(timestamp=OLD["timestamp"] + shift).query("user != 'u0'")
+    found = prepared(data, timed_run)
+    assert len(found.rows) == len(data) and "u0" not in found.users.ids.to_pylist()
+
+
+def test_new_rows_cannot_be_added_to_an_export_without_users(timed_run, tmp_path):
+    bdecf.export(timed_run, tmp_path, users=False, verbose=False)
+    with pytest.raises(bdecf.InputError, match="holds no rows to add to"):
+        prepared(visits(since=108), tmp_path)
+
+
+def test_a_rating_that_is_sent_again_takes_its_new_value():
+    old, new = (
+        read_dataset(pd.DataFrame({"user": ["a"], "item": ["x"], "rating": [x]})) for x in (5, 1)
+    )
+    assert appended(old, new).settled().ratings.tolist() == [1]
+
+
+def test_a_return_that_is_sent_again_is_not_applied_twice():
+    rows = [("x", 1, 1), ("x", 2, 1), ("x", 3, 1), ("x", 4, -1), ("y", 5, 1), ("x", 6, 1)]
+    frame = pd.DataFrame(rows, columns=["item", "time", "quantity"]).assign(user="a")
+    events, options = Events(repeats=True), ReadOptions(weight_column="quantity")
+    old, new = (
+        with_kinds(raw_log(open_log(x, options, events)), events) for x in (frame[:5], frame[3:])
+    )
+    found = appended(old.settled(), new).settled()
+    assert sorted(found.times // 10**6) == [1, 2, 5, 6]
 
 
 def test_a_day_that_is_sent_again_is_refused_and_a_window_is_taken_as_it_is(timed_run, caplog):

@@ -28,7 +28,7 @@ stack:
   depth: 2
   hidden: 8
   steps: 40
-  learning_rate: 0.01
+  learning_rate: 0.02
   penalty: 1.0
   cross_fits: 3
   max_rows: 120
@@ -78,7 +78,7 @@ members:
     skip: true
     temperature: 0.1
     loss: softmax
-    views: 48
+    views: 20
     hidden_share: 0.5
     horizon: 0.0
     negatives: 16
@@ -90,7 +90,7 @@ members:
     epochs: 2
     max_steps: null
     batch_users: 32
-    learning_rate: 0.007
+    learning_rate: 0.01
     weight_decay: 0.05
     precision: fp32
     step: auto
