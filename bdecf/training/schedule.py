@@ -22,7 +22,7 @@ COUNTS, LEARNERS_EARN = 0.03, (0.1, 0.4)  # from their least training to all of 
 # A learner's first fit reads the geometric mean of this many users and of those that all of its
 # training would. That is enough to show its worth, and is all of a small log's first fit.
 TRIAL_USERS = 1000
-MOST_CHEAP = 60.0  # of `Workload`, past which even a cheap kind is not fitted at every late cut
+MOST_CHEAP = 20.0  # of `Workload`, past which even a cheap kind is not fitted at every late cut
 LEAST_EFFORT = 0.02  # that is worth a fit of its own
 
 
