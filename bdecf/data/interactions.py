@@ -241,6 +241,10 @@ class Interactions:
         """A copy of just these rows, at a cost that does not depend on the rows left out."""
         return self.gather(self.entries()[1], self.lengths)
 
+    def emptied(self) -> "Interactions":
+        """With the same columns, and no user."""
+        return self.select(slice(0)).compact()
+
     def passes(self, min_rating: float | None) -> np.ndarray | None:
         """A mask over the flat arrays, of the rows whose rating is high enough. None for all."""
         if min_rating is None or self.ratings is None:

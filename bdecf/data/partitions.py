@@ -128,7 +128,7 @@ class Partitions:
         return (part.beyond(held) for part in self.parts)
 
     def rest(self, held: UserRows) -> Rest:
-        like = UserRows(held.users, held.rows.select(slice(0)).compact())
+        like = UserRows(held.users, held.rows.emptied())
         return Rest(tuple(partial(_rows_beyond, part, like) for part in self.parts))
 
     def less(self, users: int) -> "Partitions":

@@ -70,7 +70,9 @@ class Population:
     @property
     def partitions(self) -> Partitioned[Interactions]:
         rows, rest = self.sample, self.rest
-        held = tuple(map(rows.part, rows.blocks(rest.size))) if len(rows) > rest.size else (rows,)
+        held: tuple[Interactions, ...] = (rows,)
+        if (count := round(len(rows) / rest.size)) > 1:
+            held = tuple(map(rows.part, rows.blocks(-(-len(rows) // count))))
         return Partitioned(held, rest.loaders, rest.mapper)
 
     @cached_property

@@ -52,7 +52,7 @@ def export_run(
         write_vectors(model, vectors, id_type)
     if not users:
         held = ModelEngine(model).known.has_item & ~model.ensemble.members.listable
-        model = replace(model, users=Vocabulary([]), rows=model.rows.select(slice(0)).compact())
+        model = replace(model, users=Vocabulary([]), rows=model.rows.emptied())
         model = replace(model, left_out_items=tuple(held.nonzero()[0].tolist()))
     test = run / TEST if (run / TEST).is_file() else saved_test(run)
     cases = test.read_bytes() if test and users else None  # they hold users' histories

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from bdecf.config.protocol import MOST_TESTED
 from bdecf.config.run import Config
 from bdecf.data.own_items import OWN_FEATURES
 from bdecf.distributed.jobs import Workers
 from bdecf.errors import InputError
-from bdecf.members.kinds import fit_cost, reads_content
+from bdecf.members.kinds import find_kind, fit_cost, reads_content
 from bdecf.members.settings import Settings
 from bdecf.members.shape import FLOAT, SPARSE_COPY, DataShape
 from bdecf.model.examples import MOST_TARGETS, sampled_in_examples
@@ -78,8 +77,8 @@ class Estimator:
         candidates += ranks * (min(stack.retrieved, shape.items) + sampled_in_examples(config))
         features = len(costs) + OTHER_FEATURES + OWN_FEATURES * shape.sequences
         features += (len(SIGNALS) + HABITS + RHYTHM * shape.sequences) * replays
-        # A replay holds the tested periods' fits beside the last, and has two stacks.
-        copies, cuts = (2, MOST_TESTED + 1) if replays else (1, config.folds)
+        # A replay holds a period's rows and fits beside those of the next, and has two stacks.
+        copies, cuts = (2, 3) if replays else (1, config.folds)
 
         hidden = stack.hidden if stack.depth else 0
         layers = (features + 2) * hidden + max(0, stack.depth - 1) * hidden**2
@@ -109,6 +108,9 @@ class Estimator:
             ),
         ]
         jobs = [Part(c.memory, f"lower members.{name}.{c.setting}") for name, c in costs.items()]
+        if self.streams:  # the driver then fits those that sum
+            kinds = (find_kind(member.kind) for member in config.members.values())
+            held += sorted(job for job, kind in zip(jobs, kinds, strict=True) if kind.sums)[-1:]
         jobs.append(Part(4 * weights + stacking, "lower stack.hidden"))
         jobs.append(Part(scoring, "lower stack.shortlist"))
         return Need(held, jobs)

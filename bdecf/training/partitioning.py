@@ -14,7 +14,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from operator import add
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -49,7 +49,7 @@ from bdecf.model.run_files import check_ours, sole_writer
 from bdecf.model.storage import saved_partitions, saved_rows
 from bdecf.training.read_log import Log, searching
 from bdecf.training.refresh import NOTHING_NEW, check_columns, holds_only_new_rows, refresh_options
-from bdecf.training.sorting import Sorter
+from bdecf.training.sorting import Sorted, Sorter
 from bdecf.training.sources import Read, Sources
 from bdecf.training.stored_rows import Others
 
@@ -72,10 +72,8 @@ def room_for_partitions(
     rows = sum(x.rows for x in _pieces(sources.ratings, PARTITION_ROWS) if isinstance(x, Piece))
     must = bool(config.partition_rows)
     if sources.earlier is not None:
-        rows, must = (
-            max(rows, saved_rows(sources.earlier)),
-            must or bool(saved_partitions(sources.earlier)),
-        )
+        rows = max(rows, saved_rows(sources.earlier))
+        must |= saved_partitions(sources.earlier) is not None
     if not must and rows <= MOST_IN_ONE:
         yield None
         return
@@ -165,17 +163,11 @@ def read_partitions(
     parts = list(mapper(sorter.sort, range(shuffle.count)))
     remove_folder(shuffle.folder)
 
-    tally, decimals = (
-        reduce(add, (x.tally for x in parts)),
-        [x.decimal_id for x in parts if x.tally.users],
-    )
-    decimal_ids = {"user": decimals[0] if all(decimals) else None, "item": decimal_id(seen.items)}
-    summary = tally.summary(len(items if appends else seen.items), sample.columns, config.log)
     digests = {name: sum(x.digests[name] for x in parts) % 2**64 for name in parts[0].digests}
     if digests.get("earlier") == digests["data"]:
         raise InputError(NOTHING_NEW)
-    summary["fingerprint"] = summed_fingerprint(summary, digests["data"])
-    summary["notes"] = notes + tally.notes(decimal_ids)
+    summary = _summary(parts, items.ids if appends else seen.items, sample, digests["data"])
+    summary["notes"][:0] = notes
 
     def sampled(name: str) -> Dataset:
         return from_table(pa.concat_tables(x.sample[name] for x in parts), items, config.log)
@@ -185,9 +177,7 @@ def read_partitions(
         test = replace(sampled("test").settled(), notes=tested.sample.notes)
     if model is not None:
         old = sampled("earlier").settled()
-        old_rows = replace(
-            Interactions.from_dataset(old, model.config.seed), n_items=len(model.items)
-        )
+        old_rows = Interactions.from_dataset(replace(old, items=model.items), model.config.seed)
         model = replace(model, users=old.users, rows=old_rows, partitions=None)
     others = Others(
         tuple(x.train for x in parts if x.train),
@@ -200,20 +190,26 @@ def read_partitions(
     return Read(Log(raw, config, options), test, f"{digests.get('test')}", model, summary, others)
 
 
+def _summary(parts: list[Sorted], items: pa.Array, sample: Dataset, digest: int) -> dict[str, Any]:
+    """As `Dataset.summary`, less the notes of reading."""
+    tally = reduce(add, (x.tally for x in parts))
+    decimals = [x.decimal_id for x in parts if x.tally.users]
+    decimal_ids = {"user": decimals[0] if all(decimals) else None, "item": decimal_id(items)}
+    summary = tally.summary(len(items), sample.columns, sample.events)
+    fingerprint = summed_fingerprint(summary, digest)
+    return summary | {"notes": tally.notes(decimal_ids), "fingerprint": fingerprint}
+
+
 def _read_piece(pieces: Pieces, events: Events, number: int) -> Dataset | None:
     return None if (rows := pieces.read(number)) is None else with_kinds(rows, events)
 
 
 def _scatter_model(model: Model, shuffle: Shuffle, size: int, mapper: Mapper) -> list[Path]:
-    held = UserRows(model.users, model.rows)
-    pieces: list[UserRows | Partition] = [*(model.partitions.parts if model.partitions else ())]
-    pieces += (
-        UserRows(Vocabulary(held.users.ids[x]), held.rows.part(x)) for x in held.rows.blocks(size)
-    )
-    read = partial(
-        _read_stored, UserRows(model.users, model.rows.select(slice(0)).compact()), model.items
-    )
-    return shuffle.scatter("earlier", read, pieces, mapper)
+    users, rows = model.users, model.rows
+    held = [UserRows(Vocabulary(users.ids[x]), rows.part(x)) for x in rows.blocks(size)]
+    read = partial(_read_stored, UserRows(users, rows.emptied()), model.items)
+    stored = model.partitions.parts if model.partitions else ()
+    return shuffle.scatter("earlier", read, [*held, *stored], mapper)
 
 
 def _read_stored(held: UserRows, items: Vocabulary, piece: UserRows | Partition) -> Dataset | None:

@@ -214,7 +214,7 @@ def prepare(sources: Sources, config: Config, shared: Shared | None = None) -> I
     holds_out = config.test and (holdout is not None or replayed is None)
     # A refresh's few new rows are what it is for, and only the sample's are tested.
     hides_last = holds_out and not (holdout or earlier)
-    reading = Reading(config, items, rows.select(slice(0)).compact(), hides_last)
+    reading = Reading(config, items, rows.emptied(), hides_last)
     rest = others.rest(reading) if others else Rest(mapper=WorkerMapper())
     if others and others.train:
         notes.append(

@@ -24,7 +24,7 @@ def _cost(learner: LearnerSettings, shape: DataShape) -> Cost:
     work = steps * (10 * (users * views * view + 4 * in_use * width**2) + WORK_TO_LAUNCH)
 
     touched = min(shape.items, users * (learner.history + learner.negatives))
-    tables = FLOAT * width * (10 * shape.items + shape.users)
+    tables = FLOAT * width * (10 * shape.items + shape.held * shape.users)
     floats_in_view = channels * width + (2 + 4 * learner.depth) * hidden + 6 * learner.history
     batch = 3 * FLOAT * users * learner.views * (floats_in_view + 3 * learner.negatives)
     pairs = learner.head_targets * (1 + learner.head_negatives)
@@ -34,8 +34,8 @@ def _cost(learner: LearnerSettings, shape: DataShape) -> Cost:
     attention = learner.blocks * learner.history * (16 * width + 4 * learner.history)
     batch += FLOAT * users * (head + embedded + fades + attention)
     tables += 4 * FLOAT * width * learner.item_depth * touched
-    copies = 4 * SPARSE_COPY * shape.ratings * (learner.column == "full")
-    copies += 4 * SPARSE_COPY * shape.ratings * (learner.resample == "bootstrap")
+    copies = 4 * SPARSE_COPY * shape.in_memory * (learner.column == "full")
+    copies += 4 * SPARSE_COPY * shape.in_memory * (learner.resample == "bootstrap")
     weights = FLOAT * (channels * width * hidden + 2 * learner.depth * hidden**2 + 4 * width**2)
     weights += FLOAT * (2 * learner.item_depth + 16 * (learner.attention == "batch")) * width**2
     weights += 4 * FLOAT * learner.blocks * width**2
