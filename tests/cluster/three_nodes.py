@@ -69,7 +69,7 @@ def drive():
     waiting = [STRIKE]
 
     def epoch(self, fit, done, epochs, figures):
-        if waiting and fit.startswith("gaussian (cut") and "cut0" not in fit:
+        if waiting and "(cut0)" not in fit:
             print(waiting.pop(), flush=True)
             input()
 
@@ -77,6 +77,11 @@ def drive():
     with patch.object(Progress, "epoch", epoch):
         trained("s3://shop/run", address=HEAD)
     print("done", flush=True)
+
+
+def says(process, words):
+    """Ray prints there too."""
+    return any(line.strip() == words for line in process.stdout)
 
 
 def tell(process):
@@ -101,11 +106,11 @@ def main():
         head = node("head", disk, 0, flags, f"{sys.executable} -m {__spec__.name} drive")
         nodes = [node(f"node{n}", disk, n, [f"--address={HEAD}", "--num-cpus=1"]) for n in (1, 2)]
         tell(head)
-        assert head.stdout.readline().strip() == STRIKE
+        assert says(head, STRIKE)
         nodes[0].kill()
         wait_for(lambda: nodes[0].poll() is not None)
         tell(head)
-        assert head.stdout.readline() == "done\n"
+        assert says(head, "done")
         nodes[1].kill()
         assert not list(Path(disk).iterdir()), "the nodes' disks were not their own"
         struck, calm = bdecf.load("s3://shop/run"), trained(Path(disk, "calm"), workers=0)
