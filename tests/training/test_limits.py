@@ -129,13 +129,13 @@ def test_the_extra_cases_count_on_large_data(setting):
     assert estimator.advice(large, need.held) == f"lower {setting}"
 
 
-def test_a_replay_holds_twice_the_fits_and_the_tested_periods_rows():
+def test_a_replay_holds_twice_the_fits_and_the_rows_of_three_cuts():
     estimator = Estimator(DataShape(10**6, 1000, 10**7, True, True), 10**8)
     (rows, fits, *_), (more_rows, more_fits, *_) = (
         estimator.need(tiny_config({"stack.cold_share": 0, "split": split})).held
         for split in ("last-item", "time")
     )
-    assert (rows.size, more_rows.size, more_fits.size) == (3e8, 11e8, 2 * fits.size)
+    assert (rows.size, more_rows.size, more_fits.size) == (3e8, 7e8, 2 * fits.size)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems do not hold to this limit")
