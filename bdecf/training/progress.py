@@ -9,7 +9,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 # A run's pace is known once it has done this share of its work, or has run for this many seconds.
-PACED_SHARE, PACED_SECONDS = 0.05, 30
+PACED_SHARE, SURELY_PACED, PACED_SECONDS = 0.05, 0.2, 30
 LINE_SHARE, LINE_SECONDS = 0.1, 300  # between one plain line and the next
 log = logging.getLogger("bdecf")
 
@@ -23,6 +23,7 @@ class Progress:
     def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
         self.clock, self.seconds = clock, dict[str, float]()
         self.done = self.total = self.least = 0.0
+        self.planned: float | None = None  # the time at which work was first expected
         self.began: tuple[float, float] | None = None  # the time and the work at the first report
         self.told: tuple[float, float] | None = None  # the share and the time of the last line
 
@@ -43,6 +44,7 @@ class Progress:
 
     def expect(self, left: float, least: float | None = None) -> None:
         """This much work is left, or only `least` if the learners turn out to add little."""
+        self.planned = self.clock() if self.planned is None else self.planned
         self.total, self.least = self.done + left, self.done + (left if least is None else least)
 
     def skip(self, work: float) -> None:
@@ -56,7 +58,9 @@ class Progress:
         # The first work comes with imports and compiling, so the pace is that of what follows.
         began, first = self.began = self.began or (self.clock(), self.done)
         share, elapsed, timed = self.done / self.total, self.clock() - began, self.done - first
-        if not timed or (timed < PACED_SHARE * self.total and elapsed < PACED_SECONDS):
+        # Jobs that began side by side end so too, and would seem to have taken no time.
+        enough = PACED_SHARE if elapsed >= began - (self.planned or 0) else SURELY_PACED
+        if not timed or not (timed >= enough * self.total or elapsed >= PACED_SECONDS):
             return
         most, least = (
             duration(elapsed * (x - self.done) / timed) for x in (self.total, self.least)

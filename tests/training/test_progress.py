@@ -49,6 +49,16 @@ def test_the_time_to_start_is_no_part_of_the_pace(caplog):
     assert caplog.messages == ["This run needs about 9 min more."]
 
 
+def test_first_jobs_that_end_side_by_side_do_not_set_the_pace(caplog):
+    caplog.set_level("INFO", "bdecf")
+    # Two workers, each of which takes a minute for ten units.
+    progress = Progress(lambda: {0: 0, 10: 60, 20: 61, 30: 120}[progress.done])
+    progress.expect(100)
+    for _ in range(3):
+        progress.advance(10, "fitting")
+    assert caplog.messages == ["This run needs about 4 min more."]
+
+
 @pytest.mark.parametrize("settings", [{}, LAST_ITEM], ids=["replay", "folds"])
 def test_the_work_that_is_done_is_the_work_that_was_expected(settings, monkeypatch):
     seen, advance = [], Progress.advance
