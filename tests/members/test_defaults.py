@@ -98,8 +98,11 @@ def test_a_sweep_from_before_the_protocol_was_a_choice_goes_on_against_sampled_n
 
 def test_a_learners_steps_grow_more_slowly_than_large_data_unless_epochs_are_given():
     def steps(users, **given):
+        """Of 32 users each."""
         shape = DataShape(users, 20_000, 100 * users, True, True)
-        return defaults_for(LearnerSettings(**given), shape, "ranking").get("max_steps")
+        own = LearnerSettings(**given)
+        own = own.with_defaults(**defaults_for(own, shape, "ranking"))
+        return own.max_steps and own.max_steps * own.batch_users / 32
 
     assert (
         steps(6000) is None and steps(10**6, epochs=3) is None and steps(10**6, deep=True) is None

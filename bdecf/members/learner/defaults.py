@@ -36,6 +36,7 @@ FOR_SHORT_ROWS = {
 FOR_A_REPLAY = {"views": 20, "history": 32, "learning_rate": 0.01}
 # The targets that a learner meets grow with this power of those beyond the first number.
 ALL_TARGETS, GROWTH, FOR_AN_ITEM, USUAL_VIEWS = 1_200_000, 0.4, 20, 48
+LARGE_BATCH = 64  # users
 # A learner that is given any of these has a head, so that the setting has its effect.
 OF_THE_HEAD = {
     "head",
@@ -58,21 +59,28 @@ def defaults_for(learner: LearnerSettings, shape: DataShape, objective: Objectiv
                     f"{name} needs an encoder that reads order, and {why} gets encoder=row."
                 )
     if not (learner.deep or _attends(learner) or "epochs" in learner.model_fields_set):
-        defaults |= _most_steps(learner.with_defaults(**defaults), shape)
+        defaults |= _most_steps(learner.with_defaults(**defaults), shape, learner.model_fields_set)
     if shape.items > WIDE_CATALOGUE and shape.column_length < SCARCE_COLUMN and not learner.deep:
         # A few ratings cannot fill a long vector, and the items' tables are most of the model.
         defaults["width"] = 32 if shape.column_length >= SCARCE_COLUMN - 1 else 16
     return {"blocks": 1} | defaults if learner.encoder == "attention" else defaults
 
 
-def _most_steps(learner: LearnerSettings, shape: DataShape) -> Defaults:
+def _most_steps(learner: LearnerSettings, shape: DataShape, given: set[str]) -> Defaults:
     """Each further row teaches less, so on large data a learner meets a share of the users."""
     for_a_user = min(shape.ratings / shape.users, learner.views if learner.ordered else USUAL_VIEWS)
     targets = learner.epochs * shape.users * for_a_user
     most = max(ALL_TARGETS * (targets / ALL_TARGETS) ** GROWTH, FOR_AN_ITEM * shape.items)
     if targets <= max(most, 2 * ALL_TARGETS):
         return {}
-    return {"max_steps": round(max(most, 2 * ALL_TARGETS) / for_a_user / learner.batch_users)}
+    # So many steps can afford more users each, unless a replay will cut them into short fits.
+    users = learner.batch_users
+    if shape.period is None and not given & {"batch_users", "max_steps"}:
+        users = max(users, LARGE_BATCH)
+    return {
+        "batch_users": users,
+        "max_steps": round(max(most, 2 * ALL_TARGETS) / for_a_user / users),
+    }
 
 
 def _for_ranking(learner: LearnerSettings, shape: DataShape) -> Defaults:
