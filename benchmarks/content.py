@@ -204,7 +204,7 @@ def recall(archive: Path, out: Path, p: int, users: int = 1000) -> None:
         emit("recall", p=p, model=name, **{f"@{k}": round(curve[k - 1], 3) for k in CUTOFFS})
 
     # Each member alone is fitted to every training row, as the published protocol has it.
-    whole = Plan([Fold("whole", inputs.train)], [])
+    whole = Plan([Fold("whole", inputs.population)], [])
     with open_workers(None, None) as workers:
         fits = fit_all(inputs, whole, out / "fits", out / "events", workers, Progress())
     weights = {name: [fit.weights] for (name, _), fit in fits.items()}

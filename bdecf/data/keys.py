@@ -19,14 +19,19 @@ def row_keys(
     keys = pair_keys(users, items)
     if not events.sequences:
         return keys
-    hashes = mix(keys.view(np.uint64))
     # Where nothing else tells a pair's events apart, only wholly equal ones are interchangeable.
     is_vague = events.repeats and "times" not in values
-    for name in ("kinds", "ratings", "weights") if is_vague else ("times", "kinds"):
-        if name in values:
-            own = values[name]
-            hashes = mix(hashes + own.view(f"u{own.itemsize}"))
+    names = ("kinds", "ratings", "weights") if is_vague else ("times", "kinds")
+    hashes = hashed(keys, *map(values.get, names))
     return (mix(hashes + occurrences(hashes)) >> 1).astype(np.int64)
+
+
+def hashed(keys: np.ndarray, *columns: np.ndarray | None) -> np.ndarray:
+    """A hash of each row's key and values."""
+    hashes = mix(keys.view(np.uint64))
+    for column in (x for x in columns if x is not None):
+        hashes = mix(hashes + column.view(f"u{column.itemsize}"))
+    return hashes
 
 
 def occurrences(keys: np.ndarray) -> np.ndarray:

@@ -8,9 +8,8 @@ import pyarrow as pa
 
 from bdecf.data.dataset import Dataset
 from bdecf.data.interactions import Interactions
-from bdecf.data.keys import pair_keys, row_keys
+from bdecf.data.keys import hashed, pair_keys, row_keys
 from bdecf.data.returns import undoing
-from bdecf.data.seeds import mix
 from bdecf.data.tally import VALUES
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
@@ -93,12 +92,8 @@ def appended(old: Dataset, new: Dataset) -> Dataset:
 
 def _events(rows: Dataset) -> np.ndarray:
     """As `keys_of`, where even a pair that may have one row is another event at another time."""
-    if rows.events.sequences:
-        return keys_of(rows)
-    keys = mix(keys_of(rows).view(np.uint64))
-    for values in (x for x in (rows.times, rows.kinds) if x is not None):
-        keys = mix(keys + values.view(f"u{values.itemsize}"))
-    return keys
+    keys = keys_of(rows)
+    return keys if rows.events.sequences else hashed(keys, rows.times, rows.kinds)
 
 
 def completed(fresh: Dataset, base: Dataset) -> Dataset:

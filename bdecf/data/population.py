@@ -34,7 +34,10 @@ class Census:
 
     def __add__(self, other: "Census") -> "Census":
         return Census(
-            *(x + y for x, y in zip(vars(self).values(), vars(other).values(), strict=True))
+            self.item_counts + other.item_counts,
+            self.users + other.users,
+            self.learnable + other.learnable,
+            self.times + other.times,
         )
 
 

@@ -28,7 +28,7 @@ def make_task(inputs: Inputs, member: str, fold: Fold) -> Task:
         content=inputs.content,
         min_rating=config.min_rating,
         features=inputs.features,
-        rest=fold.rest,
+        rest=fold.population.rest,
     )
     task = task.where(objective_of(config).for_members) if config.log_ratings else task
     _ = task.rest.census  # here, where all workers can help, and once for all of the fold's tasks
@@ -64,5 +64,5 @@ def _tasks(inputs: Inputs, plan: Plan) -> dict[FitKey, Task]:
         if plan.cold and kind.reads_content:
             tasks[name, plan.cold.name] = make_task(inputs, name, plan.cold)
         if kind.refit:
-            tasks[name, WHOLE] = make_task(inputs, name, Fold(WHOLE, inputs.train, inputs.rest))
+            tasks[name, WHOLE] = make_task(inputs, name, Fold(WHOLE, inputs.population))
     return tasks

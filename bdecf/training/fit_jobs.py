@@ -117,17 +117,11 @@ def _run(
         for key, task in tasks.items()
         if find_kind(config.members[key[0]].kind).sums and len(task.population.partitions) > 1
     ]
-    here = Placement(CPU, socket.gethostname())
-    for key in led:
-        arguments = config.members[key[0]], tasks, key, starts.get(key)
-        yield from (
-            (key, x) for x in perform(Job(key[0], fit_alone, arguments), here, config.threads)
-        )
-    tasks = {key: task for key, task in tasks.items() if key not in led}
+    sent = {key: task for key, task in tasks.items() if key not in led}
     # Each fold's rows are stored once, and a job is given its own fold's and no other's.
     shared = {
-        fold: workers.share({key: task for key, task in tasks.items() if key[1] == fold})
-        for fold in {fold for _, fold in tasks}
+        fold: workers.share({key: task for key, task in sent.items() if key[1] == fold})
+        for fold in {fold for _, fold in sent}
     }
 
     def job(key: FitKey, function: Any, *more: Any) -> Job:
@@ -144,7 +138,7 @@ def _run(
     together = {
         job(key, fit_together, resume_point): key for key, resume_point in resume_points.items()
     }
-    alone = {job(key, fit_alone): key for key in tasks if key not in resume_points}
+    alone = {job(key, fit_alone): key for key in sent if key not in resume_points}
     if any(_is_too_small_to_share(config, key[0], job.cost) for job, key in together.items()):
         log.warning(
             "gpus_per_member=%d will probably slow this run down. Each fit takes about 15 seconds "
@@ -154,6 +148,10 @@ def _run(
     if together:
         with closing(groups_of(workers, config.gpus_per_member)) as groups:
             yield from ((together[job], report) for job, report in groups.run(list(together)))
+    here = Placement(CPU, socket.gethostname())
+    for key in led:
+        own = Job(key[0], fit_alone, (config.members[key[0]], tasks, key, starts.get(key)))
+        yield from ((key, report) for report in perform(own, here, config.threads))
     yield from ((alone[job], report) for job, report in workers.run(list(alone)))
 
 

@@ -4,12 +4,12 @@ A fold hides some users' latest rows, and one early row of some others, who stan
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from bdecf.data.interactions import Interactions
-from bdecf.data.population import NO_REST, Population, Rest
+from bdecf.data.population import Population
 from bdecf.data.seeds import generator
 from bdecf.data.splits import Cases, Holdout, answerable, hide_after
 from bdecf.data.timeline import Context, Timeline, has_calendar, positive_gaps, session_gap
@@ -25,12 +25,11 @@ MOST_EARLY_SHARE = 0.02  # of the rows, hidden for the newcomers' sake
 @dataclass(frozen=True, eq=False)
 class Fold:
     name: str
-    rows: Interactions  # all that its fits see: no hidden row is in these arrays
-    rest: Rest = NO_REST  # other users' rows, if these are a sample's
+    population: Population  # all that its fits see: no hidden row is in these arrays
 
-    @cached_property
-    def population(self) -> Population:
-        return Population(self.rows, self.rest)
+    @property
+    def rows(self) -> Interactions:
+        return self.population.sample
 
     @property
     def item_counts(self) -> np.ndarray:
@@ -68,13 +67,9 @@ def make_plan(inputs: Inputs) -> Plan:
     common += [] if early is None else [early.hidden]
     folds, validations = [], []
     for number, holdout in enumerate(holdouts[: config.folds]):
-        rows = _without(holdout.visible, common)
-        fold = Fold(f"fold{number}", rows if out_of_fold else train, inputs.rest)
-        folds.append(fold)
-        rated, calibrates = (
-            Population(rows, inputs.rest).item_counts > 0,
-            len(holdouts) == config.folds,
-        )
+        visible = Population(_without(holdout.visible, common), inputs.rest)
+        folds.append(fold := Fold(f"fold{number}", visible if out_of_fold else inputs.population))
+        rated, calibrates = visible.item_counts > 0, len(holdouts) == config.folds
         validations.append(_validation(inputs, [fold], holdout, rated, calibrates))
 
     rankable = np.all([validation.rankable for validation in validations], 0)
@@ -120,7 +115,7 @@ def cold_items(inputs: Inputs) -> np.ndarray | None:
 
 
 def without_items(fold: Fold, items: np.ndarray) -> Fold:
-    return Fold(COLD, _struck(items, fold.rows), fold.rest.where(partial(_struck, items)))
+    return Fold(COLD, fold.population.where(partial(_struck, items)))
 
 
 def _struck(items: np.ndarray, rows: Interactions) -> Interactions:

@@ -39,7 +39,7 @@ from bdecf.distributed.start import open_mapper
 from bdecf.errors import InputError
 from bdecf.io.files import writing_to
 from bdecf.io.mirror import origin
-from bdecf.io.reading.options import Source
+from bdecf.io.reading.options import ReadOptions, Source
 from bdecf.io.reading.parquet import Piece, is_parquet, pieces_of
 from bdecf.io.reading.reader import readable
 from bdecf.io.reading.stray_times import log_period, possible_period
@@ -48,7 +48,7 @@ from bdecf.model.model import Model
 from bdecf.model.run_files import check_ours, sole_writer
 from bdecf.model.storage import saved_partitions, saved_rows
 from bdecf.training.read_log import Log, searching
-from bdecf.training.refresh import NOTHING_NEW, check_columns, holds_only_new_rows, refresh_options
+from bdecf.training.refresh import NOTHING_NEW, check_columns, holds_only_new_rows
 from bdecf.training.sorting import Sorted, Sorter
 from bdecf.training.sources import Read, Sources
 from bdecf.training.stored_rows import Others
@@ -118,13 +118,16 @@ def _pieces(source: Source, size: int) -> list[Source | Piece]:
 
 
 def read_partitions(
-    sources: Sources, config: Config, model: Model | None, cut: int | None, shared: Shared
+    sources: Sources,
+    options: ReadOptions,
+    config: Config,
+    model: Model | None,
+    cut: int | None,
+    shared: Shared,
 ) -> Read:
     """As `read_whole`, whose rows are then those of a sample of the users."""
     (folder, mapper), size = shared, config.partition_rows or PARTITION_ROWS
-    options = (
-        refresh_options(model, sources.options) if model else searching(sources.options, config)
-    )
+    options = options if model else searching(options, config)
     pieces = Pieces(_pieces(found(sources.ratings), size), for_events(options, config.log))
     seen = survey(pieces, partial(log_period, cut=cut), mapper)
     decisions = Decisions(config, []) if model else decide(config, seen.sample, cut)

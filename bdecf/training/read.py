@@ -129,15 +129,7 @@ def run_names(sources: list[str]) -> list[str]:
 
 def prepare(sources: Sources, config: Config, shared: Shared | None = None) -> Inputs:
     """With a `shared` folder, the rows are read into partitions."""
-    own_splits = [split for split in (sources.test_file, sources.test_after) if split is not None]
-    if len(own_splits) + (not config.test) > 1:
-        kept = sources.earlier is not None and not config.test
-        raise InputError(
-            "Choose one of --test-file, --test-after and --no-test."
-            + (" A refresh keeps its run's --no-test until --set test=true." if kept else "")
-        )
-    if sources.item_features and sources.items is None:
-        raise InputError("--item-features names columns of the --items table, so it needs one.")
+    _check_flags(sources, config)
     model, options, cut = None, sources.options, None
     if sources.earlier is not None:
         model = load_model(sources.earlier)
@@ -145,9 +137,9 @@ def prepare(sources: Sources, config: Config, shared: Shared | None = None) -> I
     if sources.test_after is not None:
         cut = parse_given_time(str(sources.test_after), options.date_format)
     if shared is None:
-        read = read_whole(sources, config, model, cut)
+        read = read_whole(sources, options, config, model, cut)
     else:
-        read = read_partitions(sources, config, model, cut, shared)
+        read = read_partitions(sources, options, config, model, cut, shared)
     (log, config, options), model, others = read.log, read.model, read.others
     dataset = log.settled()
     summary = read.summary or dataset.summary()
@@ -270,6 +262,18 @@ def prepare(sources: Sources, config: Config, shared: Shared | None = None) -> I
         (others, reading) if others else None,
         rest,
     )
+
+
+def _check_flags(sources: Sources, config: Config) -> None:
+    own_splits = [split for split in (sources.test_file, sources.test_after) if split is not None]
+    if len(own_splits) + (not config.test) > 1:
+        kept = sources.earlier is not None and not config.test
+        raise InputError(
+            "Choose one of --test-file, --test-after and --no-test."
+            + (" A refresh keeps its run's --no-test until --set test=true." if kept else "")
+        )
+    if sources.item_features and sources.items is None:
+        raise InputError("--item-features names columns of the --items table, so it needs one.")
 
 
 def _digest(value: object) -> str:

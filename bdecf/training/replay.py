@@ -111,7 +111,7 @@ class Replay:
         ended = earlier.end_in(inputs.train) if earlier else None
         for number, period in enumerate(periods):
             stop = _stop_at(number, tested)
-            fold = Fold(f"cut{number}", rows.sample, rows.rest)
+            fold = Fold(f"cut{number}", rows)
             if not earlier and number in (1, tested // 2, tested):
                 self._fit_blend()
             self._expect_from(number)
@@ -176,7 +176,7 @@ class Replay:
         self._expect_from(len(self.inputs.replayed.periods))
         if resting := self.schedule.resting:
             log.info("Spending little on %s, which add nothing here.", ", ".join(resting))
-        self._fit(fold := Fold(SAVED, self.inputs.train, self.inputs.rest), Stop.END)
+        self._fit(fold := Fold(SAVED, self.inputs.population), Stop.END)
         return self._members(fold, fold.population.end)
 
     def _within(self, turn: Turn, limit: int, serial: int) -> Iterator[Records]:
@@ -184,8 +184,7 @@ class Replay:
         period, up_to = turn.period, self.inputs.up_to
         for part, cut in enumerate(period.inner, 1):
             end = cut + period.end - period.cut
-            rows = up_to(cut)
-            fold = Fold(f"{turn.fold.name}_{part}", rows.sample, rows.rest)
+            fold = Fold(f"{turn.fold.name}_{part}", up_to(cut))
             window = Period(cut, min(end, limit))
             _, records = self._turn(fold, window, up_to(window.end).sample, serial)
             short = {"calibrates": False} if end > limit else {}

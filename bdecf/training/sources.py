@@ -13,7 +13,7 @@ from bdecf.io.reading import ReadOptions, Source
 from bdecf.io.reading.options import DEFAULT_OPTIONS
 from bdecf.model.model import Model
 from bdecf.training.read_log import Log, read_log
-from bdecf.training.refresh import check_columns, holds_only_new_rows, refresh_options
+from bdecf.training.refresh import check_columns, holds_only_new_rows
 from bdecf.training.stored_rows import Others
 
 
@@ -38,8 +38,10 @@ class Read(NamedTuple):
     others: Others | None = None
 
 
-def read_whole(sources: Sources, config: Config, model: Model | None, cut: int | None) -> Read:
-    options = refresh_options(model, sources.options) if model else sources.options
+def read_whole(
+    sources: Sources, options: ReadOptions, config: Config, model: Model | None, cut: int | None
+) -> Read:
+    """`options` are those of the sources, with any that `model` remembers."""
     log, test = read_log(sources.ratings, options, config, cut, refresh=model is not None), None
     if model is not None:
         check_columns(model, log.rows)

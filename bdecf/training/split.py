@@ -8,10 +8,10 @@ import numpy as np
 from bdecf.config.run import Config
 from bdecf.data.dataset import Dataset
 from bdecf.data.interactions import Interactions
-from bdecf.data.keys import pair_keys
+from bdecf.data.keys import hashed, pair_keys
 from bdecf.data.merging import completed, renumbered
 from bdecf.data.population import NO_REST, Population, Rest
-from bdecf.data.seeds import generator, mix
+from bdecf.data.seeds import generator
 from bdecf.data.splits import Cases, Holdout, answerable
 from bdecf.errors import InputError
 from bdecf.io.reading.raw import counted
@@ -68,10 +68,9 @@ def split_by_file(log: Dataset, test: Dataset) -> OwnSplit:
 
 def _event_keys(rows: Dataset, is_dated: bool) -> np.ndarray:
     """Without times, only the pair and whether the row is a target tell events apart."""
-    keys = mix(pair_keys(rows.user_nums, rows.item_nums).view(np.uint64))
-    if rows.times is not None and is_dated:
-        keys = mix(keys + rows.times.view(np.uint64))
-    return keys if rows.kinds is None else keys + rows.events.is_target[rows.kinds]
+    is_target = None if rows.kinds is None else rows.events.is_target[rows.kinds]
+    pairs = pair_keys(rows.user_nums, rows.item_nums)
+    return hashed(pairs, rows.times if is_dated else None, is_target)
 
 
 def basket_advice(rows: Interactions) -> str:

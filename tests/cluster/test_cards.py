@@ -157,6 +157,13 @@ def test_the_gru_keeps_fp32_under_autocast():
     assert types == [(False, torch.float32)]
 
 
+def test_a_data_parallel_fit_is_refused_before_any_sum_is_made(monkeypatch, small_sample, tmp_path):
+    monkeypatch.setattr("bdecf.training.fit_jobs.perform", lambda *_: pytest.fail("it summed"))
+    ratings().to_parquet(data := tmp_path / "ratings.parquet")
+    with pytest.raises(bdecf.InputError, match="needs Ray"):
+        train_briefly(data, settings={"gpus_per_member": 2, "partition_rows": 1500})
+
+
 def test_sharing_a_small_fit_between_gpus_is_warned_of(caplog):
     with pytest.raises(bdecf.InputError, match="needs Ray"), caplog.at_level(logging.WARNING):
         train_briefly(ratings(), settings={"gpus_per_member": 2})

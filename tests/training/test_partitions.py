@@ -79,9 +79,8 @@ def test_the_messages_and_the_rows_are_a_small_files(frame, options, tmp_path):
     data, options = as_files(frame(), tmp_path / "data"), ReadOptions(**options)
     config = tiny_config({"partition_rows": SIZE})
     whole = read_log(data, options, config, None)
-    read = read_partitions(
-        Sources(data, options=options), config, None, None, Shared(tmp_path, map)
-    )
+    sources = Sources(data, options=options)
+    read = read_partitions(sources, options, config, None, None, Shared(tmp_path, map))
     expected, sample = whole.rows.settled(), read.log.rows.settled()
     summary = read.summary | {"fingerprint": expected.fingerprint}
     assert (summary, *read.log[1:]) == (expected.summary(), *whole[1:])
