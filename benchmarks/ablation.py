@@ -19,7 +19,7 @@ from bdecf.config.space import STACK, changed
 from bdecf.distributed.jobs import Job, Placement, gather
 from bdecf.distributed.start import open_workers
 from bdecf.evaluation.bootstrap import Bootstrap
-from bdecf.evaluation.ranks import gains, rank_among
+from bdecf.evaluation.ranks import gains
 from bdecf.model.examples import Examples, make_examples
 from bdecf.model.members import Members
 from bdecf.model.stack import feature_sources
@@ -39,8 +39,7 @@ CANDIDATES = {"retrieved": 200, "sampled": 56}
 
 
 def ndcg(examples: Examples, scores: np.ndarray) -> np.ndarray:
-    ranks = rank_among(scores[:, 0], scores[:, 1:], examples.weights[:, 1:])
-    return gains(ranks, "NDCG@10")
+    return gains(examples.ranks(scores)[:, 0], "NDCG@10")
 
 
 def stacked(

@@ -26,6 +26,7 @@ MOST_ROWS = 10  # that count towards a user's weight, as no more fit in a list
 UNIFORM_SHARE = 0.5  # of the sampled negatives
 FEWEST_SAMPLED = 32  # with fewer, the calibrator misjudges how much lies beyond a list
 HALF_LIFE, MOST_HALVINGS = 0.08, 3
+NEXT_SAMPLED = 4  # candidates, which show how thin the sample is at a score
 IN_VISIT = 2  # among `Examples.outcomes`
 
 
@@ -71,6 +72,34 @@ class Examples:
         ages = 1 - (self.rows_before + 1) / (self.rows_before.max(initial=0) + 1)
         half_life = max(HALF_LIFE, ages.max(initial=0) / MOST_HALVINGS)
         return np.exp2(-ages / half_life).astype(np.float32)
+
+    @property
+    def hits(self) -> np.ndarray:
+        """(N, C): the worth of each retrieved item that was taken."""
+        return (self.outcomes > 0) * self.retrieved * self.worth[:, None]
+
+    def ranks(self, scores: np.ndarray) -> np.ndarray:
+        """(N, C): about each candidate's rank in the catalogue, by (N, C) scores.
+
+        A hidden item that was not retrieved often beats a thin sample by luck. So it also ranks
+        behind as many unseen items as the next sampled ones each stand for.
+        """
+        # Backwards, so that a tie counts against the hidden items, which come first.
+        order = scores.shape[1] - 1 - np.argsort(-scores[:, ::-1], 1, kind="stable")
+        weights, retrieved = gathered(self.weights, order), gathered(self.retrieved, order)
+        is_sampled = (order >= self.targets.shape[1]) & ~retrieved & (weights > 0)
+        drawn, unseen = is_sampled.cumsum(1), (is_sampled * (weights - 1)).cumsum(1)
+        by_count = unseen[:, -1:].repeat(order.shape[1] + NEXT_SAMPLED + 1, 1)
+        np.put_along_axis(by_count, drawn, unseen, 1)
+        ahead = ~retrieved * (gathered(by_count, drawn + NEXT_SAMPLED) - unseen) / NEXT_SAMPLED
+        ranks = np.empty(order.shape, np.float32)
+        np.put_along_axis(ranks, order, weights.cumsum(1) - weights + 1 + ahead, 1)
+        return ranks
+
+    def list_gains(self, scores: np.ndarray, places: int) -> np.ndarray:
+        """(N,): about the NDCG of the lists of this length that (N, C) scores make."""
+        ranks = self.ranks(scores)
+        return ((self.outcomes > 0) * (ranks <= places) / np.log2(ranks + 1)).sum(1) * self.worth
 
     def select(self, chosen: np.ndarray | slice) -> "Examples":
         return Examples(*(getattr(self, field.name)[chosen] for field in fields(self)))

@@ -20,9 +20,8 @@ REACH = 6.0  # the first learning rate times the steps, so that fewer steps go a
 JUDGED_EXAMPLES, JUDGED_PLACES = 3000, 20  # more places than a list has, for a steadier figure
 # The way from the best signal to the meta-MLP: the weighted sum's share, and then the network's.
 MIXES = ((1.0, 1.0), (1.0, 0.75), (1.0, 0.5), (1.0, 0.25), (1.0, 0.0), (0.5, 0.0), (0.0, 0.0))
-SUMMED = np.array(
-    [0, 0.5, 1], np.float32
-)  # the same first share, for the sum that a stack starts at
+SUMMED = np.array([0, 0.5, 1], np.float32)  # the same first share, for a stack's start
+MOST_UNSEEN = 300  # items that a signal would put before a list of the candidates
 CLEAR_GAIN, FEWEST_EARLY = 0.01, 200
 FLAT = 1e-3  # a feature that varies less than this is left unscaled
 AVERAGED = 1.5  # held-out scores are one copy's, and the copies' mean deserves a larger share
@@ -35,22 +34,24 @@ def list_gain(examples: Examples, scores: np.ndarray) -> float:
     the top alone would often win by chance.
     """
     places = JUDGED_PLACES if examples.are_later else 10**9
-    # Backwards, so that a tie counts against the hidden items, which come first.
-    order = scores.shape[1] - 1 - np.argsort(-scores[:, ::-1], 1, kind="stable")
-    weights, taken = (
-        np.take_along_axis(x, order[:, : places + examples.targets.shape[1]], 1)
-        for x in (examples.weights, examples.outcomes > 0)
-    )
-    ranks = weights.cumsum(1) - weights + 1
-    gains = (taken * (ranks <= places) / np.log2(ranks + 1)).sum(1)
-    return float(np.average(gains * examples.worth, weights=examples.recency))
+    return float(np.average(examples.list_gains(scores, places), weights=examples.recency))
 
 
 def gains_of(examples: Examples, options: np.ndarray) -> np.ndarray:
     """The `list_gain` of each of some (any, F) weights."""
     examples = examples.select(slice(None, None, 1 + len(examples) // JUDGED_EXAMPLES))
     scores = examples.features[..., : options.shape[1]].astype(np.float32) @ options.T
-    return np.array([list_gain(examples, own) for own in np.moveaxis(scores, 2, 0)])
+    return np.array(
+        [list_gain(examples, x) * _trust(examples, x) for x in scores.transpose(2, 0, 1)]
+    )
+
+
+def _trust(examples: Examples, scores: np.ndarray) -> float:
+    """A signal whose own lists lie far outside the candidates owes its gain to their retrieval."""
+    place = min(JUDGED_PLACES // 2, scores.shape[1]) - 1
+    last = -np.partition(-np.where(examples.retrieved, scores, -np.inf), place, 1)[:, place, None]
+    unseen = ((scores >= last) * ~examples.retrieved * examples.weights).sum(1).mean()
+    return MOST_UNSEEN / max(MOST_UNSEEN, float(unseen))
 
 
 def best_of(examples: Examples, options: np.ndarray) -> int:

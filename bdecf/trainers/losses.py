@@ -51,8 +51,7 @@ class Batches:
         arrays = [examples.features, examples.weights, labels, examples.targets]
         self.are_later = examples.are_later
         if self.are_later:
-            hits = (examples.outcomes > 0) * examples.retrieved * examples.worth[:, None]
-            arrays += examples.retrieved, hits
+            arrays += examples.retrieved, examples.hits
         self.whole = [shared_tensor(x, device) for x in arrays]
         self.cases, self.powers = shared_tensor(cases, device), shared_tensor(1 / recency, device)
         pairs = BATCH_PAIRS // 4 if config.split == "time" else BATCH_PAIRS

@@ -1,5 +1,7 @@
 """A stack learns planted weights from many examples, and leans on the best signal with few."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -28,6 +30,7 @@ def drawn(count, planted, seed=0):
         targets=ones[:, :1],
         outcomes=np.tile(np.arange(30) == 0, (count, 1)).astype(np.int8),
         worth=ones[:, 0],
+        retrieved=ones > 0,
         traits=np.full((count, 4), Situation.NEXT, "f4"),
         ratings=ones[:, 0],
     )
@@ -80,6 +83,31 @@ def test_one_new_period_moves_the_cap_by_its_part_of_the_latest_four():
     ]
     earlier = fit_stack(CONFIG, Examples.join(periods[:11])).stack
     assert start_stack(CONFIG, Examples.join(periods), earlier, unseen=11).most_share == 0.75
+
+
+def of_a_wide_catalogue(count=2000):
+    """Ten retrieved candidates, and nineteen that each stand for 10,000 items."""
+    examples, columns = drawn(count, [0.0]), np.arange(30)
+    weights = examples.weights * np.where(columns > 10, 10_000, 1)
+    retrieved = examples.retrieved & (columns > 0) & (columns <= 10)
+    return replace(examples, weights=weights, retrieved=retrieved).marked(traits=Situation.LATER)
+
+
+def test_a_hidden_item_that_beats_a_thin_sample_by_luck_is_no_hit():
+    examples = of_a_wide_catalogue()
+    assert leaning.list_gain(examples, examples.features[..., 0]) == 0
+    thick = replace(examples, weights=examples.weights.clip(max=1))
+    assert leaning.list_gain(thick, examples.features[..., 0]) > 0.2
+
+
+def test_a_signal_that_only_orders_what_others_retrieved_is_not_leaned_on():
+    examples = of_a_wide_catalogue()
+    examples.retrieved[:, 0] = True
+    examples.features[:, :11, 0] += 10  # it finds the candidates, but cannot order them
+    examples.features[:, 0, 1] += 2.5  # hundreds of other items still come before the hidden one
+    gains = [leaning.list_gain(examples, examples.features[..., x]) for x in (0, 1)]
+    assert gains[1] > gains[0]
+    assert leaning.best_of(examples, np.eye(2, dtype="f4")) == 0
 
 
 def test_a_tie_counts_against_the_hidden_item():
