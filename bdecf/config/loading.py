@@ -138,6 +138,8 @@ def _apply(layer: Layer, merged: Layer, shared: Layer, replace_members: bool) ->
         members.clear()
     for member in members.values():
         if member["kind"] == "bayesian":
+            if member.get("encoder") == "row" and (for_all.get("blocks") or for_all.get("gaps")):
+                del member["encoder"]  # these ask for one that reads order
             member.update(for_all)
     for name, changes in _mapping(layer.pop("members", {}), "members").items():
         adds_one = isinstance(changes, dict) and "kind" in changes

@@ -5,13 +5,13 @@ members:
   gaussian-1: {prior: gaussian, depth: 1}
   laplace-1: {prior: laplace, depth: 1, half_lives: [0.5, 8, 1000], damping: 0.4}
   mixture-1: {prior: mixture, depth: 1, half_lives: [2, 32], horizon: 2}
-  gaussian-2: {prior: gaussian, depth: 2, half_lives: [1, 8, 1000]}
-  laplace-2: {prior: laplace, depth: 2, half_lives: [2, 16], horizon: 1}
+  gaussian-2: {prior: gaussian, depth: 2, half_lives: [4, 32, 1000], horizon: 8}
+  laplace-2: {prior: laplace, depth: 2, half_lives: [1, 8], damping: 0.25}
   mixture-2: {prior: mixture, depth: 2, half_lives: [0.5, 4, 32], damping: 0.25}
-  gaussian-0: {prior: gaussian, depth: 0, half_lives: [1, 6, 1000], horizon: 4}
-  laplace-0: {prior: laplace, depth: 0, half_lives: [0.5, 3, 24]}
-  mixture-0: {prior: mixture, depth: 0, half_lives: [1, 16]}
-  gaussian-3: {prior: gaussian, depth: 3, half_lives: [1, 12]}
+  gaussian-0: {prior: gaussian, depth: 0, half_lives: [2, 16, 1000], horizon: 16, damping: 0.3}
+  laplace-0: {prior: laplace, depth: 0, half_lives: [0.5, 3], damping: 0.25}
+  mixture-0: {prior: mixture, depth: 0, encoder: row, hidden_share: 0.3}
+  gaussian-3: {prior: gaussian, depth: 3, half_lives: [1, 12], damping: 0.35}
   transitions: {kind: transitions}
   ease: {kind: ease}
   ease-light: {kind: ease, l2: 100, damping: 0.5}  # weaker in the tail, sharper at the top

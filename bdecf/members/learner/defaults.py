@@ -37,6 +37,8 @@ FOR_A_REPLAY = {"views": 20, "history": 32, "learning_rate": 0.01}
 # The targets that a learner meets grow with this power of those beyond the first number.
 ALL_TARGETS, GROWTH, FOR_AN_ITEM, USUAL_VIEWS = 1_200_000, 0.4, 20, 48
 LARGE_BATCH = 64  # users
+LEAN_ROWS = 1_500_000  # of short rows, that a lean learner reads in all its epochs
+FAR_AHEAD = 8  # a horizon, in rows
 # A learner that is given any of these has a head, so that the setting has its effect.
 OF_THE_HEAD = {
     "head",
@@ -88,13 +90,15 @@ def _for_ranking(learner: LearnerSettings, shape: DataShape) -> Defaults:
     defaults = _with_order(learner, shape) if ordered else _without_order(learner, shape)
     if learner.deep or _attends(learner) or learner.model_fields_set & OF_THE_HEAD:
         return defaults
-    short = ordered and shape.ratings < SHORT_ROW * shape.users
+    short = ordered and shape.period is not None and shape.ratings < SHORT_ROW * shape.users
     return defaults | {"head": "none", "temperature": None if short else 0.1}
 
 
 def _without_order(learner: LearnerSettings, shape: DataShape) -> Defaults:
     defaults: Defaults = {"encoder": "row", "column": "spectral", "damping": 0.3, "dropout": 0.2}
     thin = shape.column_length < THIN_COLUMN
+    if shape.ordered and not learner.deep:  # without columns, it can carry on through a replay
+        defaults["column"], thin = "none", False
     if thin:
         defaults |= {"item_ids": False, "item_depth": 1, "learning_rate": 2e-3}
     if learner.deep:
@@ -120,6 +124,10 @@ def _with_order(learner: LearnerSettings, shape: DataShape) -> Defaults:
         if shape.period is not None:
             lean |= FOR_A_REPLAY
             lean |= {"batch_users": 64} if is_short else {"epochs": _epochs(shape, 400, 2, 10)}
+        elif is_short:
+            return defaults | lean | _for_short_rows(shape) | _negatives(learner, 512)
+        if learner.horizon >= FAR_AHEAD:  # its targets must lie within its window
+            lean |= {name: 2 * lean[name] for name in ("views", "history")}
         return defaults | lean | _negatives(learner, 1024 if is_short else 256)
     if _attends(learner):
         epochs = int(np.clip(ATTENDED_ROWS / (shape.users * min(length, LONG_HISTORY)), 3, 40))
@@ -128,6 +136,16 @@ def _with_order(learner: LearnerSettings, shape: DataShape) -> Defaults:
     if is_short:
         defaults |= FOR_SHORT_ROWS | {"epochs": int(np.clip(SHORT_ROWS / shape.ratings, 3, 12))}
     return defaults
+
+
+def _for_short_rows(shape: DataShape) -> Defaults:
+    """A small log affords more passes, which would learn it by heart without dropout."""
+    epochs = int(np.clip(round(LEAN_ROWS / shape.ratings), 2, 6))
+    if epochs < 4:
+        return {"epochs": epochs, "batch_users": 256, "learning_rate": 0.02}
+    guards = {name: FOR_SHORT_ROWS[name] for name in ("dropout", "input_dropout", "weight_decay")}
+    users = int(np.clip(shape.users // 160, 32, 128))
+    return guards | {"epochs": epochs, "batch_users": users, "learning_rate": 0.01}
 
 
 def _negatives(learner: LearnerSettings, if_shared: int) -> Defaults:

@@ -120,7 +120,8 @@ class Batches:
         return self._batch(users, self.longest, noise)
 
     def _batch(self, users: Tensor, lengths: np.ndarray, noise: Noise) -> Batch:
-        length = min(round_size(int(lengths.max()) - 1), self.settings.history) + 1
+        read = int(lengths.max()) - 1  # most sessions are shorter than the least rounded size
+        length = min(read if read < round_size(1) else round_size(read), self.settings.history) + 1
         if self.group.gather:  # the workers' noise stays in step only if their shapes are alike
             length = self.settings.history + 1
         cut = self.rows.latest if self.settings.ordered else self.rows.anywhere
