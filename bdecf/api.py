@@ -15,7 +15,7 @@ from bdecf.io.reading.features import feature_names
 from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
 from bdecf.io.remote import as_path
 from bdecf.model.folders import open_engine
-from bdecf.model.run_files import METRICS, MODEL_FOLDER, on_disk
+from bdecf.model.run_files import METRICS, MODEL_FOLDER, on_disk, run_in
 from bdecf.recommender import Recommender
 from bdecf.serving.arguments import checked
 from bdecf.serving.known import IdType
@@ -99,7 +99,7 @@ def train(
     given = {"seed": seed, "horizon": horizon, "test": test}
     chosen = {key: value for key, value in given.items() if value is not None}
     overrides = {**(settings or {}), **chosen}
-    earlier = None if from_ is None else as_path(from_)
+    earlier = None if from_ is None else run_in(as_path(from_))
     resolved = chosen_config(
         preset, config, overrides, earlier, None if out is None else as_path(out)
     )
@@ -146,8 +146,8 @@ def evaluate(
     """
     from bdecf.training.evaluate_saved import evaluate_saved
 
-    other = None if against is None else _folder(against, "against")
-    return evaluate_saved(_folder(run, "run"), on, other, k, options, address, workers)
+    other = None if against is None else run_in(_folder(against, "against"))
+    return evaluate_saved(run_in(_folder(run, "run")), on, other, k, options, address, workers)
 
 
 def export(
@@ -178,7 +178,9 @@ def export(
 
     folder = None if vectors is None else _folder(vectors, "vectors")
     with _printing_progress() if verbose else nullcontext():
-        return export_run(_folder(run, "run"), _folder(out, "out"), users, folder, index, ids)
+        return export_run(
+            run_in(_folder(run, "run")), _folder(out, "out"), users, folder, index, ids
+        )
 
 
 def load(path: str | Path, device: str = "cpu") -> Recommender:
@@ -188,7 +190,7 @@ def load(path: str | Path, device: str = "cpu") -> Recommender:
         path: The folder of a run, a model or an export.
         device: The torch device on which members from other packages score.
     """
-    folder = as_path(path)
+    folder = run_in(as_path(path))
     return Recommender(open_engine(folder, device), _metrics_of(folder))
 
 
@@ -212,7 +214,7 @@ def serve(
     from bdecf.server.server import serve_model
 
     with _printing_progress():
-        serve_model(_folder(folder, "folder"), host, port, token_file, no_token)
+        serve_model(run_in(_folder(folder, "folder")), host, port, token_file, no_token)
 
 
 def doctor(*, address: str | None = None) -> dict[str, Any]:

@@ -3,20 +3,17 @@
 import subprocess
 import sys
 import time
-from itertools import product
 from pathlib import Path
 
 import pandas as pd
 import typer
 import yaml
-from measuring import LAST_ITEM, emit, local_cluster, new_run, run_bdecf
+from measuring import emit, local_cluster, new_run, run_bdecf
 
+import bdecf
 from bdecf.data.synthetic import synthetic_ratings
-from bdecf.evaluation.bootstrap import Bootstrap
-from bdecf.evaluation.ranks import gains
-from bdecf.evaluation.summary import by_model
-from bdecf.model.storage import saved_config
-from bdecf.training.run_folder import RunFolder
+from bdecf.io.files import read_json
+from bdecf.tuning.sweep_folder import SweepFolder
 
 app = typer.Typer(help=__doc__, add_completion=False)
 SMALL = {"epochs": 9, "width": 32, "views": 24, "history": 32}
@@ -63,24 +60,16 @@ def large(out: Path, trials: int = 1000, nodes: int = 2) -> None:
 
 
 @app.command()
-def gain(data: str, space: Path, out: Path, trials: int | None = None) -> None:
-    """The `default` preset against its tuned form, on the same test rows."""
-    budget = ("--trials", trials) if trials else ()
-    cost = run_bdecf("tune", data, "--space", space, *budget, *LAST_ITEM, "--out", out / "sweep")
-    run_bdecf("train", data, *LAST_ITEM, "--out", out / "default")
-    run_bdecf("train", data, "--config", out / "sweep/best.yaml", "--out", out / "tuned")
-    emit("sweep", seconds=cost.seconds)
-    runs = {name: RunFolder(out / name) for name in ("default", "tuned")}
-    learners = list(saved_config(runs["default"].path).learners)
-    outcomes = {name: pd.read_parquet(run.outcomes) for name, run in runs.items()}
-    for protocol, who in product(("sampled", "catalogue"), ("ensemble", "learners")):
-        models = learners if who == "learners" else [who]
-        ranks = {name: by_model(own, protocol)[models] for name, own in outcomes.items()}
-        ndcg = pd.DataFrame(
-            {name: own.apply(gains, metric="NDCG@10").mean(axis=1) for name, own in ranks.items()}
-        )
-        change = Bootstrap(ndcg, ndcg.index).difference("tuned", "default")
-        emit("gain", of=who, protocol=protocol, ndcg=f"{change:+.4f}")
+def gain(data: str, out: Path, minutes: float = 30) -> None:
+    """The `default` preset against what a sweep makes of it, on the same test rows."""
+    sweep = SweepFolder(new_run(out / "sweep").path)
+    cost = run_bdecf("tune", data, "--minutes", minutes, "--out", sweep.path)
+    summary = read_json(sweep.summary)
+    trials = sum(search["trials"] for search in summary["searches"].values())
+    emit("sweep", seconds=cost.seconds, trials=trials, held_back=summary["held_back"])
+    run_bdecf("train", data, "--out", out / "default")
+    for name, segment in bdecf.evaluate(sweep.path, against=out / "default")["against"].items():
+        emit("test", segment=name, **segment["metrics"]["NDCG@10"])
 
 
 if __name__ == "__main__":

@@ -18,8 +18,14 @@ def expanded(value: Path) -> Path:
     return as_path(value)
 
 
+def as_run(value: Path) -> Path:
+    from bdecf.model.run_files import run_in
+
+    return run_in(expanded(value))
+
+
 Data = Annotated[str, Argument(help="A ratings file, a folder of Parquet files, or a public set.")]
-Run = Annotated[Path, Argument(help="A run's folder, or a model's.", callback=expanded)]
+Run = Annotated[Path, Argument(help="A run's folder, or a model's.", callback=as_run)]
 Preset = Annotated[str | None, Option(help="quick, default, deep, large or paper.")]
 ConfigFile = Annotated[Path | None, Option("--config", help="A YAML file of settings.")]
 Assignments = Annotated[

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from bdecf.cli import options as shared
 from bdecf.cli.console import errors, plain
 from bdecf.cli.streams import result_is_saved
-from bdecf.cli.tables import print_table
+from bdecf.cli.tables import print_metrics, print_table
 
 if TYPE_CHECKING:
     from bdecf.config.run import Config
@@ -19,13 +19,16 @@ if TYPE_CHECKING:
 @shared.reads_files
 def tune(
     data: shared.Data,
-    space: Annotated[Path, Option(help="A YAML file of ranges and choices; see tune_configs/.")],
     out: Annotated[
         Path,
         Option(help="The sweep's folder. The same command resumes it.", callback=shared.expanded),
     ],
+    space: Annotated[
+        Path | None,
+        Option(help="A YAML file of ranges and choices, in place of the built-in ones."),
+    ] = None,
     trials: Annotated[int | None, Option(help="For each member, in all.")] = None,
-    minutes: Annotated[float | None, Option(help="Stop searching after this long.")] = None,
+    minutes: Annotated[float | None, Option(help="About how long all of it may take.")] = None,
     preset: shared.Preset = None,
     config: shared.ConfigFile = None,
     assignments: shared.Assignments = None,
@@ -40,7 +43,7 @@ def tune(
     workers: shared.Workers = None,
     options: Any = None,
 ) -> None:
-    """Search each member's settings on validation rows, and write a config for `train`."""
+    """Search the members' settings, choose an ensemble from all trials, and train it."""
     from bdecf.config.space import load_space
 
     settings = shared.settings(preset, config, assignments, seed, no_test, horizon=horizon)
@@ -60,25 +63,33 @@ def tune_and_show(
     out: Path,
     address: str | None,
     workers: int | None,
+    trains: bool = True,
 ) -> Path:
     """Returns the file of tuned settings."""
+    from bdecf.cli.progress import make_progress
     from bdecf.model.outputs import check_folder_output
     from bdecf.model.run_files import on_disk
     from bdecf.report import write_report
+    from bdecf.report.sweep import held_back, verdict
     from bdecf.tuning import sweep
     from bdecf.tuning.sweep_folder import SweepFolder, score_name
 
     check_folder_output(out, [sources.ratings, sources.items, sources.test_file])
-    with on_disk(out) as folder:
-        summary = sweep.tune(sources, settings, space, SweepFolder(folder), address, workers)
-        report = write_report(folder)
-    print_table(
-        f"Validation {score_name(summary)}",
-        ["search", "trials", "before", "after"],
-        ([name, s["trials"], s["before"], s["after"]] for name, s in summary["searches"].items()),
+    with on_disk(out) as path:
+        folder, progress = SweepFolder(path), make_progress() if trains else None
+        summary = sweep.tune(sources, settings, space, folder, address, workers, progress)
+        report = write_report(path)
+        if trains:
+            print_metrics(folder.run.read_metrics())
+            write_report(folder.run.path)
+    table, best = held_back(summary), SweepFolder(out).best
+    title = f"{score_name(summary)} for users that the search never saw"
+    print_table(title, list(table), table.itertuples(index=False))
+    model = f"The model is in {SweepFolder(out).run.model}. " if trains else ""
+    errors.print(plain(verdict(summary)))
+    errors.print(
+        plain(f"{model}To train with its settings, pass --config {best}. A report is in {report}.")
     )
-    best = SweepFolder(out).best
-    errors.print(plain(f"Train with --config {best}. A report is in {report}."))
     result_is_saved()
     return best
 

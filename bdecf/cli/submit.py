@@ -50,7 +50,8 @@ def train_ensemble(
         # The public sets are reported as the papers report them.
         chosen = papers if is_public(source.ratings) else settings
         if space:
-            best = tune_and_show(source, chosen, space, out / f"{name}-tune", address, workers)
+            sweep = out / f"{name}-tune"
+            best = tune_and_show(source, chosen, space, sweep, address, workers, trains=False)
             chosen = load_config(file=best)
         train_and_show(source, chosen, out / name, address, workers)
     folder = shlex.quote(f"{out.resolve()}/")

@@ -70,7 +70,7 @@ def train(
     options: Any = None,
 ) -> None:
     """Train an ensemble on DATA, stack it, and report on a test split."""
-    earlier = earlier and shared.expanded(earlier)
+    earlier = earlier and shared.as_run(earlier)
     settings = shared.settings(preset, config, assignments, seed, no_test, earlier, out, horizon)
     from bdecf.training.sources import Sources
 
@@ -120,7 +120,7 @@ def evaluate(
     """Judge a saved model on its test rows or on fresh ones, alone or against another."""
     from bdecf.training.evaluate_saved import evaluate_saved
 
-    against = against and shared.expanded(against)
+    against = against and shared.as_run(against)
     figures = evaluate_saved(run, on, against, k or None, options, address, workers)
     if as_json:
         print(json.dumps(figures, indent=1))

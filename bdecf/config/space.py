@@ -14,6 +14,7 @@ STACK = "stack"
 FIXED = ("kind", "depth", "prior")  # what keeps the learners unlike each other
 # The stack's other settings decide what it is shown, so they would need fresh fits or scores.
 STACK_SETTINGS = ("loss", "skip", "depth", "hidden", "steps", "learning_rate", "penalty")
+USUAL_MINUTES, UNLIMITED = 30, 10_000  # without a file; the second is of trials
 
 
 class Range(Settings):
@@ -35,10 +36,11 @@ Axes = dict[str, Range | Annotated[list[Any], Field(min_length=1)]]
 
 class Space(Settings):
     # By member's name; `learner` stands for every Bayesian member, and `stack` for the meta-MLP.
-    search: Annotated[dict[str, Annotated[Axes, Field(min_length=1)]], Field(min_length=1)]
+    # With none, the sweep makes its own.
+    search: dict[str, Annotated[Axes, Field(min_length=1)]] = Field(default={}, min_length=1)
     trials: PositiveInt = 20  # for each search
     minutes: PositiveFloat | None = None
-    validation_users: PositiveInt = 1000
+    validation_users: PositiveInt = 2000
     protocol: ProtocolName = "catalogue"
 
     def axes(self, config: Config) -> dict[str, Axes]:
@@ -70,9 +72,11 @@ class Space(Settings):
         return axes
 
 
-def load_space(path: Path, trials: int | None = None, minutes: float | None = None) -> Space:
-    budget = {"trials": trials, "minutes": minutes}
-    return validated(Space, read_yaml(path) | {k: v for k, v in budget.items() if v is not None})
+def load_space(path: Path | None, trials: int | None = None, minutes: float | None = None) -> Space:
+    budget = {k: v for k, v in {"trials": trials, "minutes": minutes}.items() if v is not None}
+    if path is None:
+        return validated(Space, {"trials": UNLIMITED} | (budget or {"minutes": USUAL_MINUTES}))
+    return validated(Space, read_yaml(path) | budget)
 
 
 def with_searched_heads(config: Config, axes: dict[str, Axes]) -> Config:
@@ -106,5 +110,15 @@ def _in_every_trial(axes: Axes) -> dict[str, Any]:
 def changed(config: Config, name: str, changes: dict[str, Any]) -> Config:
     """The config with these settings of one member, or of the stack."""
     values = config.model_dump()
-    (values if name == STACK else values["members"])[name].update(changes)
+    own = (values if name == STACK else values["members"])[name]
+    own.update(_with_its_encoder(own, changes) if name in config.learners else changes)
     return validated(Config, values)
+
+
+def _with_its_encoder(learner: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    if (encoder := changes.get("encoder", learner["encoder"])) == learner["encoder"]:
+        return changes
+    return {
+        "blocks": int(encoder == "attention"),
+        "gaps": learner["gaps"] and encoder != "row",
+    } | changes

@@ -33,6 +33,10 @@ class Period(NamedTuple):
     def n_cuts(self) -> int:
         return 1 + len(self.inner)
 
+    def windows(self, limit: int) -> list["Period"]:
+        """From each of its cuts, one that is as long as itself unless it would pass `limit`."""
+        return [Period(x, min(x + self.end - self.cut, limit)) for x in (self.cut, *self.inner)]
+
 
 class Activity:
     """The rows of a sample of the users, in order of time."""

@@ -10,8 +10,10 @@ A test holds these decisions equal to ASHAScheduler's.
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Callable
 from itertools import count
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,8 @@ from bdecf.distributed.trials import Search, Trial
 
 RANDOM_TRIALS = 6  # before Optuna's model of the space takes over
 REDUCTION_FACTOR = 3  # one trial in this many passes a rung
+LEAST_TURNS = 0.25  # for a search that has found nothing, beside 1 more for the one that found most
+Recorder = Callable[[Trial, bytes | None], None]
 STATES = {
     "complete": TrialState.COMPLETE,
     "stopped": TrialState.PRUNED,
@@ -44,8 +48,8 @@ class Study:
         seed = derive_seed(search.seed, self.begun) % 2**32
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
         self.optuna_study = optuna.create_study(direction="maximize", sampler=sampler)
-        # For each rung, the scores that it has seen, by trial number.
-        self.rung_scores: list[dict[int, float]] = [{} for _ in search.rungs]
+        self.rung_scores: dict[tuple[Any, int], dict[int, float]] = defaultdict(dict)
+        self.seconds, self.best = list[float](), 0.0
         self.asked: dict[int, optuna.Trial] = {}
         self.taken = {trial.number for trial in search.finished}
         for trial in search.finished:
@@ -53,7 +57,7 @@ class Study:
                 self.optuna_study.enqueue_trial(self._as_params(trial.changes))
                 self.asked[trial.number] = self.optuna_study.ask(self.space)
             for rung, score in enumerate(trial.scores):
-                self.rung_scores[rung][trial.number] = score
+                self._seen(trial, rung)[trial.number] = score
             self.tell(trial)
 
     def ask(self) -> Trial:
@@ -68,7 +72,7 @@ class Study:
 
     def passes(self, trial: Trial, rung: int) -> bool:
         """Record the trial's score, and say whether it is in the best third of those before it."""
-        seen, score = self.rung_scores[rung], trial.scores[rung]
+        seen, score = self._seen(trial, rung), trial.scores[rung]
         if trial.number in seen:  # it passed before, and is run again because its worker was lost
             return True
         cutoff = -np.inf
@@ -79,11 +83,22 @@ class Study:
 
     def tell(self, trial: Trial) -> None:
         """Give Optuna the outcome of a trial that has ended."""
+        self.seconds.append(trial.seconds)
+        self.best = max([self.best, *trial.scores])
         if asked := self.asked.pop(trial.number, None):
             for rung, score in enumerate(trial.scores):
                 asked.report(score, rung)
             final = trial.scores[-1] if trial.state == "complete" else None
             self.optuna_study.tell(asked, final, STATES[trial.state])
+
+    def turns_had(self, most: float) -> float:
+        """A costly trial counts for more, and less as its search's best nears the `most` of all."""
+        cost = (1 + fmean(self.seconds or [0])) ** 0.5
+        return self.begun * cost / (LEAST_TURNS + self.best / (most or 1))
+
+    def _seen(self, trial: Trial, rung: int) -> dict[int, float]:
+        """By trial number. Encoders learn at unlike speeds, so each has rungs of its own."""
+        return self.rung_scores[trial.changes.get("encoder"), rung]
 
     def _as_params(self, changes: dict[str, Any]) -> dict[str, Any]:
         axes = self.search.axes
@@ -100,7 +115,7 @@ def _distribution(axis: Range | list[Any]) -> distributions.BaseDistribution:
 
 
 class RoutingSearcher(Searcher):
-    """Gives the next trial to the search that has had fewest."""
+    """Gives the next trial to the search that has had least, for what it has found."""
 
     def __init__(self, searches: list[Search]) -> None:
         super().__init__("score", "max")
@@ -111,7 +126,8 @@ class RoutingSearcher(Searcher):
         unfinished = [study for study in self.studies.values() if study.begun < study.search.trials]
         if not unfinished:
             return Searcher.FINISHED
-        self.trials[trial_id] = trial = min(unfinished, key=lambda study: study.begun).ask()
+        most = max(study.best for study in self.studies.values())
+        self.trials[trial_id] = trial = min(unfinished, key=lambda x: x.turns_had(most)).ask()
         return {"search": trial.search, "changes": json.dumps(trial.changes)}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -124,7 +140,7 @@ class RoutingSearcher(Searcher):
 class RoutingScheduler(FIFOScheduler):
     """Takes each result to its own search, which decides whether the trial goes on."""
 
-    def __init__(self, searcher: RoutingSearcher, record: Callable[[Trial], None]) -> None:
+    def __init__(self, searcher: RoutingSearcher, record: Recorder) -> None:
         super().__init__()
         self.searcher, self.record = searcher, record
         self.crowded = False  # whether a trial has found a shared GPU full
@@ -135,17 +151,17 @@ class RoutingScheduler(FIFOScheduler):
             return self.STOP
         own = self.searcher.trials[trial.trial_id]
         study = self.searcher.studies[own.search]
-        own.seconds = result["seconds"]
+        own.seconds, kept = result["seconds"], result.get("kept", [None]).pop()
         if "failure" in result:
             own.state, own.error = "failed", result["failure"]
         else:
             own.scores[result["rung"] :] = [result["score"]]  # a rerun starts from the first rung
-            if len(own.scores) == len(study.search.rungs):
+            if kept is not None:
                 own.state = "complete"
             elif study.passes(own, result["rung"]):
                 return self.CONTINUE
             else:
                 own.state = "stopped"
         study.tell(own)
-        self.record(own)
+        self.record(own, kept)
         return self.STOP

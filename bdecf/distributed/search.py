@@ -24,9 +24,9 @@ from bdecf.distributed.environment import environment, store_variables
 from bdecf.distributed.gpu_memory import OutOfGpuMemoryError
 from bdecf.distributed.jobs import Job, perform
 from bdecf.distributed.liveness import dead_nodes, lost_since
-from bdecf.distributed.routing import RoutingScheduler, RoutingSearcher
+from bdecf.distributed.routing import Recorder, RoutingScheduler, RoutingSearcher
 from bdecf.distributed.scratch import scratch_folder
-from bdecf.distributed.trials import Search, Trial
+from bdecf.distributed.trials import Outcome, Search, Trial
 from bdecf.distributed.worker import this_placement
 from bdecf.errors import BdecfError, TrainingError
 
@@ -68,7 +68,9 @@ class _Trainable(tune.Trainable):
     def step(self) -> dict[str, Any]:
         start, self.rung = time.perf_counter(), self.rung + 1
         try:
-            result = {"score": next(self.scores), "rung": self.rung}
+            score, kept = next(self.scores)
+            # Tune holds each trial's last result, so the scheduler takes the bytes out of the list.
+            result = {"score": score, "rung": self.rung, "kept": [kept]}
         except BdecfError as error:
             crowded = isinstance(error, OutOfGpuMemoryError) and not self.shared["alone"]
             result = {"failure": str(error), "crowded": crowded}
@@ -79,7 +81,7 @@ class _Trainable(tune.Trainable):
         self.scores.close()
 
 
-def _scores(job: Job, threads: int) -> Iterator[float]:
+def _scores(job: Job, threads: int) -> Iterator[Outcome]:
     yield from perform(job, this_placement(), threads)
 
 
@@ -106,9 +108,9 @@ class _ExcuseLostMachines(tune.Callback):
 
 def run_searches(
     searches: list[Search],
-    attempt: Callable[..., Iterator[float]],
+    attempt: Callable[..., Iterator[Outcome]],
     trial_data: Any,
-    record: Callable[[Trial], None],
+    record: Recorder,
     settings: RunSettings,
     most: int | None,
     seconds: float | None,
@@ -116,16 +118,17 @@ def run_searches(
 ) -> int:
     """Run the trials that the searches still lack, and return how many ran at once.
 
-    `attempt(placement, trial_data, search_name, changes)` yields a trial's score at each rung.
-    `record` is given each trial as it ends. Each trial asks its node for `memory` bytes.
+    `attempt(placement, trial_data, search_name, changes)` yields a trial's outcome at each rung.
+    `record` is given each trial as it ends, with what is kept of it.
+    Each trial asks its node for `memory` bytes.
     """
     searches = [replace(search, finished=list(search.finished)) for search in searches]
     finished = {search.name: search.finished for search in searches}
     at_once, sharing = 0, MOST_JOBS_ON_A_CARD
 
-    def keep(trial: Trial) -> None:
+    def keep(trial: Trial, kept: bytes | None) -> None:
         finished[trial.search].append(trial)
-        record(trial)
+        record(trial, kept)
 
     # A Tuner's resources are fixed, so sharing less takes another, which resumes the searches.
     while left := _trials_left(searches):
@@ -152,7 +155,7 @@ def _trials_left(searches: list[Search]) -> int:
 def _tune(
     trainable: Any,
     searches: list[Search],
-    record: Callable[[Trial], None],
+    record: Recorder,
     slots: Slots,
     seconds: float | None,
 ) -> bool:

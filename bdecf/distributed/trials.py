@@ -1,12 +1,19 @@
 """What a search is asked to do, and what it leaves behind. Nothing here needs Ray."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from bdecf.config.space import Axes
 
 # A trial is judged after these ninths of its training. Only the best third passes each rung.
 RUNGS = (1, 3, 9)
+
+
+class Outcome(NamedTuple):
+    """Of a trial, at one rung."""
+
+    score: float
+    kept: bytes | None = None  # once it has done all of its training: what the sweep stores of it
 
 
 @dataclass
@@ -18,6 +25,8 @@ class Trial:
     scores: list[float] = field(default_factory=list)  # at each rung reached; higher is better
     seconds: float = 0.0  # in training and validation
     error: str = ""
+    spent: float = 0.0  # the seconds of all the sweep's trials, when this one ended
+    is_alone: bool = False  # judged by its own score, as in formats 1 and 2
 
 
 @dataclass(frozen=True)
@@ -27,4 +36,3 @@ class Search:
     seed: int
     trials: int
     finished: list[Trial]
-    rungs: tuple[int, ...] = RUNGS

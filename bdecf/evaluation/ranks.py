@@ -33,16 +33,16 @@ def ranking_metrics(ranks: np.ndarray) -> dict[str, float]:
     return {metric: float(gains(ranks, metric).mean()) for metric in METRICS}
 
 
-def expected_ndcg(ranks: np.ndarray, others: np.ndarray, negatives: int) -> float:
-    """The mean NDCG@10 against negatives drawn at random, from ranks among all the `others`.
+def expected_ndcg(ranks: np.ndarray, others: np.ndarray, negatives: int) -> np.ndarray:
+    """Each NDCG@10 against negatives drawn at random, from ranks among all the `others`.
 
-    >>> round(expected_ndcg(np.array([2.0]), np.array([2.0]), negatives=1), 3)
-    0.815
+    >>> expected_ndcg(np.array([2.0]), np.array([2.0]), negatives=1).round(3).tolist()
+    [0.815]
     """
     share = ((ranks - 1) / others.clip(1)).clip(0, 1)[:, None]
     ahead = np.arange(min(10, negatives + 1))
     chances = comb(negatives, ahead) * share**ahead * (1 - share) ** (negatives - ahead)
-    return float((chances @ gains(ahead + 1, "NDCG@10")).mean())
+    return chances @ gains(ahead + 1, "NDCG@10")
 
 
 def rating_errors(errors: np.ndarray | pd.Series) -> dict[str, float]:

@@ -14,6 +14,7 @@ from bdecf.io.remote import Address
 
 IDENTITY, METRICS = "identity.json", "metrics.json"
 MODEL_FOLDER, SUPERSEDED = "model", "superseded"
+SWEEP, SWEEPS_RUN = "sweep.json", "run"
 FIGURES = (
     METRICS,
     "report.html",
@@ -46,6 +47,11 @@ def on_disk(folder: Path) -> Iterator[Path]:
     check_ours(folder)
     with mirrored(folder, never=MODEL_FOLDER) as local:
         yield local
+
+
+def run_in(folder: Path) -> Path:
+    """A sweep's folder stands for the run that it ended with."""
+    return folder / SWEEPS_RUN if (folder / SWEEP).is_file() else folder
 
 
 def check_ours(folder: Path) -> None:

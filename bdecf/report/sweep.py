@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 
 from bdecf.errors import InputError
+from bdecf.evaluation.bootstrap import Estimate
 from bdecf.io.files import read_json
 from bdecf.report import plots
 from bdecf.report.page import Section
@@ -24,11 +26,15 @@ def sweep_sections(path: Path) -> Iterator[Section]:
         | {"changes": ", ".join(f"{k} {_short(v)}" for k, v in search["changes"].items())}
         for name, search in summary["searches"].items()
     }
+    if "confirmed" in summary:  # since format 3
+        yield from _of_the_ensemble(summary)
     text = (
-        f"{score_name(summary)} on validation rows, before and after each search. The best of "
-        "many trials is partly luck, so expect less of the gain on test rows."
+        "Each search's first score and its best, on validation rows. The best of many trials is "
+        "partly luck."
     )
-    yield Section("Result", text, tables=[named_rows("search", rows)])
+    if "confirmed" in summary:
+        text += " A member's score is the log-likelihood that it adds to a blend of all the others."
+    yield Section("Searches", text, tables=[named_rows("search", rows)])
     if trials.empty or (complete := trials[trials["state"] == "complete"]).empty:
         return
 
@@ -42,6 +48,39 @@ def sweep_sections(path: Path) -> Iterator[Section]:
     settings = complete.drop(columns=["search", "trial", "state", "score", "seconds", "error"])
     drawn = [_against(str(key), x.dropna(), gains) for key, x in settings.items() if x.count()]
     yield Section("Settings", "Each complete trial's gain over its search's first.", drawn)
+
+
+def held_back(summary: dict[str, Any]) -> pd.DataFrame:
+    rows = [
+        (when, own["users"], own["before"], own["after"], f"{Estimate(*own['gain']):+.4f}")
+        for when, own in summary["held_back"].items()
+    ]
+    return pd.DataFrame(rows, columns=["when", "users", "before", "after", "gain (95% interval)"])
+
+
+def verdict(summary: dict[str, Any]) -> str:
+    if summary["confirmed"]:
+        return f"The tuned ensemble is better, and has {', '.join(summary['likeness'])}."
+    return (
+        "The tuned ensemble is no better, so best.yaml has the settings that the sweep began with."
+    )
+
+
+def _of_the_ensemble(summary: dict[str, Any]) -> Iterator[Section]:
+    text = f"{verdict(summary)} This is {score_name(summary)} for users that the search never saw."
+    yield Section("Result", text, tables=[held_back(summary)])
+    drawn = [plots.heatmap("How alike the chosen members are", pd.DataFrame(summary["likeness"]))]
+    if curve := summary["gain_by_seconds"]:
+        gains = pd.DataFrame(curve, columns=["seconds of trials", "gain"]).set_index(
+            "seconds of trials"
+        )
+        drawn.insert(0, plots.lines("Gain against compute", gains))
+    text = (
+        "The gain is in log-likelihood, for ensembles that are chosen from the trials so far, and "
+        "judged on users that the choice left out. If it still rises, a longer sweep may pay. "
+        "Likeness is the correlation of a user's scores, among the items that they may well take."
+    )
+    yield Section("The ensemble", text, drawn)
 
 
 def _short(value: object) -> str:

@@ -16,9 +16,11 @@ import numpy as np
 
 from bdecf.config.durations import parse_duration
 from bdecf.config.protocol import MOST_TESTED, tested_periods
+from bdecf.config.run import Config
 from bdecf.data.interactions import Interactions
 from bdecf.data.moments import Situation
 from bdecf.data.periods import Period
+from bdecf.data.population import Population
 from bdecf.data.seeds import generator
 from bdecf.data.splits import Cases
 from bdecf.data.timeline import Timeline, positive_gaps, session_gap
@@ -61,6 +63,26 @@ def first_tested(inputs: Inputs) -> int:
     assert inputs.replayed is not None
     count = len(inputs.replayed.periods)
     return count - (min(MOST_TESTED, count) if inputs.earlier else tested_periods(count))
+
+
+def time_scales(inputs: Inputs, rows: Interactions) -> Timeline:
+    """They are those of the first cut, so that a feature means the same at every one."""
+    assert inputs.config.horizon is not None and inputs.replayed is not None
+    horizon, pause = float(parse_duration(inputs.config.horizon)), session_gap(positive_gaps(rows))
+    return Timeline(0, 0, pause, horizon / 2, horizon, inputs.replayed.period_rows)
+
+
+def counts_at(
+    config: Config, rows: Population, scales: Timeline, end: int
+) -> tuple[Timeline, ItemSignals]:
+    timeline = replace(scales, start=min((end, *rows.census.times)), end=end)
+    return timeline, ItemSignals.of(rows, config.min_rating, timeline)
+
+
+def has_many_new_items(counted: np.ndarray, now: np.ndarray) -> bool:
+    """Whether a fit that had the first counts of items is stale at the second."""
+    since = now - counted
+    return bool(since[counted == 0].sum() > NEW_ITEMS * max(0, since.sum()))
 
 
 def _stop_at(number: int, tested: int) -> Stop | None:
@@ -182,20 +204,18 @@ class Replay:
     def _within(self, turn: Turn, limit: int, serial: int) -> Iterator[Records]:
         """Of a period's inner cuts. Those that `limit` cuts short calibrate nothing."""
         period, up_to = turn.period, self.inputs.up_to
-        for part, cut in enumerate(period.inner, 1):
-            end = cut + period.end - period.cut
-            fold = Fold(f"{turn.fold.name}_{part}", up_to(cut))
-            window = Period(cut, min(end, limit))
+        for part, window in enumerate(period.windows(limit)[1:], 1):
+            fold = Fold(f"{turn.fold.name}_{part}", up_to(window.cut))
             _, records = self._turn(fold, window, up_to(window.end).sample, serial)
-            short = {"calibrates": False} if end > limit else {}
+            is_short = window.end - window.cut < period.end - period.cut
+            short = {"calibrates": False} if is_short else {}
             yield {name: x.marked(reported=False, **short) for name, x in records.items()}
 
     def _turn(
         self, fold: Fold, period: Period, whole: Interactions, serial: int
     ) -> tuple[Turn, Records]:
         """`whole` are the rows up to the period's end."""
-        since = fold.item_counts - self.counted
-        if since[self.counted == 0].sum() > NEW_ITEMS * max(0, since.sum()):
+        if has_many_new_items(self.counted, fold.item_counts):
             self.weights |= self._fit_kinds(fold, "cheap")
             self.counted = fold.item_counts
         asked = [self._members(fold, period.cut)]
@@ -245,19 +265,13 @@ class Replay:
         return {name: fit.weights for (name, _), fit in fits.items()}
 
     def _members(self, fold: Fold, end: int, others: dict[str, Weights] | None = None) -> Members:
-        config, rows = self.inputs.config, fold.rows
-        self.timeline = self.timeline or self._time_scales(rows)
-        timeline = replace(self.timeline, start=min((end, *fold.population.census.times)), end=end)
-        signals = ItemSignals.of(fold.population, config.min_rating, timeline)
+        config, self.timeline = (
+            self.inputs.config,
+            self.timeline or time_scales(self.inputs, fold.rows),
+        )
+        timeline, signals = counts_at(config, fold.population, self.timeline, end)
         weights = {name: [(self.weights | (others or {}))[name]] for name in config.members}
         return Members(config, weights, fold.item_counts, timeline, signals=signals)
-
-    def _time_scales(self, rows: Interactions) -> Timeline:
-        """They are those of the first cut, so that a feature means the same at every one."""
-        config, replayed = self.inputs.config, self.inputs.replayed
-        assert config.horizon is not None and replayed is not None
-        horizon, pause = float(parse_duration(config.horizon)), session_gap(positive_gaps(rows))
-        return Timeline(0, 0, pause, horizon / 2, horizon, replayed.period_rows)
 
     def _records(
         self, asked: list[Members], questions: Questions, serial: int, rows: int

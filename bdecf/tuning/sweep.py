@@ -1,42 +1,45 @@
-"""A sweep: a search for each member, all at once, and then one for the meta-MLP."""
+"""A sweep: search all members at once, choose an ensemble from the trials, and confirm its gain."""
 
 import logging
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from bdecf.config.loading import read_yaml, to_yaml
 from bdecf.config.run import Config
 from bdecf.config.space import STACK, Axes, Space, changed, extremes, with_searched_heads
-from bdecf.data.seeds import derive_seed, generator
-from bdecf.data.splits import Cases
+from bdecf.data.seeds import derive_seed
 from bdecf.distributed.jobs import Workers
 from bdecf.distributed.start import open_workers, runs_here
-from bdecf.distributed.trials import RUNGS, Search, Trial
+from bdecf.distributed.trials import Outcome, Search, Trial
 from bdecf.errors import InputError
-from bdecf.io.files import write_text
-from bdecf.model.examples import Examples
 from bdecf.model.objectives import objective_of
-from bdecf.training.fit import fit_all, make_task
-from bdecf.training.folds import Plan, make_plan
-from bdecf.training.memory import check_memory, machine_memory
-from bdecf.training.output_folder import differences
+from bdecf.model.stack import LATER_STACK, NEXT_STACK
+from bdecf.training.fit import make_task
+from bdecf.training.fit_store import Fit, FitKey
+from bdecf.training.memory import check_memory, machine_memory, reserve_memory
 from bdecf.training.partitioning import room_for_partitions
-from bdecf.training.progress import Quiet
+from bdecf.training.progress import Progress
 from bdecf.training.read import Inputs, prepare
-from bdecf.training.replay import first_tested
+from bdecf.training.records import Records
 from bdecf.training.resuming import resumed
-from bdecf.training.run import describe
-from bdecf.training.score import out_of_fold
+from bdecf.training.run import describe, run_training
 from bdecf.training.sources import Sources
-from bdecf.tuning.sweep_folder import SweepFolder
+from bdecf.training.stack import FEWEST_RETURNS
+from bdecf.tuning.confirming import WHEN, Searched, compare, is_gain, main_stack
+from bdecf.tuning.default_space import default_search
+from bdecf.tuning.library import Library, Standing
+from bdecf.tuning.rounds import Rounds
+from bdecf.tuning.sweep_folder import SweepFolder, best_of
 from bdecf.tuning.trials import MemberTrialData, StackTrialData, try_member, try_stack
 
 log = logging.getLogger("bdecf")
-MEMBERS_SHARE = 0.9  # of a time budget, when the stack is searched too
+# Shares of a time budget. The rest is for fitting the chosen members, and for the run.
+MEMBERS_END, LEAST_FOR_MEMBERS, FOR_THE_STACK = 0.7, 0.3, 0.1
+CURVE_POINTS = 6
 
 
 def tune(
@@ -46,154 +49,163 @@ def tune(
     folder: SweepFolder,
     address: str | None,
     most: int | None,
+    progress: Progress | None = None,
 ) -> dict[str, Any]:
-    """Returns the sweep's summary. The tuned settings are in `folder.best`."""
+    """Returns the summary. Given `progress`, it also trains `folder.run` with the best settings."""
     if most == 0:
         raise InputError("A sweep runs on Ray Tune, so it needs --workers 1 or more.")
-    axes = space.axes(config)
-    space = folder.with_own_protocol(space)  # only now, or it would be checked as the user's
-    config = with_searched_heads(config, axes)
-    config, here = resumed(folder.path, config), runs_here(address)
+    began, axes = time.monotonic(), space.axes(config) if space.search else {}
+    space = folder.with_own_choices(space)  # only now, or they would be checked as the user's
+    config, here = resumed(folder.path, with_searched_heads(config, axes)), runs_here(address)
     with room_for_partitions(sources, config, folder.path, address, most) as shared:
         inputs = prepare(sources, config, shared)
         describe(inputs.summary)
-        room = check_memory(inputs, here, machine_memory(), extremes(inputs.config, axes))
-        return _tune(
-            _before_the_test(inputs), inputs.config, space, axes, folder, address, most or room
-        )
-
-
-def _tune(
-    inputs: Inputs,
-    config: Config,
-    space: Space,
-    axes: dict[str, Axes],
-    folder: SweepFolder,
-    address: str | None,
-    most: int,
-) -> dict[str, Any]:
-    # Even for a stack that learns in-sample, a trial is judged on rows that it has not seen.
-    plain = {"rows": "out-of-fold", "timed": 0, "newcomers": 0, "cold_share": 0}
-    plan = make_plan(replace(inputs, config=changed(inputs.config, STACK, plain)))
-    # Members that read text have left if there is none.
-    members = {name: own for name, own in axes.items() if name in config.members}
-    # Half of the users stay unread, so that the stack also meets members where they were not tuned.
-    cases = plan.validations[0].cases
-    limit = min(space.validation_users, -(-len(cases) // 2))
-    cases = cases.select(np.sort(generator(config.seed, "tuning").permutation(len(cases))[:limit]))
-
-    with (
-        folder.claim(config, space, inputs.fingerprint),
-        open_workers(address, most, config.threads, config.deterministic) as workers,
-    ):
-        sweep = Sweep(space, folder, config, most)
-        tasks = {name: make_task(inputs, name, plan.folds[0]) for name in members}
-        rankable = plan.validations[0].rankable
-        trial_data = MemberTrialData(
-            inputs.config, tasks, cases.compact(), rankable, space.protocol
-        )
-        share = MEMBERS_SHARE if STACK in axes else 1.0
-        sweep.search(members, try_member, trial_data, RUNGS, share)
-        if STACK in axes:
-            tuned = replace(inputs, config=_by_folds(sweep.best))
-            _search_stack(sweep, axes[STACK], tuned, plan, cases, workers)
-        summary = sweep.summary()
-        folder.finish(sweep.best, summary)
+        config = inputs.config
+        if not axes:
+            space = space.model_copy(update={"search": space.search or default_search(config)})
+            axes = Space(search=space.search).axes(config)
+        room = check_memory(inputs, here, machine_memory(), extremes(config, axes))
+        most = most or room
+        with (
+            folder.claim(config, space, inputs.fingerprint),
+            open_workers(address, most, config.threads, config.deterministic) as workers,
+        ):
+            inputs.sum_on(workers)
+            reserve_memory(inputs, workers)
+            rounds = Rounds.of(inputs, 2 * space.validation_users)
+            best, summary = Sweep(inputs, space, folder, rounds, workers, most, began).run(axes)
+            folder.finish(best, summary)
+            if progress is not None:
+                tuned = replace(inputs, config=best)
+                run_training(tuned, folder.run_for(best), lambda: nullcontext(workers), progress)
     return summary
-
-
-def _before_the_test(inputs: Inputs) -> Inputs:
-    """Trials are judged on folds of users, among the rows before a replay's tested periods."""
-    if inputs.replayed is None:
-        return inputs
-    cut = inputs.replayed.periods[first_tested(inputs)].cut
-    rows, config = inputs.up_to(cut), _by_folds(inputs.config)
-    return replace(inputs, config=config, train=rows.sample, rest=rows.rest, replayed=None)
-
-
-def _by_folds(config: Config) -> Config:
-    if config.split != "time":
-        return config
-    return config.model_copy(update={"split": "last-item", "horizon": None})
 
 
 @dataclass
 class Sweep:
+    inputs: Inputs
     space: Space
     folder: SweepFolder
-    best: Config
+    rounds: Rounds
+    workers: Workers
     most: int
-    searches: dict[str, dict[str, Any]] = field(default_factory=dict)
+    began: float
     held: float = 0.0  # worker-seconds of this command's searches
     used: float = 0.0  # of those, in training and validation
+    spent: float = field(init=False)  # the same, with those of earlier commands
 
-    def search(
+    def __post_init__(self) -> None:
+        self.spent = sum(trial.seconds for trial in self.folder.trials())
+
+    def run(self, axes: dict[str, Axes]) -> tuple[Config, dict[str, Any]]:
+        start, space = self.folder.with_earlier_winners(self.inputs.config), self.space
+        log.info("Fitting the members as they stand.")
+        fits, before = self._records(start)
+        searched = Searched.of(start.seed, self._users(before), space.validation_users)
+        # Members that read text have left if there is none.
+        members = {name: own for name, own in axes.items() if name in start.members}
+        library = self._search_members(start, members, fits, before, searched)
+        chosen = library.choose() if library.trials else list(range(len(start.members)))
+        tuned, after = library.ensemble(chosen), before
+        if tuned.members != start.members:
+            log.info("Fitting the chosen members: %s.", ", ".join(tuned.members))
+            after = self._records(tuned)[1]
+        if STACK in axes:
+            tuned = self._search_stack(tuned, axes[STACK], after, searched)
+        ensembles = {"before": (start, before), "after": (tuned, after)}
+        compared = compare(ensembles, searched, space.protocol, self.workers)
+        objective, is_better = objective_of(start), is_gain(compared)
+        ends = self.spent * np.geomspace(1 / 2**CURVE_POINTS, 1, CURVE_POINTS + 1)
+        return tuned if is_better else start, {
+            "score": objective.tuning_metric,
+            "protocol": space.protocol if objective.ranks else None,
+            "searches": {x: self.folder.outcome(x) for x in axes if x in (*members, STACK)},
+            "worker_seconds": self.held,
+            "busy_seconds": self.used,
+            "confirmed": is_better,
+            "held_back": {WHEN[name]: own._asdict() for name, own in compared.items()},
+            "gain_by_seconds": [(x, library.bagged(x).gain) for x in ends]
+            if library.trials
+            else [],
+            "likeness": library.likeness(chosen).round(3).to_dict(),
+        }
+
+    def _records(self, config: Config) -> tuple[dict[FitKey, Fit], Records]:
+        fits = self.rounds.fit(replace(self.inputs, config=config), self.folder.path, self.workers)
+        records = self.rounds.records(config, fits, self.workers)
+        fewest = {NEXT_STACK: 1, LATER_STACK: 2 * FEWEST_RETURNS}
+        records = {name: x for name, x in records.items() if x.answerable.sum() >= fewest[name]}
+        if not records:
+            raise InputError(
+                "No user took a known item in the latest periods, so no trial can be judged."
+            )
+        return fits, records
+
+    def _users(self, records: Records) -> np.ndarray:
+        """Of each case for the default lists."""
+        cases = (own.cases.get(main_stack(records)) for own in self.rounds.rounds)
+        return np.concatenate([own.user_nums for own in cases if own])
+
+    def _search_members(
+        self,
+        config: Config,
+        axes: dict[str, Axes],
+        fits: dict[FitKey, Fit],
+        records: Records,
+        searched: Searched,
+    ) -> Library:
+        judged = {name: x.select(searched.among(x.users)) for name, x in records.items()}
+        judged = self.folder.judged({name: x for name, x in judged.items() if len(x)})
+        standing, folds = Standing.of(config, judged), self.rounds.folds
+        for name in (name for name in axes if not self.folder.trials(name)):
+            seconds = sum(fits[name, fold].record.seconds for fold in folds)
+            self.folder.record(Trial(name, 0, {}, "complete", [0.0], seconds))
+        data = MemberTrialData(
+            config,
+            {x: {y: make_task(self.inputs, x, fold) for y, fold in folds.items()} for x in axes},
+            [own.among(searched.among, judged) for own in self.rounds.rounds],
+            {name: own.items for name, own in judged.items()},
+            standing,
+        )
+        share = MEMBERS_END - FOR_THE_STACK * (STACK in self.space.search)
+        passed = (time.monotonic() - self.began) / (60 * (self.space.minutes or np.inf))
+        self._search(axes, try_member, data, max(LEAST_FOR_MEMBERS, share - passed))
+        return Library.of(config, standing, self.folder.kept_scores())
+
+    def _search_stack(
+        self, config: Config, axes: Axes, records: Records, searched: Searched
+    ) -> Config:
+        self.folder.stack_on(config)
+        examples = records[main_stack(records)]
+        data = StackTrialData(config, examples, searched.among(examples.users), self.space.protocol)
+        self._search({STACK: axes}, try_stack, data, FOR_THE_STACK)
+        best = best_of(self.folder.trials(STACK))
+        return changed(config, STACK, best.changes if best else {})
+
+    def _search(
         self,
         axes: dict[str, Axes],
-        attempt: Callable[..., Iterator[float]],
+        attempt: Callable[..., Iterator[Outcome]],
         trial_data: Any,
-        rungs: tuple[int, ...],
         share_of_time: float,
     ) -> None:
         from bdecf.distributed.search import run_searches
 
-        space, config, start = self.space, self.best, time.perf_counter()
+        space, config, start = self.space, self.inputs.config, time.perf_counter()
         searches = [
-            Search(n, own, derive_seed(config.seed, n), space.trials, self.folder.trials(n), rungs)
+            Search(n, own, derive_seed(config.seed, n), space.trials, self.folder.resumed(n))
             for n, own in axes.items()
         ]
         seconds = space.minutes and 60 * space.minutes * share_of_time
+        self.workers.close()  # Tune needs their CPUs and GPUs
         workers = run_searches(
             searches, attempt, trial_data, self._record, config, self.most, seconds
         )
         self.held += workers * (time.perf_counter() - start)
-        for name in axes:
-            self._adopt(name, self.folder.trials(name))
 
-    def summary(self) -> dict[str, Any]:
-        objective = objective_of(self.best)
-        return {
-            "score": objective.tuning_metric,
-            "protocol": self.space.protocol if objective.ranks else None,
-            "searches": self.searches,
-            "worker_seconds": self.held,
-            "busy_seconds": self.used,
-        }
-
-    def _record(self, trial: Trial) -> None:
-        self.folder.record(trial)
+    def _record(self, trial: Trial, scores: bytes | None) -> None:
         self.used += trial.seconds
+        self.spent += trial.seconds
+        self.folder.record(replace(trial, spent=self.spent), scores)
         outcome = trial.error or f"score {trial.scores[-1]:.4f}"
         log.info("%s, trial %d: %s, %s", trial.search, trial.number, trial.state, outcome)
-
-    def _adopt(self, name: str, trials: list[Trial]) -> None:
-        scores = {trial.number: trial.scores[-1] for trial in trials if trial.state == "complete"}
-        winner = max(scores, key=scores.__getitem__, default=0)
-        changes = next((trial.changes for trial in trials if trial.number == winner), {})
-        self.best = changed(self.best, name, changes)
-        self.searches[name] = {
-            "trials": len(trials),
-            "before": scores.get(0),
-            "after": scores.get(winner),
-            "changes": changes,
-        }
-
-
-def _search_stack(
-    sweep: Sweep, axes: Axes, inputs: Inputs, plan: Plan, cases: Cases, workers: Workers
-) -> None:
-    folder, config = sweep.folder, inputs.config
-    # A larger budget can change the members, and scores on the old ones would then mislead.
-    stacked = folder.path / "stacked.yaml"
-    now = config.model_dump(mode="json")
-    if not stacked.exists() or any(differences(now, read_yaml(stacked), only_new=True)):
-        folder.forget(STACK)
-        write_text(stacked, to_yaml(config))
-    events = folder.path / "tensorboard"
-    inputs.sum_on(workers)
-    fits = fit_all(inputs, plan, folder.path / "fits", events, workers, Quiet())
-    examples = Examples.join(out_of_fold(inputs, plan, fits, workers))
-    workers.close()  # Tune needs their CPUs and GPUs
-    judged = np.isin(examples.users, cases.user_nums)
-    trial_data = StackTrialData(config, examples, judged, sweep.space.protocol)
-    sweep.search({STACK: axes}, try_stack, trial_data, RUNGS[-1:], 1 - MEMBERS_SHARE)

@@ -17,7 +17,7 @@ from bdecf.distributed.jobs import Job, gather
 from bdecf.distributed.search import run_searches
 from bdecf.distributed.session import ray_session
 from bdecf.distributed.start import open_workers
-from bdecf.distributed.trials import Search
+from bdecf.distributed.trials import Outcome, Search
 from bdecf.recommender import Recommender
 from bdecf.training.progress import Progress
 from bdecf.training.run import launch
@@ -152,12 +152,12 @@ def test_a_trial_that_fills_a_shared_gpu_is_not_recorded_as_failed(cluster, capl
     def attempt(placement, trial_data, search, changes):
         if changes and ray.get_runtime_context().get_assigned_resources()["GPU"] < 1:
             raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`")
-        yield 1.0
+        yield Outcome(1.0, b"")
 
     monkeypatch.setattr("bdecf.distributed.search.plan", two_on_a_gpu)
-    search, trials = Search("a", {"x": Range(low=0.0, high=1.0)}, 0, 4, [], (9,)), []
+    search, trials = Search("a", {"x": Range(low=0.0, high=1.0)}, 0, 4, []), []
     with ray_session(cluster.address):
-        run_searches([search], attempt, None, trials.append, RunSettings(), 1, 600)
+        run_searches([search], attempt, None, lambda x, _: trials.append(x), RunSettings(), 1, 600)
     assert [(trial.number, trial.state) for trial in trials] == [(n, "complete") for n in range(4)]
     assert caplog.text.count("At most 1 will now share a GPU") == 1
 

@@ -16,7 +16,7 @@ from bdecf.distributed.jobs import Job, gather
 from bdecf.distributed.search import run_searches
 from bdecf.distributed.session import ray_session
 from bdecf.distributed.start import groups_of, open_mapper, open_workers
-from bdecf.distributed.trials import Search
+from bdecf.distributed.trials import Outcome, Search
 from tests.cluster.nodes import SMALL, head_alone, pull_the_plug
 from tests.support import wait_for
 
@@ -107,7 +107,7 @@ def test_it_is_no_failure_of_a_trial(cluster, lose, tmp_path, monkeypatch):
         if not changes and len(list(Path(folder).glob("loss-*"))) < 2:
             Path(folder, "stalled").touch()
             time.sleep(600)
-        yield 1.0
+        yield Outcome(1.0, b"")
 
     def lose_twice(done):
         for loss in range(2):
@@ -117,8 +117,8 @@ def test_it_is_no_failure_of_a_trial(cluster, lose, tmp_path, monkeypatch):
             lose()
 
     monkeypatch.setattr("bdecf.distributed.search.RERUNS", 1)
-    search, trials = Search("a", {"x": Range(low=0.0, high=1.0)}, 0, 3, [], (9,)), []
-    arguments = [search], attempt, tmp_path, trials.append, RunSettings(), 2, None
+    search, trials = Search("a", {"x": Range(low=0.0, high=1.0)}, 0, 3, []), []
+    arguments = [search], attempt, tmp_path, lambda x, _: trials.append(x), RunSettings(), 2, None
     with ray_session(cluster.address), ThreadPoolExecutor(1) as background:
         lose_twice(done := background.submit(run_searches, *arguments))
         done.result()

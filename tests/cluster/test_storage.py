@@ -17,7 +17,7 @@ from bdecf.distributed.jobs import Job, gather
 from bdecf.distributed.search import run_searches
 from bdecf.distributed.shared_storage import on_shared_storage
 from bdecf.distributed.start import groups_of, open_mapper, open_workers
-from bdecf.distributed.trials import Search
+from bdecf.distributed.trials import Outcome, Search
 from bdecf.errors import InputError
 from tests.cluster.simulated import Simulated
 from tests.support import ratings
@@ -42,7 +42,7 @@ def test_the_stores_address_reaches_every_kind_of_worker_and_no_log(cluster, mon
         yield [endpoint()]
 
     def attempt(placement, *_):
-        yield float(endpoint() == ENDPOINT)
+        yield Outcome(float(endpoint() == ENDPOINT), b"")
 
     monkeypatch.setenv("AWS_ENDPOINT_URL", ENDPOINT)
     jobs, trials = [Job("Reporting", reporting, ())], []
@@ -52,8 +52,10 @@ def test_the_stores_address_reaches_every_kind_of_worker_and_no_log(cluster, mon
         with closing(groups_of(pool, 1)) as groups:
             groups.group = groups.group._replace(gpus=0, memory=10**8)  # NCCL takes no pretend GPU
             assert gather(groups, jobs) == [[ENDPOINT]]
-        search = Search("a", {}, 0, 1, [], (9,))
-        run_searches([search], attempt, None, trials.append, RunSettings(), 1, None, 10**8)
+        search = Search("a", {}, 0, 1, [])
+        run_searches(
+            [search], attempt, None, lambda x, _: trials.append(x), RunSettings(), 1, None, 10**8
+        )
         assert "sesame" not in str(ray.get_runtime_context().runtime_env)
     assert trials[0].scores == [1.0]
     logs = [x for x in Path(cluster.head_node.get_logs_dir_path()).rglob("*") if x.is_file()]

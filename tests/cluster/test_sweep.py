@@ -9,7 +9,7 @@ from ray.tune.schedulers import ASHAScheduler
 
 from bdecf.config.loading import load_config
 from bdecf.config.space import Range
-from bdecf.distributed.routing import Study
+from bdecf.distributed.routing import RoutingSearcher, Study
 from bdecf.distributed.trials import RUNGS, Search, Trial
 from tests.support import start, wait_for
 
@@ -48,12 +48,18 @@ def test_a_sweep_survives_a_kill_and_writes_a_config_for_train(cli, files, tmp_p
     assert "Best score so far" in page
     assert "NDCG@10 (catalogue)" in page
 
+    assert "Gain against compute" in page
+    complete = trials[(trials["state"] == "complete") & (trials["search"] != "stack")]
+    kept = {f"{x.search}.{x.trial}" for x in complete.itertuples() if x.trial}
+    assert {file.stem for file in out.glob("scores/*.*.safetensors")} == kept
+
     best = load_config(file=out / "best.yaml")
-    assert [(m.prior, m.depth) for m in best.learners.values()] == [("gaussian", 1), ("laplace", 0)]
-    complete = trials[trials["state"] == "complete"].fillna({"learning_rate": 0.02})
+    assert best == load_config(file=out / "run/config.yaml")
     for name, learner in best.learners.items():
-        own = complete[complete["search"] == name]
-        assert abs(learner.learning_rate - own["learning_rate"][own["score"].idxmax()]) < 1e-9
+        search = name.partition("-")[0]
+        rates = complete["learning_rate"][complete["search"] == search].fillna(0.02)
+        assert (rates - learner.learning_rate).abs().min() < 1e-9
+        assert (learner.prior, learner.depth) == (search, int(search == "gaussian"))
     flags = ("--config", out / "best.yaml", "--workers", 0, "--out", tmp_path / "run")
     assert cli("train", files.ratings, *flags).code == 0
 
@@ -88,6 +94,28 @@ def test_trials_stop_where_tunes_asha_would_stop_them(resumed):
                 break
         finished.append(trial)
     assert {len(trial.scores) for trial in finished} == {1, 2}
+
+
+def test_a_slow_encoder_is_compared_only_with_its_like():
+    quick = [Trial("a", n, {"encoder": "recency"}, "complete", [0.9] * 3) for n in (1, 2, 3)]
+    study = Study(Search("a", {"encoder": ["recency", "attention"]}, 0, 9, quick))
+    assert not study.passes(Trial("a", 4, {"encoder": "recency"}, scores=[0.5]), 0)
+    assert study.passes(Trial("a", 5, {"encoder": "attention"}, scores=[0.2]), 0)
+    assert not study.passes(Trial("a", 6, {"encoder": "attention"}, scores=[0.1]), 0)
+
+
+def test_searches_that_are_cheap_or_have_found_something_get_more_trials():
+    def search(name, seconds, score):
+        done = [Trial(name, 0, {}, "complete", [score], seconds)]
+        return Search(name, {"x": Range(low=0.0, high=1.0)}, 0, 100, done)
+
+    searcher = RoutingSearcher(
+        [search("plain", 15, 0), search("cheap", 3, 0), search("good", 15, 0.1)]
+    )
+    for number in range(37):
+        searcher.suggest(str(number))
+    begun = {name: study.begun for name, study in searcher.studies.items()}
+    assert begun == {"plain": 5, "cheap": 10, "good": 25}
 
 
 def test_trial_0_and_a_rerun_pass_whatever_has_come_since():

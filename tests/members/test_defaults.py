@@ -10,6 +10,7 @@ from bdecf.config.loading import load_config
 from bdecf.config.space import Space, extremes, with_searched_heads
 from bdecf.data.population import Population
 from bdecf.errors import InputError
+from bdecf.members.kinds import carries_on
 from bdecf.members.learner.defaults import defaults_for
 from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.shape import DataShape
@@ -81,7 +82,7 @@ def test_a_folder_keeps_the_width_that_its_wide_catalogue_was_given(tmp_path, ol
 
 def test_a_sweep_from_before_the_protocol_was_a_choice_goes_on_against_sampled_negatives(tmp_path):
     def goes_on(**given):
-        space = SweepFolder(tmp_path).with_own_protocol(
+        space = SweepFolder(tmp_path).with_own_choices(
             Space(search={"ease": {"l2": [1.0, 2.0]}}, **given)
         )
         with SweepFolder(tmp_path).claim(load_config(), space, "rows"):
@@ -108,3 +109,21 @@ def test_a_learners_steps_grow_more_slowly_than_large_data_unless_epochs_are_giv
         steps(6000) is None and steps(10**6, epochs=3) is None and steps(10**6, deep=True) is None
     )
     assert 1500 < steps(10**5) < steps(10**6) < 3 * steps(10**5) < 3 * 10**5 / 32
+
+
+def lean(shape, **given):
+    own = LearnerSettings(**given)
+    return own.with_defaults(**defaults_for(own, shape, "ranking"))
+
+
+def test_short_rows_get_dropout_only_where_they_are_read_many_times():
+    small, large = (lean(DataShape(n, 10_000, 8 * n, True, False)) for n in (20_000, 200_000))
+    assert (small.epochs, small.input_dropout, small.temperature) == (6, 0.5, 0.1)
+    assert (large.epochs, large.input_dropout, large.temperature) == (2, 0, 0.1)
+
+
+def test_the_default_learners_read_and_predict_differently_and_all_carry_on_through_a_replay():
+    shape = DataShape(6000, 3000, 10**6, True, True, period=0.02)
+    ten = [lean(shape, **x.model_dump(exclude_unset=True)) for x in load_config().learners.values()]
+    assert {(x.encoder, x.history) for x in ten} == {("recency", 32), ("recency", 64), ("row", 128)}
+    assert len(ten) == 10 and all(map(carries_on, ten))
