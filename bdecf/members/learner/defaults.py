@@ -126,6 +126,8 @@ def _with_order(learner: LearnerSettings, shape: DataShape) -> Defaults:
             lean |= {"batch_users": 64} if is_short else {"epochs": _epochs(shape, 400, 2, 10)}
         elif is_short:
             return defaults | lean | _for_short_rows(shape) | _negatives(learner, 512)
+        else:
+            lean["epochs"] = _epochs(shape, 1200, 3, 10)
         if learner.horizon >= FAR_AHEAD:  # its targets must lie within its window
             lean |= {name: 2 * lean[name] for name in ("views", "history")}
         return defaults | lean | _negatives(learner, 1024 if is_short else 256)
@@ -143,7 +145,8 @@ def _for_short_rows(shape: DataShape) -> Defaults:
     epochs = int(np.clip(round(LEAN_ROWS / shape.ratings), 2, 6))
     if epochs < 4:
         return {"epochs": epochs, "batch_users": 256, "learning_rate": 0.02}
-    guards = {name: FOR_SHORT_ROWS[name] for name in ("dropout", "input_dropout", "weight_decay")}
+    as_deep = ("width", "dropout", "input_dropout", "weight_decay")
+    guards = {name: FOR_SHORT_ROWS[name] for name in as_deep} | {"hidden": 128}
     users = int(np.clip(shape.users // 160, 32, 128))
     return guards | {"epochs": epochs, "batch_users": users, "learning_rate": 0.01}
 
