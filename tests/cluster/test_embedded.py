@@ -50,7 +50,7 @@ def test_two_data_parallel_workers_match_one_with_the_same_batch(tmp_path):
 
 @needs_two_cores
 @pytest.mark.slow
-def test_data_parallel_workers_learn_from_partitions_of_their_own(tmp_path):
+def test_data_parallel_workers_learn_from_partitions_of_their_own(tmp_path, small_sample):
     ratings().to_parquet(data := tmp_path / "ratings.parquet", row_group_size=400)
     settings = {"partition_rows": 800, "stack.timed": 0}
     settings["members"] = {"solo": {"resample": "none"}}  # random weights would blur the loss

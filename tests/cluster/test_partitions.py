@@ -90,6 +90,6 @@ def test_a_sweep_reads_partitions(cluster, data, tmp_path, small_sample, cli):
     done = cli("tune", data, *files, *where, "--out", out)
     assert done.code == 0 and "The members read all users, in 3 partitions" in done.err
     assert "partition_rows: 1500" in (out / "best.yaml").read_text()
-    (fit,) = out.glob("fits/gaussian-tuning0-*")
+    (fit,) = out.glob("fits/gaussian-fold0-*")
     assert load_file(fit)["counts"].sum() > 0.6 * len(ratings())
     assert not (out / ".rows").exists()
