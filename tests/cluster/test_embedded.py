@@ -29,6 +29,7 @@ def test_two_workers_give_the_scores_of_none_and_leave_no_process(model):
     wait_for(lambda: not alive(set(psutil.Process().children(recursive=True)) - before), seconds=20)
 
 
+@pytest.mark.slow
 def test_lists_for_everyone_spread_over_ray_and_land_in_the_users_home(
     cli, run, model, tmp_path, monkeypatch
 ):

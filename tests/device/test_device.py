@@ -17,7 +17,9 @@ def assert_passes(file, folder, *options):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("file", ["on_stand_in.py", "captured.py"])
+@pytest.mark.parametrize(
+    "file", ["on_stand_in.py", pytest.param("captured.py", marks=pytest.mark.slow)]
+)
 def test_on_a_second_device(file, tmp_path):
     assert_passes(file, tmp_path)
 

@@ -18,7 +18,7 @@ from bdecf.members.trend import TrendSettings
 from bdecf.testing import MemberContract
 
 SMALL = {"width": 16, "hidden": 32, "history": 24, "negatives": 32, "epochs": 5}
-PAPER = read_preset("paper")["learner"] | SMALL | {"epochs": 12, "views": 8, "head_targets": 8}
+PAPER = read_preset("paper")["learner"] | SMALL | {"epochs": 16, "views": 8, "head_targets": 8}
 
 
 def learner(**settings):

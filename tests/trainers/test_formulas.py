@@ -75,7 +75,9 @@ def test_mse_aims_at_one_unless_every_rating_is_positive(other):
 
 def test_a_trial_is_scored_over_the_catalogue_or_against_negatives_drawn_from_it():
     config = tiny_config({"evaluation.negatives": 1})
-    examples = examples_with(len(WEIGHTS), weights=np.float32(WEIGHTS))
+    weights = np.float32(WEIGHTS)
+    known = {"targets": weights[:, :1], "retrieved": weights == 1, "traits": 0 * weights}
+    examples = examples_with(len(weights), weights=weights, **known)
     # Ahead of the hidden item are 1 of 11 others, all 13, and twice none.
     by_protocol = {
         "catalogue": [1 / log2(3), 0, 1, 1],

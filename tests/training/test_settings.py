@@ -85,7 +85,7 @@ def test_rules_follow_the_data_and_leave_what_is_set():
     untimed, _ = adapt(
         config, Population(rows_of(ratings().drop(columns="timestamp"))), has_text=True
     )
-    assert {learner.encoder for learner in timed.learners.values()} == {"recency"}
+    assert sorted(x.encoder for x in timed.learners.values()) == ["recency"] * 9 + ["row"]
     assert {learner.encoder for learner in untimed.learners.values()} == {"row"}
     assert timed.members["laplace-1"].epochs == untimed.members["laplace-1"].epochs == 77
     assert set(untimed.members) - set(timed.members) == {"cdl", "tfidf"}

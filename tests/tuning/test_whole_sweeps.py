@@ -108,6 +108,7 @@ def test_a_gain_is_one_for_later_with_no_clear_loss_for_the_next_row(later, foll
     assert is_gain({"stack": gain(following), "later": gain(later)}) == expected
 
 
+@pytest.mark.slow
 def test_a_dated_log_needs_no_space_and_its_report_shows_the_gain_and_the_likeness(tune):
     from bdecf.report.page import render
     from bdecf.report.sweep import sweep_sections
