@@ -30,4 +30,4 @@ def serve(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     from bdecf.server.server import serve_model
 
-    serve_model(folder, host, port, token_file, no_token)
+    serve_model(shared.as_run(folder), host, port, token_file, no_token)

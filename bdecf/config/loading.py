@@ -18,6 +18,7 @@ from bdecf.members.kinds import find_kind
 Layer = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
 PRESETS = ("quick", "default", "deep", "large", "paper")
+NEED_ORDER = ("blocks", "gaps")
 
 
 def load_config(
@@ -136,11 +137,16 @@ def _apply(layer: Layer, merged: Layer, shared: Layer, replace_members: bool) ->
     members = merged["members"]
     if replace_members and "members" in layer:
         members.clear()
-    for member in members.values():
-        if member["kind"] == "bayesian":
-            if member.get("encoder") == "row" and (for_all.get("blocks") or for_all.get("gaps")):
-                del member["encoder"]  # these ask for one that reads order
-            member.update(for_all)
+    learners = [member for member in members.values() if member["kind"] == "bayesian"]
+    is_mixed = any(learner.get("encoder") != "row" for learner in learners)
+
+    def updated(member: Layer, changes: Layer) -> Layer:
+        """The one learner that ignores order gives that up for a setting that needs an order."""
+        if is_mixed and member.get("encoder") == "row" and any(map(changes.get, NEED_ORDER)):
+            member = {key: x for key, x in member.items() if key != "encoder"}
+        return member | changes
+
+    members |= {name: updated(x, for_all) for name, x in members.items() if x["kind"] == "bayesian"}
     for name, changes in _mapping(layer.pop("members", {}), "members").items():
         adds_one = isinstance(changes, dict) and "kind" in changes
         if not (name in members or replace_members or adds_one):
@@ -153,7 +159,7 @@ def _apply(layer: Layer, merged: Layer, shared: Layer, replace_members: bool) ->
             continue
         kind = _mapping(changes, f"members.{name}").get("kind", "bayesian")
         fresh = {"kind": kind, **(shared if kind == "bayesian" else {})}
-        members[name] = members.get(name, fresh) | changes
+        members[name] = updated(members.get(name, fresh), changes)
     for key, value in layer.items():
         both_groups = isinstance(value, dict) and isinstance(merged.get(key), dict)
         merged[key] = merged[key] | value if both_groups else value

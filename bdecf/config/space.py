@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from bdecf.config.loading import read_yaml, validated
+from bdecf.config.loading import NEED_ORDER, read_yaml, validated
 from bdecf.config.run import Config, ProtocolName
 from bdecf.errors import InputError
 from bdecf.members.settings import Settings
@@ -51,6 +51,11 @@ class Space(Settings):
             )
         shared = self.search.get("learner")
         axes = dict.fromkeys(config.learners, shared) if shared else {}
+        rows = [name for name, learner in config.learners.items() if not learner.ordered]
+        if shared and "encoder" not in shared and len(rows) < len(axes):
+            for name in rows:  # the settings of an order are for the other learners
+                axes[name] = {key: x for key, x in shared.items() if key not in NEED_ORDER}
+            axes = {name: own for name, own in axes.items() if own}
         for name, own in self.search.items():
             if name in (STACK, *config.members):
                 axes[name] = axes.get(name, {}) | own
@@ -79,8 +84,8 @@ def load_space(path: Path | None, trials: int | None = None, minutes: float | No
     return validated(Space, read_yaml(path) | budget)
 
 
-def with_searched_heads(config: Config, axes: dict[str, Axes]) -> Config:
-    """A learner may have no head by default, and a search of the head's settings needs one."""
+def ready_for(config: Config, axes: dict[str, Axes]) -> Config:
+    """A search of a head's settings needs a head, and the stack's `mse` rules out a replay."""
     from bdecf.members.learner.defaults import OF_THE_HEAD
 
     searched = {
@@ -88,7 +93,10 @@ def with_searched_heads(config: Config, axes: dict[str, Axes]) -> Config:
         for name, learner in config.learners.items()
         if axes.get(name, {}).keys() & OF_THE_HEAD
     }
-    return config.model_copy(update={"members": config.members | searched})
+    changes: dict[str, Any] = {"members": config.members | searched}
+    if isinstance(losses := axes.get(STACK, {}).get("loss"), list) and "mse" in losses:
+        changes["split"] = "last-item"
+    return config.model_copy(update=changes)
 
 
 def extremes(config: Config, axes: dict[str, Axes]) -> list[Config]:

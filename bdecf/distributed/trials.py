@@ -26,6 +26,7 @@ class Trial:
     seconds: float = 0.0  # in training and validation
     error: str = ""
     spent: float = 0.0  # the seconds of all the sweep's trials, when this one ended
+    elapsed: float = 0.0  # the same by the clock, over all of the sweep's commands
     is_alone: bool = False  # judged by its own score, as in formats 1 and 2
 
 

@@ -91,7 +91,8 @@ class Examples:
         drawn, unseen = is_sampled.cumsum(1), (is_sampled * (weights - 1)).cumsum(1)
         by_count = unseen[:, -1:].repeat(order.shape[1] + NEXT_SAMPLED + 1, 1)
         np.put_along_axis(by_count, drawn, unseen, 1)
-        ahead = ~retrieved * (gathered(by_count, drawn + NEXT_SAMPLED) - unseen) / NEXT_SAMPLED
+        is_doubtful = ~retrieved & retrieved.any(1, keepdims=True)  # a stack may retrieve nothing
+        ahead = is_doubtful * (gathered(by_count, drawn + NEXT_SAMPLED) - unseen) / NEXT_SAMPLED
         ranks = np.empty(order.shape, np.float32)
         np.put_along_axis(ranks, order, weights.cumsum(1) - weights + 1 + ahead, 1)
         return ranks

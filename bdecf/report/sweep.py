@@ -61,9 +61,7 @@ def held_back(summary: dict[str, Any]) -> pd.DataFrame:
 def verdict(summary: dict[str, Any]) -> str:
     if summary["confirmed"]:
         return f"The tuned ensemble is better, and has {', '.join(summary['likeness'])}."
-    return (
-        "The tuned ensemble is no better, so best.yaml has the settings that the sweep began with."
-    )
+    return "The tuned ensemble is no better, so best.yaml keeps the settings from before."
 
 
 def _of_the_ensemble(summary: dict[str, Any]) -> Iterator[Section]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bdecf.config.run import Config
-from bdecf.config.space import STACK, Axes, Space, changed, extremes, with_searched_heads
+from bdecf.config.space import STACK, Axes, Space, changed, extremes, ready_for
 from bdecf.data.seeds import derive_seed
 from bdecf.distributed.jobs import Workers
 from bdecf.distributed.start import open_workers, runs_here
@@ -33,12 +33,13 @@ from bdecf.tuning.confirming import WHEN, Searched, compare, is_gain, main_stack
 from bdecf.tuning.default_space import default_search
 from bdecf.tuning.library import Library, Standing
 from bdecf.tuning.rounds import Rounds
-from bdecf.tuning.sweep_folder import SweepFolder, best_of
+from bdecf.tuning.sweep_folder import SweepFolder
 from bdecf.tuning.trials import MemberTrialData, StackTrialData, try_member, try_stack
 
 log = logging.getLogger("bdecf")
 # Shares of a time budget. The rest is for fitting the chosen members, and for the run.
 MEMBERS_END, LEAST_FOR_MEMBERS, FOR_THE_STACK = 0.7, 0.3, 0.1
+NOT_WORTH_RESUMING = 0.05
 CURVE_POINTS = 6
 
 
@@ -56,7 +57,7 @@ def tune(
         raise InputError("A sweep runs on Ray Tune, so it needs --workers 1 or more.")
     began, axes = time.monotonic(), space.axes(config) if space.search else {}
     space = folder.with_own_choices(space)  # only now, or they would be checked as the user's
-    config, here = resumed(folder.path, with_searched_heads(config, axes)), runs_here(address)
+    config, here = resumed(folder.path, ready_for(config, axes)), runs_here(address)
     with room_for_partitions(sources, config, folder.path, address, most) as shared:
         inputs = prepare(sources, config, shared)
         describe(inputs.summary)
@@ -93,9 +94,12 @@ class Sweep:
     held: float = 0.0  # worker-seconds of this command's searches
     used: float = 0.0  # of those, in training and validation
     spent: float = field(init=False)  # the same, with those of earlier commands
+    earlier: float = field(init=False)  # the seconds of the budget that those commands took
 
     def __post_init__(self) -> None:
-        self.spent = sum(trial.seconds for trial in self.folder.trials())
+        trials = self.folder.trials()
+        self.spent = sum(trial.seconds for trial in trials)
+        self.earlier = max((trial.elapsed for trial in trials), default=0.0)
 
     def run(self, axes: dict[str, Axes]) -> tuple[Config, dict[str, Any]]:
         start, space = self.folder.with_earlier_winners(self.inputs.config), self.space
@@ -112,11 +116,15 @@ class Sweep:
             after = self._records(tuned)[1]
         if STACK in axes:
             tuned = self._search_stack(tuned, axes[STACK], after, searched)
-        ensembles = {"before": (start, before), "after": (tuned, after)}
+        held = self.folder.best_so_far(start)
+        rival = start if held == tuned else held  # a rerun still reports the gain that it found
+        if rival.members != start.members:
+            before = after if rival.members == tuned.members else self._records(rival)[1]
+        ensembles = {"before": (rival, before), "after": (tuned, after)}
         compared = compare(ensembles, searched, space.protocol, self.workers)
         objective, is_better = objective_of(start), is_gain(compared)
         ends = self.spent * np.geomspace(1 / 2**CURVE_POINTS, 1, CURVE_POINTS + 1)
-        return tuned if is_better else start, {
+        return tuned if is_better else held, {
             "score": objective.tuning_metric,
             "protocol": space.protocol if objective.ranks else None,
             "searches": {x: self.folder.outcome(x) for x in axes if x in (*members, STACK)},
@@ -168,8 +176,10 @@ class Sweep:
             standing,
         )
         share = MEMBERS_END - FOR_THE_STACK * (STACK in self.space.search)
-        passed = (time.monotonic() - self.began) / (60 * (self.space.minutes or np.inf))
-        self._search(axes, try_member, data, max(LEAST_FOR_MEMBERS, share - passed))
+        budget = 60 * (self.space.minutes or np.inf)
+        if (left := share - self.earlier / budget) > NOT_WORTH_RESUMING:
+            after_fits = left - (time.monotonic() - self.began) / budget
+            self._search(axes, try_member, data, max(min(left, LEAST_FOR_MEMBERS), after_fits))
         return Library.of(config, standing, self.folder.kept_scores())
 
     def _search_stack(
@@ -179,8 +189,7 @@ class Sweep:
         examples = records[main_stack(records)]
         data = StackTrialData(config, examples, searched.among(examples.users), self.space.protocol)
         self._search({STACK: axes}, try_stack, data, FOR_THE_STACK)
-        best = best_of(self.folder.trials(STACK))
-        return changed(config, STACK, best.changes if best else {})
+        return changed(config, STACK, self.folder.outcome(STACK)["changes"])
 
     def _search(
         self,
@@ -206,6 +215,7 @@ class Sweep:
     def _record(self, trial: Trial, scores: bytes | None) -> None:
         self.used += trial.seconds
         self.spent += trial.seconds
-        self.folder.record(replace(trial, spent=self.spent), scores)
+        elapsed = self.earlier + time.monotonic() - self.began
+        self.folder.record(replace(trial, spent=self.spent, elapsed=elapsed), scores)
         outcome = trial.error or f"score {trial.scores[-1]:.4f}"
         log.info("%s, trial %d: %s, %s", trial.search, trial.number, trial.state, outcome)

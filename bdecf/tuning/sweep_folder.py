@@ -13,7 +13,7 @@ import pyarrow as pa
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from bdecf.config.loading import read_yaml, to_yaml
+from bdecf.config.loading import from_layers, read_yaml, to_yaml
 from bdecf.config.run import Config
 from bdecf.config.space import STACK, Space, changed
 from bdecf.distributed.trials import Trial
@@ -76,11 +76,17 @@ class SweepFolder:
         return sorted(trials, key=lambda trial: (trial.search, trial.number))
 
     def resumed(self, search: str) -> list[Trial]:
-        """Members that were judged alone count against the budget, but cannot guide the search."""
+        """Trials of formats 1 and 2 count against the budget, but cannot guide the search."""
         return [
-            replace(x, state="failed", scores=[]) if x.is_alone and search != STACK else x
-            for x in self.trials(search)
+            replace(x, state="failed", scores=[]) if x.is_alone else x for x in self.trials(search)
         ]
+
+    def best_so_far(self, start: Config) -> Config:
+        """What an earlier command chose, which a longer sweep has to beat."""
+        if not self.best.exists():
+            return start
+        chosen = {key: x for key, x in read_yaml(self.best).items() if key in ("members", STACK)}
+        return from_layers([start.model_dump(mode="json"), chosen])
 
     def with_earlier_winners(self, config: Config) -> Config:
         """A sweep of format 1 or 2 kept no scores, so it goes on from the members that it chose."""
@@ -91,7 +97,7 @@ class SweepFolder:
 
     def outcome(self, search: str) -> dict[str, Any]:
         trials = self.trials(search)
-        alike = [x for x in trials if search == STACK or x.is_alone == trials[-1].is_alone]
+        alike = [x for x in trials if x.is_alone == trials[-1].is_alone]
         first, best = best_of([x for x in alike if not x.number]), best_of(alike)
         return {
             "trials": len(trials),
@@ -128,13 +134,13 @@ class SweepFolder:
             differences(now, before, only_new=True)
         ):
             for file in (self.path / "trials").glob(f"{STACK}.*.json"):
-                file.unlink()
+                _delete(file)
             write_text(stacked, to_yaml(config))
 
     def run_for(self, config: Config) -> RunFolder:
         """One with other settings becomes unfinished, and keeps its model until it has another."""
         if any(differences(stored_settings(self.run.path), config.model_dump(mode="json"))):
-            (self.run.path / METRICS).unlink(missing_ok=True)
+            _delete(self.run.path / METRICS)
         return self.run
 
     def _scores(self, trial: Trial) -> Path:
@@ -160,6 +166,12 @@ class SweepFolder:
 def best_of(trials: list[Trial]) -> Trial | None:
     complete = (trial for trial in trials if trial.state == "complete")
     return max(complete, key=lambda trial: trial.scores[-1], default=None)
+
+
+def _delete(file: Path) -> None:
+    """From an object store too, at once, since the command may not live to its end."""
+    for copy in (origin(file), file):
+        copy.unlink(missing_ok=True)
 
 
 def _read(file: Path) -> Weights:

@@ -7,7 +7,7 @@ import yaml
 
 from bdecf.config.adapting import adapt
 from bdecf.config.loading import load_config
-from bdecf.config.space import Space, extremes, with_searched_heads
+from bdecf.config.space import Space, extremes, ready_for
 from bdecf.data.population import Population
 from bdecf.errors import InputError
 from bdecf.members.kinds import carries_on
@@ -49,9 +49,7 @@ def test_a_given_count_of_negatives_is_for_each_user():
 def test_a_search_of_the_heads_settings_has_a_head_to_search():
     config = load_config()
     axes = Space(search={"gaussian-1": {"skip": [True, False]}}).axes(config)
-    config, _ = adapt(
-        with_searched_heads(config, axes), Population(rows_of(ratings())), has_text=False
-    )
+    config, _ = adapt(ready_for(config, axes), Population(rows_of(ratings())), has_text=False)
     assert [x.learners["gaussian-1"].head for x in extremes(config, axes)] == ["product"] * 2
     assert config.learners["gaussian-2"].head == "none"
 

@@ -96,6 +96,8 @@ def of_a_wide_catalogue(count=2000):
 def test_a_hidden_item_that_beats_a_thin_sample_by_luck_is_no_hit():
     examples = of_a_wide_catalogue()
     assert leaning.list_gain(examples, examples.features[..., 0]) == 0
+    only_sampled = replace(examples, retrieved=examples.weights < 0)
+    assert leaning.list_gain(only_sampled, examples.outcomes.astype("f4")) == 1
     thick = replace(examples, weights=examples.weights.clip(max=1))
     assert leaning.list_gain(thick, examples.features[..., 0]) > 0.2
 

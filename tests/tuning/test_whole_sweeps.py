@@ -85,6 +85,20 @@ def test_a_gain_is_confirmed_on_other_users_and_a_longer_sweep_replaces_the_mode
     assert cli("evaluate", tune.out, "--workers", 0).code == 0
 
 
+def test_a_longer_sweep_that_gains_nothing_keeps_what_the_shorter_one_confirmed(tune, monkeypatch):
+    arguments, search = (ratings(), CRIPPLED | LAST_ITEM, "--trials"), {"als": {"factors": [8]}}
+    assert tune(*arguments, 2, search=search)["confirmed"]
+    best = (tune.out / "best.yaml").read_text()
+    monkeypatch.setattr("bdecf.tuning.sweep.is_gain", lambda _: False)
+    tune(*arguments, 3, search=search)
+    assert (tune.out / "best.yaml").read_text() == best
+
+    # Its minutes are spent, so more trials alone bring no search.
+    last = json.loads((file := tune.out / "trials/als.2.json").read_text())
+    file.write_text(json.dumps(last | {"elapsed": 600}))
+    assert tune(*arguments, 4, "--minutes", 10, search=search)["searches"]["als"]["trials"] == 3
+
+
 def test_the_settings_stay_where_the_gain_is_not_confirmed(tune, monkeypatch):
     monkeypatch.setattr("bdecf.tuning.sweep.is_gain", lambda _: False)
     search = {"als": {"factors": [8]}}
