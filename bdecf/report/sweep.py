@@ -60,8 +60,10 @@ def held_back(summary: dict[str, Any]) -> pd.DataFrame:
 
 def verdict(summary: dict[str, Any]) -> str:
     if summary["confirmed"]:
-        return f"The tuned ensemble is better, and has {', '.join(summary['likeness'])}."
-    return "The tuned ensemble is no better, so best.yaml keeps the settings from before."
+        main = summary["held_back"].get("later") or summary["held_back"]["next"]
+        doubt = "" if Estimate(*main["gain"]).low > 0 else ", though within the noise"
+        return f"The tuned ensemble scored higher{doubt}. It has {', '.join(summary['likeness'])}."
+    return "The tuned ensemble is not clearly better, so best.yaml keeps the settings from before."
 
 
 def _of_the_ensemble(summary: dict[str, Any]) -> Iterator[Section]:

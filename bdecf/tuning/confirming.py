@@ -76,11 +76,11 @@ def compare(
 
 
 def is_gain(comparisons: dict[str, Comparison]) -> bool:
-    """The default lists are better, and no others are clearly worse."""
-    main = comparisons.get(main_stack(comparisons))
-    return bool(
-        main and main.gain.value > 0 and all(x.gain.high >= 0 for x in comparisons.values())
-    )
+    """The default lists are better by a standard error, and no others are clearly worse."""
+    if (main := comparisons.get(main_stack(comparisons))) is None:
+        return False
+    error = (main.gain.high - main.gain.low) / 4  # of a 95% interval
+    return bool(main.gain.value > error and all(x.gain.high >= 0 for x in comparisons.values()))
 
 
 def _case_scores(

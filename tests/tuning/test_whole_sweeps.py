@@ -113,7 +113,7 @@ def test_the_settings_stay_where_the_gain_is_not_confirmed(tune, monkeypatch):
 
 @pytest.mark.parametrize(
     ("later", "following", "expected"),
-    [(0.01, -0.01, True), (0.0, 0.05, False), (-0.01, 0.05, False), (0.05, -0.03, False)],
+    [(0.015, -0.01, True), (0.005, 0.05, False), (-0.01, 0.05, False), (0.05, -0.03, False)],
 )
 def test_a_gain_is_one_for_later_with_no_clear_loss_for_the_next_row(later, following, expected):
     def gain(value):
