@@ -39,7 +39,7 @@ def main(
     best = max(learners, key=lambda name: metrics["validation"][name]["NDCG@10"])
     for name, kept in (("none", []), ("one", [best])):
         found = bdecf.evaluate(ten, against=run(name, kept), workers=workers)
-        emit("ten", against=kept, **found["against"]["returning"]["metrics"]["NDCG@10"])
+        emit("ten", kept=kept, **found["against"]["returning"]["metrics"]["NDCG@10"])
 
 
 if __name__ == "__main__":
