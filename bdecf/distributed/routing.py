@@ -66,6 +66,8 @@ class Study:
         self.begun += 1
         if not number:
             return Trial(self.search.name, 0, {})
+        if number <= len(self.search.portfolio):
+            self.optuna_study.enqueue_trial(self._as_params(self.search.portfolio[number - 1]))
         self.asked[number] = asked = self.optuna_study.ask(self.space)
         changes = {k: json.loads(v) if isinstance(v, str) else v for k, v in asked.params.items()}
         return Trial(self.search.name, number, changes)
@@ -76,7 +78,7 @@ class Study:
         if trial.number in seen:  # it passed before, and is run again because its worker was lost
             return True
         cutoff = -np.inf
-        if seen and trial.number:
+        if seen and trial.number > len(self.search.portfolio):
             cutoff = np.nanpercentile(list(seen.values()), 100 * (1 - 1 / REDUCTION_FACTOR))
         seen[trial.number] = score
         return not score < cutoff

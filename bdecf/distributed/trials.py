@@ -1,5 +1,6 @@
 """What a search is asked to do, and what it leaves behind. Nothing here needs Ray."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -37,3 +38,5 @@ class Search:
     seed: int
     trials: int
     finished: list[Trial]
+    # The changes of trials 1, 2 and so on, with a value for every axis. They run to their end.
+    portfolio: Sequence[dict[str, Any]] = ()

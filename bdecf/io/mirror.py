@@ -97,3 +97,9 @@ def _temporary(address: Path) -> Iterator[Path]:
             yield local
         except InputError as error:
             raise InputError(str(error).replace(str(local), str(address))) from None
+
+
+def delete(file: Path) -> None:
+    """From an object store too, at once, since the command may not live to its end."""
+    for copy in (origin(file), file):
+        copy.unlink(missing_ok=True)

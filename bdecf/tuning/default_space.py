@@ -1,4 +1,8 @@
-"""The space that `bdecf tune` searches without a file. It lies around the members as they stand."""
+"""The space that `bdecf tune` searches without a file. It lies around the members as they stand.
+
+A learner has too many settings for a few random trials to beat it. So its search starts with a
+portfolio of changes that have paid on other data, as Auto-sklearn 2 and AutoGluon do.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +17,8 @@ from bdecf.members.neighbours import NeighbourSettings
 
 HALF_LIVES = [[0.5, 3.0, 24.0], [1.0, 8.0, 1000.0], [4.0, 32.0, 1000.0], [16.0, 1000.0]]
 LONGEST_MEMORY = 300.0  # in rows, for a half-life
+LONGER = 3  # times a learner's training
+FAR_AHEAD = {"horizon": 32.0, "history": 128, "views": 80}
 
 
 def default_search(config: Config) -> dict[str, Axes]:
@@ -23,7 +29,32 @@ def default_search(config: Config) -> dict[str, Axes]:
     }
     if not found:
         raise InputError("None of these members has a built-in space, so give one with --space.")
+    for name, axes in found.items():
+        for changes in portfolio(config, name):
+            axes |= {key: _widened(axes[key], value) for key, value in changes.items()}
     return found
+
+
+def portfolio(config: Config, name: str) -> list[dict[str, Any]]:
+    """A learner trained for longer, and for a later visit the same looking far ahead."""
+    if (own := config.learners.get(name)) is None or own.deep:
+        return []
+    length, count = _length(own)
+    longer = own.model_dump(include=set(_learner(own, config.objective == "ranking")))
+    longer[length] = LONGER * count
+    if config.split != "time" or not own.ordered:
+        return [longer]
+    return [longer, longer | {key: max(longer[key], far) for key, far in FAR_AHEAD.items()}]
+
+
+def _widened(axis: Range | list[Any], value: Any) -> Range | list[Any]:
+    if isinstance(axis, Range):
+        return Range(low=min(axis.low, value), high=max(axis.high, value), log=axis.log)
+    return axis if value in axis else [*axis, value]
+
+
+def _length(own: LearnerSettings) -> tuple[str, int]:
+    return ("max_steps", own.max_steps) if own.max_steps else ("epochs", own.epochs)
 
 
 def _around(value: float, below: float, above: float) -> Range:
@@ -31,7 +62,7 @@ def _around(value: float, below: float, above: float) -> Range:
 
 
 def _learner(own: LearnerSettings, ranks: bool) -> Axes:
-    length, count = ("max_steps", own.max_steps) if own.max_steps else ("epochs", own.epochs)
+    length, count = _length(own)
     axes: Axes = {
         length: Range(low=count, high=(2 if own.deep else 4) * count, log=True),
         "learning_rate": _around(own.learning_rate, 3, 1.5),

@@ -117,7 +117,7 @@ class Library:
         return pd.DataFrame(products / np.outer(sizes, sizes), labels, labels)
 
     def _greedy(self, quadratic: Quadratic, offered: list[int]) -> list[int]:
-        """No more members than there were. It keeps those whose uses these records cannot show."""
+        """Up to the config's number of members, with those whose uses the records cannot show."""
         config = self.config
         chosen = [
             column

@@ -29,8 +29,8 @@ from bdecf.training.resuming import resumed
 from bdecf.training.run import describe, run_training
 from bdecf.training.sources import Sources
 from bdecf.training.stack import FEWEST_RETURNS
-from bdecf.tuning.confirming import WHEN, Searched, compare, is_gain, main_stack
-from bdecf.tuning.default_space import default_search
+from bdecf.tuning.confirming import WHEN, Comparison, Searched, compare, is_gain, main_stack
+from bdecf.tuning.default_space import default_search, portfolio
 from bdecf.tuning.library import Library, Standing
 from bdecf.tuning.rounds import Rounds
 from bdecf.tuning.sweep_folder import SweepFolder
@@ -62,9 +62,12 @@ def tune(
         inputs = prepare(sources, config, shared)
         describe(inputs.summary)
         config = inputs.config
+        portfolios = {}
         if not axes:
             space = space.model_copy(update={"search": space.search or default_search(config)})
             axes = Space(search=space.search).axes(config)
+            if space.search == default_search(config):  # and not one that the folder began with
+                portfolios = {name: portfolio(config, name) for name in axes}
         room = check_memory(inputs, here, machine_memory(), extremes(config, axes))
         most = most or room
         with (
@@ -74,7 +77,8 @@ def tune(
             inputs.sum_on(workers)
             reserve_memory(inputs, workers)
             rounds = Rounds.of(inputs, 2 * space.validation_users)
-            best, summary = Sweep(inputs, space, folder, rounds, workers, most, began).run(axes)
+            sweep = Sweep(inputs, space, portfolios, folder, rounds, workers, most, began)
+            best, summary = sweep.run(axes)
             folder.finish(best, summary)
             if progress is not None:
                 tuned = replace(inputs, config=best)
@@ -86,6 +90,7 @@ def tune(
 class Sweep:
     inputs: Inputs
     space: Space
+    portfolios: dict[str, list[dict[str, Any]]]  # by search
     folder: SweepFolder
     rounds: Rounds
     workers: Workers
@@ -122,20 +127,20 @@ class Sweep:
             before = after if rival.members == tuned.members else self._records(rival)[1]
         ensembles = {"before": (rival, before), "after": (tuned, after)}
         compared = compare(ensembles, searched, space.protocol, self.workers)
-        objective, is_better = objective_of(start), is_gain(compared)
-        ends = self.spent * np.geomspace(1 / 2**CURVE_POINTS, 1, CURVE_POINTS + 1)
-        return tuned if is_better else held, {
+        searches = [name for name in axes if name in (*members, STACK)]
+        summary = self._summary(searches, compared) | _of_the_library(library, chosen, self.spent)
+        return tuned if summary["confirmed"] else held, summary
+
+    def _summary(self, searches: list[str], compared: dict[str, Comparison]) -> dict[str, Any]:
+        objective = objective_of(self.inputs.config)
+        return {
             "score": objective.tuning_metric,
-            "protocol": space.protocol if objective.ranks else None,
-            "searches": {x: self.folder.outcome(x) for x in axes if x in (*members, STACK)},
+            "protocol": self.space.protocol if objective.ranks else None,
+            "searches": {name: self.folder.outcome(name) for name in searches},
             "worker_seconds": self.held,
             "busy_seconds": self.used,
-            "confirmed": is_better,
+            "confirmed": is_gain(compared),
             "held_back": {WHEN[name]: own._asdict() for name, own in compared.items()},
-            "gain_by_seconds": [(x, library.bagged(x).gain) for x in ends]
-            if library.trials
-            else [],
-            "likeness": library.likeness(chosen).round(3).to_dict(),
         }
 
     def _records(self, config: Config) -> tuple[dict[FitKey, Fit], Records]:
@@ -202,8 +207,12 @@ class Sweep:
 
         space, config, start = self.space, self.inputs.config, time.perf_counter()
         searches = [
-            Search(n, own, derive_seed(config.seed, n), space.trials, self.folder.resumed(n))
-            for n, own in axes.items()
+            Search(
+                *(name, own, derive_seed(config.seed, name), space.trials),
+                self.folder.resumed(name),
+                self.portfolios.get(name, ()),
+            )
+            for name, own in axes.items()
         ]
         seconds = space.minutes and 60 * space.minutes * share_of_time
         self.workers.close()  # Tune needs their CPUs and GPUs
@@ -219,3 +228,11 @@ class Sweep:
         self.folder.record(replace(trial, spent=self.spent, elapsed=elapsed), scores)
         outcome = trial.error or f"score {trial.scores[-1]:.4f}"
         log.info("%s, trial %d: %s, %s", trial.search, trial.number, trial.state, outcome)
+
+
+def _of_the_library(library: Library, chosen: list[int], spent: float) -> dict[str, Any]:
+    ends = spent * np.geomspace(1 / 2**CURVE_POINTS, 1, CURVE_POINTS + 1) if library.trials else []
+    return {
+        "gain_by_seconds": [(end, library.bagged(end).gain) for end in ends],
+        "likeness": library.likeness(chosen).round(3).to_dict(),
+    }

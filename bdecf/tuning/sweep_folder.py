@@ -19,7 +19,7 @@ from bdecf.config.space import STACK, Space, changed
 from bdecf.distributed.trials import Trial
 from bdecf.errors import InputError
 from bdecf.io.files import read_json, replacing, save_arrays, write_text
-from bdecf.io.mirror import origin
+from bdecf.io.mirror import delete, origin
 from bdecf.io.writing import write_table
 from bdecf.members.learner.tower import part_of
 from bdecf.members.tables import Weights
@@ -112,7 +112,7 @@ class SweepFolder:
             arrays = {f"{x}.{key}": y for x, own in records.items() for key, y in vars(own).items()}
             with replacing(file) as partial:
                 save_arrays(arrays, partial)
-        arrays = _read(file)
+        arrays = _read(file, "The trials' scores belong to it, so choose another --out.")
         stored = {x: Examples(**own) for x in records if (own := part_of(arrays, x))}
         if not all(
             x in stored and np.array_equal(stored[x].users, records[x].users) for x in records
@@ -124,7 +124,8 @@ class SweepFolder:
         """Of the trials that ran to their end; if they are very many, of those that added most."""
         trials = [trial for trial in self.trials() if self._scores(trial).exists()]
         trials.sort(key=lambda trial: -trial.scores[-1])
-        return [(trial, _read(self._scores(trial))) for trial in trials[:MOST_OFFERED]]
+        advice = "Delete it, and the sweep does without."
+        return [(trial, _read(self._scores(trial), advice)) for trial in trials[:MOST_OFFERED]]
 
     def stack_on(self, config: Config) -> None:
         """A larger budget can change the members, and scores on the old ones would then mislead."""
@@ -134,13 +135,13 @@ class SweepFolder:
             differences(now, before, only_new=True)
         ):
             for file in (self.path / "trials").glob(f"{STACK}.*.json"):
-                _delete(file)
+                delete(file)
             write_text(stacked, to_yaml(config))
 
     def run_for(self, config: Config) -> RunFolder:
         """One with other settings becomes unfinished, and keeps its model until it has another."""
         if any(differences(stored_settings(self.run.path), config.model_dump(mode="json"))):
-            _delete(self.run.path / METRICS)
+            delete(self.run.path / METRICS)
         return self.run
 
     def _scores(self, trial: Trial) -> Path:
@@ -168,19 +169,11 @@ def best_of(trials: list[Trial]) -> Trial | None:
     return max(complete, key=lambda trial: trial.scores[-1], default=None)
 
 
-def _delete(file: Path) -> None:
-    """From an object store too, at once, since the command may not live to its end."""
-    for copy in (origin(file), file):
-        copy.unlink(missing_ok=True)
-
-
-def _read(file: Path) -> Weights:
+def _read(file: Path, advice: str) -> Weights:
     try:
         return load_file(file)
     except SafetensorError:
-        raise InputError(
-            f"{origin(file)} is damaged. Delete it, and the sweep does without."
-        ) from None
+        raise InputError(f"{origin(file)} is damaged. {advice}") from None
 
 
 def score_name(summary: dict[str, Any]) -> str:

@@ -14,13 +14,14 @@ from bdecf.config.space import changed
 from bdecf.distributed.jobs import Placement
 from bdecf.distributed.routing import Study
 from bdecf.distributed.start import open_workers
+from bdecf.distributed.trials import Search
 from bdecf.evaluation.bootstrap import Estimate
 from bdecf.trainers.tensors import CPU
 from bdecf.training.read import prepare
 from bdecf.training.replay import first_tested
 from bdecf.training.sources import Sources
 from bdecf.tuning.confirming import Comparison, is_gain
-from bdecf.tuning.default_space import default_search
+from bdecf.tuning.default_space import default_search, portfolio
 from bdecf.tuning.rounds import Rounds
 from tests.support import BRIEF, LAST_ITEM, TINY, ratings, tiny_config, visits
 
@@ -176,3 +177,17 @@ def test_any_draw_from_the_built_in_space_is_a_valid_config(settings, dropped):
             member = changed(config, name, draw).members[name]
             assert member.model_dump(include=set(draw)) == draw
             assert draw.get("encoder") != "attention" or member.blocks == 1
+
+
+@pytest.mark.parametrize("settings", [{}, LAST_ITEM], ids=["replayed", "last-item"])
+def test_a_learners_first_trials_train_longer_change_nothing_else_and_are_not_stopped(settings):
+    config = prepare(Sources(visits()), load_config(overrides=settings)).config
+    name, own = next(iter(config.learners.items()))
+    study = Study(Search(name, default_search(config)[name], 0, 9, [], portfolio(config, name)))
+    trials = [study.ask() for _ in range(3)]
+    longer, second = (changed(config, name, x.changes).members[name] for x in trials[1:3])
+    assert longer.model_dump() == own.model_dump() | {"epochs": 3 * own.epochs}
+    assert (second.learning_rate == own.learning_rate and second.horizon == 32) == (not settings)
+    for trial in trials:
+        trial.scores = [-trial.number]
+    assert all([study.passes(x, 0) for x in trials[: 2 if settings else 3]])
