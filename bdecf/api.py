@@ -11,7 +11,6 @@ from typing import Any
 from bdecf.errors import InputError
 from bdecf.io.files import read_json
 from bdecf.io.printable import plain
-from bdecf.io.reading.features import feature_names
 from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
 from bdecf.io.remote import as_path
 from bdecf.model.folders import open_engine
@@ -56,6 +55,9 @@ def train(
     test_after: str | date | None = None,
     items: Source | None = None,
     item_features: str | Sequence[str] | None = None,
+    users: Source | None = None,
+    user_features: str | Sequence[str] | None = None,
+    context_columns: str | Sequence[str] | None = None,
     from_: str | Path | None = None,
     address: str | None = None,
     workers: int | None = None,
@@ -77,6 +79,9 @@ def train(
         test_after: A date from which all rows are the test's.
         items: A table or a file of the items' titles, text and other columns.
         item_features: The columns of `items` to learn from, as ["a", "b"] or "a,b".
+        users: A table or a file of the users' attributes.
+        user_features: The columns of `users` to learn from.
+        context_columns: The columns of `data` that a request may bring, such as the device.
         from_: A run or a model to refresh, in place of training afresh.
         address: A Ray cluster's address.
         workers: The most jobs at once. With 0, all runs in this process and Ray is not started.
@@ -103,10 +108,10 @@ def train(
     resolved = chosen_config(
         preset, config, overrides, earlier, None if out is None else as_path(out)
     )
-    features = feature_names(item_features)
-    sources = Sources(data, items, test_file, test_after, checked(options), earlier, features)
+    sources = Sources(data, items, test_file, test_after, checked(options), earlier, users=users)
+    sources = sources.learning_from(item_features, user_features, context_columns)
     if out is not None:
-        check_folder_output(as_path(out), [data, items, test_file])
+        check_folder_output(as_path(out), sources.inputs)
     with ExitStack() as cleanup:
         if verbose:
             cleanup.enter_context(_printing_progress())
@@ -201,6 +206,7 @@ def serve(
     host: str = "127.0.0.1",
     token_file: str | Path | None = None,
     no_token: bool = False,
+    store: str | Path | None = None,
 ) -> None:
     """Answer HTTP requests until interrupted, as `bdecf serve` does.
 
@@ -210,11 +216,13 @@ def serve(
         host: The address to listen on. All but loopback need a token.
         token_file: A file with the bearer token, in place of the variable BDECF_TOKEN.
         no_token: True to let anyone who can reach `host` ask.
+        store: The file for posted events and items. By default it lies beside `folder`.
     """
     from bdecf.server.server import serve_model
 
     with _printing_progress():
-        serve_model(run_in(_folder(folder, "folder")), host, port, token_file, no_token)
+        file = None if store is None else Path(store).expanduser()
+        serve_model(run_in(_folder(folder, "folder")), host, port, token_file, no_token, file)
 
 
 def doctor(*, address: str | None = None) -> dict[str, Any]:

@@ -1,32 +1,33 @@
 """A trained model as users meet it: ids in, data frames out. The command line comes here too."""
 
-from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from bdecf.errors import InputError
 from bdecf.io.ids import Ids
 from bdecf.io.reading import ReadOptions, Source
 from bdecf.io.reading.options import DEFAULT_OPTIONS
 from bdecf.io.remote import as_path
 from bdecf.model import updating
+from bdecf.model.answers import Tables
 from bdecf.model.engine import ModelEngine
 from bdecf.model.model import Model
 from bdecf.model.storage import save_model
-from bdecf.serving.arguments import ItemLists, checked, item_ids, known_items
-from bdecf.serving.audience import Audience, History, Unknown
+from bdecf.serving.arguments import ItemLists, checked
+from bdecf.serving.audience import History, Unknown
 from bdecf.serving.caps import Caps
-from bdecf.serving.engine import Engine, predict_table, similar_table
-from bdecf.serving.explain import explain_table
+from bdecf.serving.context import RequestContext
+from bdecf.serving.engine import Engine
 from bdecf.serving.filters import Where
 from bdecf.serving.known import IdType
 from bdecf.serving.lists import lists_frame
-from bdecf.serving.request import read_request, read_requests
-from bdecf.serving.rules import Request, Seen
+from bdecf.serving.mailing import likeliest_users
+from bdecf.serving.promotions import Boosts
+from bdecf.serving.request import read_requests
+from bdecf.serving.rules import Seen
+from bdecf.serving.similar import By
 from bdecf.serving.when import When
 
 
@@ -54,10 +55,14 @@ class Recommender:
         *,
         history: History | None = None,
         when: When | None = None,
+        context: RequestContext | None = None,
         exclude: ItemLists | None = None,
         candidates: ItemLists | None = None,
         where: Where | None = None,
         cap: Caps | None = None,
+        value: str | None = None,
+        boost: Boosts | None = None,
+        pin: Ids | None = None,
         items: Source | None = None,
         seen: Seen | None = None,
         unknown: Unknown | None = None,
@@ -76,11 +81,16 @@ class Recommender:
                 is added to what the model has of them.
             when: When the lists are shown: "next", "later", "now", a date, or a table of users'
                 times. By default it is "next" with a history, and "later" without.
+            context: Values of the model's context columns or user features, such as
+                {"country": "DE"}. With no `users` and no `history`, it is one anonymous user's.
             exclude: Items never to list: ids, a table, or a dictionary from users to their own.
             candidates: The only items to choose from, in the same forms.
             where: Conditions on the items' columns, such as "price<20".
             cap: The most items for each value of a column, such as {"brand": 2}.
-            items: A fresh table of the items' columns, for `where` and `cap`.
+            value: A column of numbers, such as the margin. Rank by `visit_probability` times it.
+            boost: Factors on the chances of items that meet a condition, such as {"sale=yes": 2}.
+            pin: Items to list first, where the other rules allow them.
+            items: A fresh table of the items' columns, for `where`, `cap`, `value` and `boost`.
             seen: Whether to "include" or "exclude" users' own items, or to list "only" those.
             unknown: What a user of whom nothing is known gets: "trending", the default, or "error".
                 If "trending" is given, no `users` means one anonymous user.
@@ -99,10 +109,14 @@ class Recommender:
             k,
             history=history,
             when=when,
+            context=context,
             exclude=exclude,
             candidates=candidates,
             where=where,
             cap=cap,
+            value=value,
+            boost=boost,
+            pin=pin,
             items=items,
             seen=seen,
             unknown=unknown,
@@ -143,6 +157,7 @@ class Recommender:
         *,
         history: History | None = None,
         when: When | None = None,
+        context: RequestContext | None = None,
         unknown: Unknown = "error",
         ids: IdType = "original",
         options: ReadOptions = DEFAULT_OPTIONS,
@@ -155,6 +170,7 @@ class Recommender:
             k: How many of a user's own items to name as reasons.
             history: As in `recommend`.
             when: As in `recommend`.
+            context: As in `recommend`.
             unknown: As in `recommend`, but "error" by default.
             ids: As in `recommend`.
             options: How to read the tables and files among these arguments.
@@ -164,7 +180,7 @@ class Recommender:
             log of the probability, or the rating, falls without it. The other rows are the shares
             of the trend, the members and the stack in the item's lead over an average item.
         """
-        table = self._tables.explain(users, items, k, history, when, unknown, options)
+        table = self._tables.explain(users, items, k, history, when, context, unknown, options)
         frame, integer = self._frame(table, ids), self._engine.known.integer_types["item"]
         if ids == "original" and integer is not None:  # with gaps, so not NumPy's type
             nullable = pd.Int64Dtype() if integer == pa.int64() else pd.UInt64Dtype()
@@ -172,19 +188,77 @@ class Recommender:
         return frame
 
     def similar_items(
-        self, items: Ids | Source, k: int = 10, *, ids: IdType = "original"
+        self,
+        items: Ids | Source,
+        k: int = 10,
+        *,
+        by: By = "taste",
+        cart: bool | None = None,
+        exclude: ItemLists | None = None,
+        candidates: ItemLists | None = None,
+        where: Where | None = None,
+        cap: Caps | None = None,
+        value: str | None = None,
+        boost: Boosts | None = None,
+        pin: Ids | None = None,
+        item_table: Source | None = None,
+        unknown: Unknown | None = None,
+        ids: IdType = "original",
+        options: ReadOptions = DEFAULT_OPTIONS,
     ) -> pd.DataFrame:
-        """List the items that the members place closest to each of these.
+        """List the items that are like these, or that are bought with them.
 
         Args:
             items: Ids, or a table or a file with an item column.
             k: The length of a list.
+            by: "taste" for items that the members place close by, or "together" for those that
+                share an order or a visit.
+            cart: True for one list for all of `items`, and False for one each. By default,
+                "together" takes them for a cart.
+            exclude: As in `recommend`.
+            candidates: As in `recommend`.
+            where: As in `recommend`.
+            cap: As in `recommend`.
+            value: As in `recommend`, where the similarity stands for the chance.
+            boost: As `value`.
+            pin: As in `recommend`.
+            item_table: What `recommend` takes as `items`. It may describe items that are new.
+            unknown: With "trending", the default, a list that runs out of related items goes on
+                with what is trending. With "error" it ends, and an unknown item is refused.
+            ids: As in `recommend`.
+            options: How to read the tables and files among these arguments.
+
+        Returns:
+            A row for each listed item, with its cosine, or the share of baskets that it is in.
+        """
+        rules = {"exclude": exclude, "candidates": candidates, "where": where, "cap": cap}
+        rules |= {"value": value, "boost": boost, "pin": pin}
+        table = self._tables.similar(
+            items, k, item_table, options, by=by, cart=cart, unknown=unknown, **rules
+        )
+        return self._frame(table, ids)
+
+    def users_for(
+        self,
+        items: Ids | Source,
+        k: int = 100,
+        *,
+        seen: Seen | None = None,
+        ids: IdType = "original",
+    ) -> pd.DataFrame:
+        """List the users who are most likely to take each item, as for a mailing.
+
+        Args:
+            items: Ids, or a table or a file with an item column.
+            k: How many users to list for each.
+            seen: Whether to "include" or "exclude" users who have the item, or list "only" those.
             ids: As in `recommend`.
 
         Returns:
-            A row for each similar item, with its cosine.
+            A row for each item and user, by `visit_probability` times `return_probability`.
         """
-        return self._frame(self._tables.similar(items, k), ids)
+        lists = self._tables.lists(self._tables.about_items(items, k, seen))
+        return self._frame(likeliest_users(self._engine.known, lists, k), ids)
 
     def with_ratings(
         self, ratings: Source, *, options: ReadOptions = DEFAULT_OPTIONS
@@ -226,62 +300,3 @@ class Recommender:
     def _frame(self, table: pa.Table, ids: IdType) -> pd.DataFrame:
         columns = {name: table[name].to_numpy() for name in table.column_names}
         return self._engine.known.frame(columns, ids)
-
-
-class Tables(NamedTuple):
-    """A recommender's answers as Arrow tables with ids as text, for commands to write."""
-
-    engine: Engine
-
-    @classmethod
-    def of(cls, recommender: Recommender) -> "Tables":
-        return recommender._tables
-
-    @property
-    def model(self) -> Model:
-        if not isinstance(self.engine, ModelEngine):
-            raise InputError(
-                "This is a distilled export, of format 1 or 2, which can only make lists and "
-                "scores in one process. Use the run that it came from, or export that again."
-            )
-        return self.engine.model
-
-    def requests(
-        self, users: Ids | None, k: int, **arguments: Any
-    ) -> tuple[pa.Array, Iterator[tuple[Audience, Request]]]:
-        """The ids of the first request's users, and all requests. A bad one is refused at once."""
-        requests = read_requests(self.engine.known, users, k, **arguments)
-        first = next(requests)
-        return first[0].ids, chain([first], requests)
-
-    def lists(self, requests: Iterator[tuple[Audience, Request]]) -> Iterator[pa.Table]:
-        known = self.engine.known
-        return (lists.table(known) for asked in requests for lists in self.engine.lists(*asked))
-
-    def predict(self, pairs: Source, when: When | None, options: ReadOptions) -> pa.Table:
-        return predict_table(self.engine, pairs, when, options)
-
-    def similar(self, items: Ids | Source, k: int) -> pa.Table:
-        known = self.engine.known
-        nums = known_items(known, item_ids(items, "items", known, DEFAULT_OPTIONS))
-        return similar_table(self.engine, nums, k)
-
-    def explain(
-        self,
-        users: Ids | None,
-        items: Ids | None,
-        k: int,
-        history: History | None,
-        when: When | None,
-        unknown: str,
-        options: ReadOptions,
-    ) -> pa.Table:
-        if users is None and history is None and str(unknown).strip().casefold() != "trending":
-            raise InputError("explain needs users, a history, or both.")
-        known, nums = self.engine.known, None
-        audience, _ = read_request(
-            known, users, k, history=history, when=when, unknown=unknown, options=options
-        )
-        if items is not None:
-            nums = known_items(known, item_ids(items, "items", known, options))
-        return explain_table(self.engine, audience, nums, k)

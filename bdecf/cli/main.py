@@ -12,6 +12,7 @@ for command in (
     serving.recommend,
     serving.explain,
     serving.similar,
+    serving.users_for,
     serving.update,
     exporting.export,
     server.serve,

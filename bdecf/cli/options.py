@@ -42,6 +42,15 @@ ItemFeatures = Annotated[
         metavar="A,B", help="Columns of --items to learn from: categories, tags, numbers, vectors."
     ),
 ]
+Users = Annotated[Path | None, Option(help="A table with user, and their attributes.")]
+UserFeatures = Annotated[
+    list[str] | None,
+    Option(metavar="A,B", help="Columns of --users to learn from: categories and numbers."),
+]
+ContextColumns = Annotated[
+    list[str] | None,
+    Option(metavar="A,B", help="Columns of DATA that a request may bring, such as the device."),
+]
 Address = Annotated[str | None, Option(help="A Ray cluster to join, or 'auto'.")]
 Workers = Annotated[int | None, Option(min=0, help="Most jobs at once. 0 runs without Ray.")]
 Device = Annotated[str, Option(help="For members from other packages: cpu, cuda, cuda:1.")]
@@ -62,6 +71,7 @@ READING = {
     "event_column": "Each event's kind, such as view or purchase, or 'none'.",
     "weight_column": "How much each row counts, such as a quantity, or 'none'.",
     "label_column": "The column of yes and no that says which rows are likes, or 'none'.",
+    "order_column": "The order or session that a row is part of, or 'none'.",
     "date_format": "A strptime format; day-first or month-first; s, ms, us, ns or excel.",
     "bad_times": "skip to leave out any number of blank or stray times; keep for stray ones.",
     "encoding": "The file's encoding, if it is not UTF-8.",
@@ -91,11 +101,9 @@ def settings(
     return chosen_config(preset, file, overrides, earlier, out)
 
 
-def features(flags: list[str] | None) -> tuple[str, ...]:
-    """The names in every --item-features, which may be repeated."""
-    from bdecf.io.reading.features import feature_names
-
-    return feature_names(",".join(flags) if flags else None)
+def joined(flags: list[str] | None) -> str | None:
+    """The names in a flag that may be repeated."""
+    return ",".join(flags) if flags else None
 
 
 def _flag(name: str, text: str) -> inspect.Parameter:

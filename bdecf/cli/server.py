@@ -22,6 +22,9 @@ def serve(
     no_token: Annotated[
         bool, Option("--no-token", help="Let anyone who can reach --host ask.")
     ] = False,
+    store: Annotated[
+        Path | None, Option(help="The file for posted events and items, if not RUN.live.sqlite.")
+    ] = None,
 ) -> None:
     """Answer HTTP requests from the model in RUN, and switch when a new one is saved there."""
     # One request's work is too small to share. NumPy reads this as it is imported.
@@ -30,4 +33,6 @@ def serve(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     from bdecf.server.server import serve_model
 
-    serve_model(shared.as_run(folder), host, port, token_file, no_token)
+    serve_model(
+        shared.as_run(folder), host, port, token_file, no_token, store and store.expanduser()
+    )

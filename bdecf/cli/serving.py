@@ -1,12 +1,14 @@
 """Commands that use a trained model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from bdecf.cli import options as shared
+from bdecf.cli import rules as rule
 from bdecf.cli.console import errors, plain
 from bdecf.cli.streams import check_printed
 from bdecf.cli.tables import print_table
@@ -15,7 +17,7 @@ from bdecf.errors import InputError
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from bdecf.recommender import Tables
+    from bdecf.model.answers import Tables
     from bdecf.serving.known import Known
 
 K = Annotated[int, Option("-k", help="How many items to list.")]
@@ -25,6 +27,10 @@ When = Annotated[
         help="When it is shown: next, later, now, a date, or a file of users and times. "
         "By default it is next with a history, and later without."
     ),
+]
+Context = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN=VALUE", help="Who asks, or from where. May be repeated."),
 ]
 
 
@@ -58,26 +64,15 @@ def recommend(
     when: When = None,
     out: shared.OutFile = None,
     ids: shared.Ids = "original",
-    exclude: Annotated[
-        Path | None, Option(help="A file of items, or users and items, never to list.")
-    ] = None,
-    candidates: Annotated[
-        Path | None, Option(help="A file of items, or users and items, to choose from.")
-    ] = None,
-    where: Annotated[
-        list[str] | None,
-        Option(
-            metavar="COLUMN=VALUE",
-            help="Only such items. Also A,B and != < <= > >=. May be repeated.",
-        ),
-    ] = None,
-    cap: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMN=N", help="At most N items for each value. May be repeated."),
-    ] = None,
-    items: Annotated[
-        Path | None, Option(help="Today's item columns, for --where and --cap.")
-    ] = None,
+    context: Context = None,
+    exclude: rule.Exclude = None,
+    candidates: rule.Candidates = None,
+    where: rule.Where = None,
+    cap: rule.Cap = None,
+    value: rule.Value = None,
+    boost: rule.Boost = None,
+    pin: rule.Pin = None,
+    items: rule.Items = None,
     seen: Annotated[str | None, Option(help="Users' own items: include, exclude or only.")] = None,
     unknown: Annotated[
         str | None, Option(help="For unknown users: trending, the default, or error.")
@@ -92,7 +87,7 @@ def recommend(
 ) -> None:
     """List the best items, each with the chance that it is the user's next."""
     named = bool(user) or history is not None
-    anonymous = unknown is not None and unknown.strip().casefold() != "error"
+    anonymous = bool(context) if unknown is None else unknown.strip().casefold() != "error"
     if (named and everyone) or not (named or everyone or anonymous) or (more_users and not user):
         raise InputError("Choose one of --user, --history and --all, or --user with --history.")
     on_ray = address is not None or workers is not None
@@ -106,10 +101,14 @@ def recommend(
         everyone=everyone,
         history=history,
         when=when,
+        context=context or None,
         exclude=exclude,
         candidates=candidates,
         where=where or None,
         cap=cap or None,
+        value=value,
+        boost=boost or None,
+        pin=pin or None,
         items=items,
         seen=seen,
         unknown=unknown,
@@ -121,15 +120,8 @@ def recommend(
     known = tables.engine.known
     users = (part.users.ids for part in known.by_partition()) if everyone else [first]
     known = known.giving(ids, users if _has_types(out) else ())
-    if not on_ray:
-        _deliver(tables.lists(requests), out, known)
-        return
-    model = tables.model
-    from bdecf.distributed.start import open_workers
-    from bdecf.training.score import all_lists
-
-    with open_workers(address, workers) as pool:
-        _deliver(all_lists(model, requests, pool), out, known)
+    with _lists(tables, requests, address, workers) as lists:
+        _deliver(lists, out, known)
 
 
 @shared.reads_files
@@ -145,6 +137,7 @@ def explain(
     ] = None,
     k: Annotated[int, Option("-k", help="How many of the user's items to name.")] = 5,
     when: When = None,
+    context: Context = None,
     unknown: Annotated[str, Option(help="For unknown users: error or trending.")] = "error",
     out: shared.OutFile = None,
     ids: shared.Ids = "original",
@@ -156,21 +149,75 @@ def explain(
         raise InputError("Give --user, --history or both.")
     _check(out, run, history, when=when)
     tables = _open(run, device)
-    table = tables.explain(user or None, item or None, k, history, when, unknown, options)
+    asked = history, when, context or None, unknown, options
+    table = tables.explain(user or None, item or None, k, *asked)
     _deliver([table], out, tables.engine.known.giving(ids))
 
 
+@shared.reads_files
 def similar(
     run: shared.Run,
-    items: Annotated[list[str], Argument(help="Item ids.")],
+    asked: Annotated[list[str], Argument(metavar="ITEM...", help="Item ids.")],
     k: K = 10,
+    by: Annotated[str, Option(help="taste, or together for what shares a basket.")] = "taste",
+    cart: Annotated[
+        bool | None,
+        Option(
+            "--cart/--each", help="One list for all ITEMs, as --by together gives, or one each."
+        ),
+    ] = None,
+    exclude: rule.Exclude = None,
+    candidates: rule.Candidates = None,
+    where: rule.Where = None,
+    cap: rule.Cap = None,
+    value: rule.Value = None,
+    boost: rule.Boost = None,
+    pin: rule.Pin = None,
+    items: rule.Items = None,
+    unknown: Annotated[
+        str | None, Option(help="For unknown items: trending, the default, or error.")
+    ] = None,
     out: shared.OutFile = None,
     ids: shared.Ids = "original",
+    options: Any = None,
 ) -> None:
-    """List the items that the members place closest to each of ITEMS."""
+    """List the items that are like each ITEM, or that are bought with a cart of them."""
+    _check(out, run, exclude, candidates, items)
+    tables = _open(run, "cpu")
+    rules = {"exclude": exclude, "candidates": candidates, "value": value}
+    repeated = {
+        "where": where or None,
+        "cap": cap or None,
+        "boost": boost or None,
+        "pin": pin or None,
+    }
+    table = tables.similar(
+        asked, k, items, options, by=by, cart=cart, unknown=unknown, **rules, **repeated
+    )
+    _deliver([table], out, tables.engine.known.giving(ids))
+
+
+def users_for(
+    run: shared.Run,
+    items: Annotated[list[str], Argument(metavar="ITEM...", help="Item ids.")],
+    k: Annotated[int, Option("-k", help="How many users to list for each.")] = 100,
+    seen: Annotated[
+        str | None, Option(help="Users who have the item: include, exclude or only.")
+    ] = None,
+    out: shared.OutFile = None,
+    ids: shared.Ids = "original",
+    address: shared.Address = None,
+    workers: Annotated[int | None, Option(min=0, help="Spread the users over Ray workers.")] = None,
+) -> None:
+    """List the users who are most likely to take each ITEM, as for a mailing."""
+    from bdecf.serving.mailing import likeliest_users
+
     _check(out, run)
     tables = _open(run, "cpu")
-    _deliver([tables.similar(items, k)], out, tables.engine.known.giving(ids))
+    known = tables.engine.known
+    with _lists(tables, tables.about_items(items, k, seen), address, workers) as lists:
+        table = likeliest_users(known, lists, k)
+    _deliver([table], out, known.giving(ids))
 
 
 @shared.reads_files
@@ -204,10 +251,26 @@ def update(
 
 
 def _open(run: Path, device: str) -> "Tables":
-    from bdecf.api import load
-    from bdecf.recommender import Tables
+    from bdecf.model.answers import Tables
+    from bdecf.model.folders import open_engine
 
-    return Tables.of(load(run, device))
+    return Tables(open_engine(run, device))
+
+
+@contextmanager
+def _lists(
+    tables: "Tables", requests: Any, address: str | None, workers: int | None
+) -> Iterator[Iterable["pa.Table"]]:
+    """On Ray, if either is given."""
+    if address is None and workers is None:
+        yield tables.lists(requests)
+        return
+    model = tables.model
+    from bdecf.distributed.start import open_workers
+    from bdecf.training.score import all_lists
+
+    with open_workers(address, workers) as pool:
+        yield all_lists(model, requests, pool)
 
 
 def _check(out: Path | None, run: Path, *inputs: Path | None, when: str | None = None) -> None:

@@ -39,6 +39,9 @@ def tune(
     test_after: shared.TestAfter = None,
     items: shared.Items = None,
     item_features: shared.ItemFeatures = None,
+    users: shared.Users = None,
+    user_features: shared.UserFeatures = None,
+    context_columns: shared.ContextColumns = None,
     address: shared.Address = None,
     workers: shared.Workers = None,
     options: Any = None,
@@ -50,9 +53,9 @@ def tune(
     searched = load_space(space, trials, minutes)
     from bdecf.training.sources import Sources
 
-    sources = Sources(
-        data, items, test_file, test_after, options, item_features=shared.features(item_features)
-    )
+    columns = map(shared.joined, (item_features, user_features, context_columns))
+    sources = Sources(data, items, test_file, test_after, options, users=users)
+    sources = sources.learning_from(*columns)
     tune_and_show(sources, settings, searched, out, address, workers)
 
 
@@ -74,7 +77,7 @@ def tune_and_show(
     from bdecf.tuning import sweep
     from bdecf.tuning.sweep_folder import SweepFolder, score_name
 
-    check_folder_output(out, [sources.ratings, sources.items, sources.test_file])
+    check_folder_output(out, sources.inputs)
     with on_disk(out) as path:
         folder, progress = SweepFolder(path), make_progress() if trains else None
         summary = sweep.tune(sources, settings, space, folder, address, workers, progress)

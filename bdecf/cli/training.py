@@ -61,6 +61,9 @@ def train(
     test_after: shared.TestAfter = None,
     items: shared.Items = None,
     item_features: shared.ItemFeatures = None,
+    users: shared.Users = None,
+    user_features: shared.UserFeatures = None,
+    context_columns: shared.ContextColumns = None,
     earlier: Annotated[
         Path | None,
         Option("--from", help="A run to refresh. DATA is all rows, or only the new ones."),
@@ -74,9 +77,9 @@ def train(
     settings = shared.settings(preset, config, assignments, seed, no_test, earlier, out, horizon)
     from bdecf.training.sources import Sources
 
-    sources = Sources(
-        data, items, test_file, test_after, options, earlier, shared.features(item_features)
-    )
+    columns = map(shared.joined, (item_features, user_features, context_columns))
+    sources = Sources(data, items, test_file, test_after, options, earlier, users=users)
+    sources = sources.learning_from(*columns)
     train_and_show(sources, settings, out, address, workers)
 
 
@@ -90,7 +93,7 @@ def train_and_show(
     from bdecf.training.run import launch
     from bdecf.training.run_folder import RunFolder
 
-    check_folder_output(out, [sources.ratings, sources.items, sources.test_file])
+    check_folder_output(out, sources.inputs)
     with on_disk(out) as folder:
         run = RunFolder(folder)
         launch(sources, settings, run, address, workers, make_progress())

@@ -178,6 +178,11 @@ class Config(RunSettings):
         """The member that forecasts what everyone will take, if there is one."""
         return next((name for name, m in self.members.items() if m.kind == "trend"), None)
 
+    @property
+    def by_context(self) -> str | None:
+        """The member that says what suits a context, if there is one."""
+        return next((name for name, m in self.members.items() if m.kind == "context"), None)
+
     @field_validator("members")
     @classmethod
     def _names_are_free(cls, members: dict[str, MemberSettings]) -> dict[str, MemberSettings]:

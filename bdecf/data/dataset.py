@@ -13,7 +13,7 @@ from bdecf.data.events import RATINGS_ONLY, Events
 from bdecf.data.keys import pair_keys
 from bdecf.data.returns import take_back
 from bdecf.data.seeds import hash_ids, mix
-from bdecf.data.tally import VALUES, Removed, Tally, decimal_id
+from bdecf.data.tally import COLUMNS, TOKENS, VALUES, Removed, Tally, decimal_id
 from bdecf.data.vocabulary import Vocabulary
 
 NEW_USER = "new"
@@ -43,6 +43,9 @@ class Dataset:
     weights: NDArray[np.float32] | None = None
     events: Events = RATINGS_ONLY
     removed: Removed = field(default_factory=Removed)
+    contexts: NDArray[np.uint32] | None = None
+    """(rows, columns): the log's context columns, and then the user's features."""
+    orders: NDArray[np.uint32] | None = None
 
     def __len__(self) -> int:
         return len(self.user_nums)
@@ -50,7 +53,7 @@ class Dataset:
     @property
     def arrays(self) -> dict[str, Any]:
         """The columns that it has, by their fields' names."""
-        names = ("user_nums", "item_nums", *VALUES)
+        names = ("user_nums", "item_nums", *COLUMNS)
         return {name: column for name in names if (column := getattr(self, name)) is not None}
 
     def take(self, rows: np.ndarray) -> "Dataset":
@@ -94,12 +97,15 @@ class Dataset:
                 digest.update(repr((name, *self.events.kinds)).encode())
             if values is not None:
                 digest.update(np.ascontiguousarray(values).data)
+        if self.contexts is not None:  # no fit reads the orders
+            digest.update(np.ascontiguousarray(self.contexts).data)
         return digest.hexdigest()[:16]
 
     def digest(self) -> int:
         """As `fingerprint`, but it adds up over partitions, whichever rows each of them has."""
         keys = hash_ids(self.users, 1)[self.user_nums] ^ hash_ids(self.items, 2)[self.item_nums]
-        for values in (x for name in VALUES if (x := getattr(self, name)) is not None):
+        columns = [x for name in VALUES if (x := getattr(self, name)) is not None]
+        for values in (*columns, *(() if self.contexts is None else self.contexts.T)):
             keys = mix(keys) + values.view(f"u{values.itemsize}")
         return int(mix(keys).sum())
 
@@ -132,7 +138,8 @@ def _merge_pairs(values: dict[str, Any], events: Events) -> NDArray[np.intp]:
     # Sorting by several keys is slow, so it is kept to the pairs that repeat.
     is_repeated = ~is_last | ~np.roll(is_last, 1)
     rows, kinds = order[is_repeated], values.get("kinds")
-    keys = [
+    keys = [x for name in TOKENS if name in values for x in np.atleast_2d(values[name][rows].T)]
+    keys += [
         np.nan_to_num(values[name][rows], nan=-np.inf)
         for name in ("kinds", "weights", "ratings", "times")
         if values.get(name) is not None

@@ -12,7 +12,7 @@ from bdecf.data.dataset import Dataset
 from bdecf.data.events import RATINGS_ONLY, Events
 from bdecf.data.keys import occurrences, pair_keys, row_keys
 from bdecf.data.seeds import derive_seed, hash_ids, mix
-from bdecf.data.tally import VALUES
+from bdecf.data.tally import COLUMNS, TOKENS, VALUES
 
 if TYPE_CHECKING:
     from scipy import sparse
@@ -40,6 +40,8 @@ class Interactions:
     kinds: np.ndarray | None = None  # places in `events.kinds`
     weights: np.ndarray | None = None
     events: Events = RATINGS_ONLY
+    contexts: np.ndarray | None = None  # with `orders`, as in `Dataset`
+    orders: np.ndarray | None = None
 
     @classmethod
     def from_dataset(cls, dataset: Dataset, seed: int) -> "Interactions":
@@ -47,7 +49,7 @@ class Interactions:
         bounds = np.searchsorted(
             dataset.user_nums, np.arange(len(dataset.users) + 1, dtype=np.int32)
         )
-        arrays = {name: getattr(dataset, name) for name in VALUES}
+        arrays = {name: getattr(dataset, name) for name in COLUMNS}
         arrays |= {"starts": bounds[:-1], "stops": bounds[1:], "items": dataset.item_nums}
         by_item = cls.from_arrays(arrays, len(dataset.items), dataset.events)
         user_keys = hash_ids(dataset.users, derive_seed(seed, "users"))
@@ -70,7 +72,8 @@ class Interactions:
     ) -> "Interactions":
         required = (arrays["starts"], arrays["stops"], arrays["items"])
         ratings, times, kinds, weights = map(arrays.get, VALUES)
-        return cls(*required, ratings, times, n_items, kinds, weights, events)
+        tokens = map(arrays.get, TOKENS)
+        return cls(*required, ratings, times, n_items, kinds, weights, events, *tokens)
 
     @classmethod
     def stacked(cls, parts: list["Interactions"]) -> "Interactions":
@@ -82,7 +85,7 @@ class Interactions:
         return cls.from_arrays(columns | bounds, parts[0].n_items, parts[0].events)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        arrays = {name: getattr(self, name) for name in ("starts", "stops", "items", *VALUES)}
+        arrays = {name: getattr(self, name) for name in ("starts", "stops", "items", *COLUMNS)}
         return {name: array for name, array in arrays.items() if array is not None}
 
     def __len__(self) -> int:
@@ -111,7 +114,8 @@ class Interactions:
     def between(self, starts: np.ndarray, stops: np.ndarray) -> "Interactions":
         """Other rows of the same flat arrays. `replace` is slow beside one user's list."""
         parts = starts, stops, self.items, self.ratings, self.times
-        return Interactions(*parts, self.n_items, self.kinds, self.weights, self.events)
+        others = self.kinds, self.weights, self.events, self.contexts, self.orders
+        return Interactions(*parts, self.n_items, *others)
 
     def select_known(self, users: np.ndarray) -> "Interactions":
         """As `select`, where an unknown user, −1, has an empty row."""
@@ -180,10 +184,10 @@ class Interactions:
 
     def gather(self, places: np.ndarray | slice, lengths: np.ndarray) -> "Interactions":
         """A copy that holds only `places` (indices or a mask), cut into rows of `lengths`."""
-        stops, values = lengths.cumsum(), (self.ratings, self.times, self.kinds, self.weights)
-        ratings, times, kinds, weights = (None if x is None else x[places] for x in values)
-        parts = stops - lengths, stops, self.items[places], ratings, times
-        return Interactions(*parts, self.n_items, kinds, weights, self.events)
+        values = self.ratings, self.times, self.kinds, self.weights, self.contexts, self.orders
+        ratings, times, kinds, weights, *tokens = (None if x is None else x[places] for x in values)
+        parts = (stops := lengths.cumsum()) - lengths, stops, self.items[places], ratings, times
+        return Interactions(*parts, self.n_items, kinds, weights, self.events, *tokens)
 
     def keep(self, wanted: np.ndarray | None = None) -> "Interactions":
         """A copy with no entry outside its rows, and none where the flat mask is false."""

@@ -10,7 +10,7 @@ from bdecf.data.dataset import Dataset
 from bdecf.data.interactions import Interactions
 from bdecf.data.keys import hashed, pair_keys, row_keys
 from bdecf.data.returns import undoing
-from bdecf.data.tally import VALUES
+from bdecf.data.tally import COLUMNS, TOKENS
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 
@@ -61,9 +61,7 @@ def merged(base: Dataset, fresh: Dataset) -> Dataset:
     """
     fresh = completed(fresh, base)
     columns: dict[str, Any] = {
-        name: np.append(getattr(fresh, name), getattr(base, name))
-        for name in ("user_nums", "item_nums", *VALUES)
-        if getattr(base, name) is not None
+        name: np.concatenate([getattr(fresh, name), own]) for name, own in base.arrays.items()
     }
     both = replace(base, users=fresh.users, items=fresh.items, **columns)
     if base.events.repeats and base.times is None:  # nothing shows that an event is a known one
@@ -86,7 +84,9 @@ def appended(old: Dataset, new: Dataset) -> Dataset:
         pairs = pair_keys(new.user_nums, new.item_nums)
         new = new.take(~(overlap & np.isin(pairs, pairs[overlap & is_return])))
     old = old.take(~np.isin(_events(old), _events(new)))
-    columns: dict[str, Any] = {x: np.append(own, new.arrays[x]) for x, own in old.arrays.items()}
+    old = with_tokens_of(old, new if new.orders is not None else old)
+    new = with_tokens_of(new, old)
+    columns: dict[str, Any] = {x: np.concatenate([y, new.arrays[x]]) for x, y in old.arrays.items()}
     return replace(new, **columns)
 
 
@@ -105,14 +105,24 @@ def completed(fresh: Dataset, base: Dataset) -> Dataset:
     if base.times is not None:
         latest = np.full(len(fresh), base.times.max(initial=0) + SECOND)
         times = latest if fresh.times is None else fresh.times
-    return replace(shaped_like(fresh, base), ratings=ratings, times=times)
+    return replace(with_tokens_of(shaped_like(fresh, base), base), ratings=ratings, times=times)
+
+
+def with_tokens_of(fresh: Dataset, base: Dataset) -> Dataset:
+    """With blanks for the context columns and orders that only `base` has, and with no others."""
+    tokens: dict[str, Any] = dict.fromkeys(TOKENS)
+    for name in TOKENS & base.arrays.keys():
+        tokens[name] = np.zeros((len(fresh), *getattr(base, name).shape[1:]), np.uint32)
+        if (own := getattr(fresh, name)) is not None:
+            tokens[name][tuple(map(slice, own.shape))] = own
+    return replace(fresh, **tokens)
 
 
 def as_dataset(rows: Interactions, users: Vocabulary, items: Vocabulary) -> Dataset:
     """The same ratings as a table, sorted by user only."""
     rows = rows.keep()
     user_nums = np.repeat(np.arange(rows.n_users, dtype=np.int32), rows.lengths)
-    values = {name: getattr(rows, name) for name in VALUES}
+    values = {name: getattr(rows, name) for name in COLUMNS}
     return Dataset(users, items, user_nums, rows.items, events=rows.events, **values)
 
 

@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from bdecf.data.interactions import Interactions
 from bdecf.data.population import Rest
 from bdecf.data.seeds import hash_ids
-from bdecf.data.tally import VALUES
+from bdecf.data.tally import COLUMNS
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.io.files import replacing
 from bdecf.io.parts import Stored, checksum
@@ -27,7 +27,6 @@ from bdecf.io.reading.parquet import open_parquet
 from bdecf.io.reading.reader import readable
 
 GROUP_ROWS = 1 << 16
-COLUMNS = ("items", *VALUES)
 
 
 def user_lots(users: Vocabulary) -> np.ndarray:
@@ -37,6 +36,18 @@ def user_lots(users: Vocabulary) -> np.ndarray:
 
 def _hashed_keys(users: Vocabulary) -> list[str]:
     return [f"{key:016x}" for key in hash_ids(users, 0).tolist()]
+
+
+def to_arrow(column: np.ndarray) -> pa.Array:
+    if column.ndim == 1:
+        return pa.array(column)
+    return pa.FixedSizeListArray.from_arrays(column.ravel(), column.shape[1])
+
+
+def from_arrow(column: pa.Array) -> np.ndarray:
+    if pa.types.is_fixed_size_list(column.type):
+        return column.flatten().to_numpy().reshape(-1, column.type.list_size)
+    return column.to_numpy()
 
 
 class UserRows(NamedTuple):
@@ -64,7 +75,9 @@ class Partition:
         users, rows = given.select(order[given.rows.lengths[order] > 0])
         bounds, arrays = np.append(0, rows.stops), rows.to_arrays()
         lists = {
-            x: pa.LargeListArray.from_arrays(bounds, arrays[x]) for x in COLUMNS if x in arrays
+            name: pa.LargeListArray.from_arrays(bounds, to_arrow(arrays[name]))
+            for name in ("items", *COLUMNS)
+            if name in arrays
         }
         table = pa.table({"user": users.ids} | lists)
         group = max(1, GROUP_ROWS * rows.n_users // len(rows))
@@ -90,7 +103,7 @@ class Partition:
         users = Vocabulary(table["user"])
         lists = {name: table[name].combine_chunks() for name in table.column_names[1:]}
         bounds = lists["items"].offsets.to_numpy()
-        arrays = {name: own.values.to_numpy() for name, own in lists.items()}
+        arrays = {name: from_arrow(own.values) for name, own in lists.items()}
         arrays |= {"starts": bounds[:-1], "stops": bounds[1:]}
         found = UserRows(users, Interactions.from_arrays(arrays, like.n_items, like.events))
         return found if ids is None else found.select((nums := users.nums(ids))[nums >= 0])

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from bdecf.data.dataset import NEW_USER, Dataset
 from bdecf.data.events import RATINGS_ONLY, Events
 from bdecf.data.public import PUBLIC_SETS, is_public, public_ratings
 from bdecf.data.returns import UNKNOWN_RETURN
-from bdecf.data.tally import Removed
+from bdecf.data.tally import COLUMNS, Removed
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.io.event_kinds import INPUT, MOST_KINDS, plain_kind, usual_weight
@@ -88,9 +89,8 @@ def raw_log(reader: Reader) -> Dataset:
         names, nums = np.unique([*map(plain_kind, read.kinds[0].to_pylist())], return_inverse=True)
         events, kinds = own_kinds(names.tolist(), reader.label), nums.astype(np.int8)[read.kinds[1]]
     ids = Vocabulary(users), Vocabulary(read.items[0]), user_nums, read.items[1]
-    return Dataset(
-        *ids, read.ratings, read.times, reader.columns, reader.notes, kinds, read.weights, events
-    )
+    values: dict[str, Any] = {name: getattr(read, name) for name in COLUMNS} | {"kinds": kinds}
+    return Dataset(*ids, columns=reader.columns, notes=reader.notes, events=events, **values)
 
 
 def own_kinds(names: list[str], label: str) -> Events:

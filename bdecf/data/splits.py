@@ -58,6 +58,14 @@ class Cases:
         assert hidden.times is not None
         return hidden.times[hidden.starts].astype(float)
 
+    def as_newcomers(self, times: np.ndarray | None = None) -> "Cases":
+        """Whose requests bring the context of the first hidden row, as a visitor's would."""
+        hidden, values = self.holdout.hidden, None
+        if hidden.contexts is not None:
+            values = np.zeros((len(self), hidden.contexts.shape[1]), np.uint32)
+            values[hidden.lengths > 0] = hidden.contexts[hidden.starts[hidden.lengths > 0]]
+        return replace(self, context=Context(times, newcomers=True, values=values))
+
 
 def last_target(rows: Interactions, min_rating: float | None) -> np.ndarray:
     """The place of each user's latest rating that counts as a success; before the row if none."""

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from bdecf.data.dataset import Dataset
 from bdecf.data.events import Events
-from bdecf.data.partitions import user_lots
+from bdecf.data.partitions import from_arrow, to_arrow, user_lots
 from bdecf.data.reading import own_kinds, raw_log, with_kinds
 from bdecf.data.sums import Mapper
 from bdecf.data.vocabulary import Vocabulary
@@ -176,10 +176,13 @@ def _check_alike(first: Checked, other: Checked) -> None:
 def as_table(log: Dataset) -> pa.Table:
     """With users by id, since each piece numbers its own."""
     arrays = log.arrays
-    return pa.table({"user": log.users.take(arrays.pop("user_nums"))} | arrays)
+    users = log.users.take(arrays.pop("user_nums"))
+    return pa.table({"user": users} | {name: to_arrow(x) for name, x in arrays.items()})
 
 
 def from_table(table: pa.Table, items: Vocabulary, events: Events) -> Dataset:
     users, user_nums = encode_ids([table["user"].combine_chunks()], len(table))
-    values = {name: table[name].to_numpy() for name in table.column_names[1:]}
+    values: dict[str, Any] = {
+        name: from_arrow(table[name].combine_chunks()) for name in table.column_names[1:]
+    }
     return Dataset(Vocabulary(users), items, user_nums, events=events, **values)

@@ -11,6 +11,9 @@ from bdecf.data.events import Events
 from bdecf.io.reading.raw import counted, shown
 
 VALUES = ("ratings", "times", "kinds", "weights")  # what a row may have besides its pair
+# Tokens, which tell no two events apart. A row has one for each context column, and its order's.
+TOKENS = ("contexts", "orders")
+COLUMNS = (*VALUES, *TOKENS)
 SUMMED = "sum-"
 
 

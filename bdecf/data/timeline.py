@@ -1,6 +1,6 @@
 """The data's own time scales. Times and gaps are in microseconds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Timeline:
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    """When some users' lists are shown, and where their rows came from."""
+    """When and where some users' lists are shown, and where their rows came from."""
 
     times: np.ndarray | None = None  # (users,), NaN where the time is unknown
     # Each list is for the user's next visit after the data ends, whether or not its time is known.
@@ -39,9 +39,13 @@ class Context:
     # The rows are histories that were passed in. Such users have only reached that length, while
     # a known user with a short row has stopped there, and is easier to predict.
     newcomers: bool = False
+    values: np.ndarray | None = None  # (users, columns) tokens; the rows fill in any blanks
 
     def select(self, users: np.ndarray | slice) -> "Context":
-        return self if self.times is None else replace(self, times=self.times[users])
+        if self.times is None and self.values is None:
+            return self
+        times, values = (None if x is None else x[users] for x in (self.times, self.values))
+        return Context(times, self.later, self.newcomers, values)
 
 
 NEXT = Context()

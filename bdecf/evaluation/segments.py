@@ -28,8 +28,8 @@ class EvaluationSet:
 def segments(cases: Cases, fitted: Members) -> dict[str, Cases]:
     """Those that have a user. A new user is asked twice: at once, and after their first rows."""
     later = cases.context.later and fitted.timeline is not None
-    returns, newcomers = cases.holdout.visible.lengths > 0, Context(newcomers=True)
-    new = replace(cases.select(np.flatnonzero(~returns)), context=newcomers)
+    returns = cases.holdout.visible.lengths > 0
+    new = cases.select(np.flatnonzero(~returns)).as_newcomers()
     found = {
         RETURNING: replace(cases.select(np.flatnonzero(returns)), context=Context(later=later)),
         NEW: new,

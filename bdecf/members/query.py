@@ -35,6 +35,8 @@ class Query:
     returning: np.ndarray | None = None
     # For a kind that does not read ratings: those that were left out of `rows` as too low.
     dislikes: Dislikes | None = None
+    # (users, columns) tokens: each user's context and features, if the model has any.
+    contexts: np.ndarray | None = None
     _prepared: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def shared(self, key: Hashable, prepare: Callable[[], T]) -> T:

@@ -30,6 +30,7 @@ class DataShape:
     dislikes: bool = False  # whether `min_rating` keeps some rows from being targets
     period: float | None = None  # the share of the rows in a period, if the log is replayed
     held: float = 1.0  # the share of the users whose rows a fit has in memory
+    contexts: bool = False  # whether the rows have context columns or their users' features
 
     @classmethod
     def of(cls, rows: Interactions) -> "DataShape":
@@ -42,9 +43,9 @@ class DataShape:
             among = sample.n_users if rows.events.sequences else len(later)
             ordered = bool(later.sum() > ORDERED_SHARE * among)
         sizes = (int(np.count_nonzero(counts)) for counts in (rows.lengths, rows.item_counts))
-        return cls(
-            next(sizes), next(sizes), len(rows), ordered, has_calendar(rows), rows.events.sequences
-        )
+        users_and_items, contexts = (next(sizes), next(sizes)), rows.contexts is not None
+        traits = ordered, has_calendar(rows), rows.events.sequences
+        return cls(*users_and_items, len(rows), *traits, contexts=contexts)
 
     @classmethod
     def of_all(cls, population: Population) -> "DataShape":

@@ -5,17 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from bdecf.errors import InputError
 from bdecf.members.learner.scorer import weight_uncertainty
 from bdecf.model.lists import lists_for
 from bdecf.model.model import Model
 from bdecf.model.ranker import Ranker
 from bdecf.model.shares import EnsembleExplainer
-from bdecf.model.similarity import Space, closest, spaces_of
+from bdecf.model.similarity import Space, mean_cosines, spaces_of
 from bdecf.model.threads import one_thread
 from bdecf.serving.audience import Audience
 from bdecf.serving.columns import ItemColumns
-from bdecf.serving.engine import Columns
+from bdecf.serving.engine import Columns, stranger_scores
 from bdecf.serving.known import Known
 from bdecf.serving.lists import Lists
 from bdecf.serving.rules import Request
@@ -53,6 +52,9 @@ class ModelEngine:
             known_items=known_items,
             model_id=model.id,
             trained=model.trained,
+            user_features=model.user_features,
+            min_rating=config.min_rating,
+            stored_together=model.together,
         )
 
     @property
@@ -89,14 +91,12 @@ class ModelEngine:
         }
         return {name: values.astype(np.float32) for name, values in columns.items()}
 
-    def similar(self, items: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        nums, cosines = np.empty((len(items), k), np.int64), np.empty((len(items), k), np.float32)
-        for row, item in enumerate(items):
-            if (found := closest(self._spaces, item, k, self.known.has_item)) is None:
-                name = self.model.items.ids[item].as_py()
-                raise InputError(f"No member has a vector for {name!r}.", "item")
-            nums[row], cosines[row] = found
-        return nums, cosines
+    def cosines(self, item: int) -> np.ndarray | None:
+        return mean_cosines(self._spaces, item)
+
+    @cached_property
+    def trending(self) -> np.ndarray:
+        return stranger_scores(self)
 
     @cached_property
     def _spaces(self) -> list[Space]:

@@ -12,12 +12,13 @@ from bdecf.model.blend import Blend
 from bdecf.model.calibration import Intervals, Temperature
 from bdecf.model.members import Members
 from bdecf.model.objectives import Objective, objective_of
-from bdecf.model.stack import LATER_STACK, Stack, source_number
+from bdecf.model.stack import LATER_STACK, Stack, trending_weights
 from bdecf.model.visits import Visits
 
 # Of the learners' own variance. Their disagreement already shows a part of it.
 WITHIN_SHARE = 0.5
 LEAST_CANDIDATES = 40  # for a top 10
+OF_CONTEXT = "context_weight"  # among the arrays: that of the context's lift beside `trending`
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,5 +112,6 @@ class Ensemble:
     def _trending_stack(self) -> Stack | None:
         if self.trending is None:
             return None
-        number = source_number(self.members.config, self.trending)
-        return Stack.linear(np.arange(number + 1) == number, self.n_features)
+        of_context = float(self.arrays.get(OF_CONTEXT, 0))
+        weights = trending_weights(self.members.config, self.trending, of_context)
+        return Stack.linear(weights, self.n_features)

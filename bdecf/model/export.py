@@ -51,7 +51,11 @@ def export_run(
     if vectors is not None:
         write_vectors(model, vectors, id_type)
     if not users:
-        held = ModelEngine(model).known.has_item & ~model.ensemble.members.listable
+        known, features = ModelEngine(model).known, model.user_features
+        held = known.has_item & ~model.ensemble.members.listable
+        model = replace(
+            model, together=known.together, user_features=features and features.emptied()
+        )
         model = replace(model, users=Vocabulary([]), rows=model.rows.emptied())
         model = replace(model, left_out_items=tuple(held.nonzero()[0].tolist()))
     test = run / TEST if (run / TEST).is_file() else saved_test(run)

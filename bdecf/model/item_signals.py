@@ -154,7 +154,7 @@ class _Counter:
     def table(self, counts: _Counts) -> np.ndarray:
         assert self.timeline.horizon
         (rows, rated, ratings, owners, repeats), (squares, active) = counts.sums, counts.totals
-        shares = np.log((counts.faded + SMOOTHING) / counts.faded.sum(0).clip(1)).T
+        shares, rises = log_shares(counts.faded)
         count = max(1.0, rated.sum())
         mean = ratings.sum() / count
         spread = np.sqrt(max(squares / count - mean**2, 1e-6))
@@ -162,12 +162,18 @@ class _Counter:
             *shares,
             (ratings - mean * rated) / spread / (rated + PSEUDO_ROWS),
             np.log((1 - owners / (active + 1)).clip(0.01)),
-            *(shares[: len(RISES)] - shares[2 : len(HALF_LIVES)]),
+            *rises,
             log_periods(self.timeline.end - counts.born, self.timeline.horizon),
             np.log(self.ages[counts.last] + SOON),
             repeats / (rows + PSEUDO_ROWS),
         ]
         return np.stack(columns, 1)
+
+
+def log_shares(faded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(SHARES, I + 1) and (RISES, I + 1), from the faded counts."""
+    shares = np.log((faded + SMOOTHING) / faded.sum(0).clip(1)).T
+    return shares, shares[: len(RISES)] - shares[2 : len(HALF_LIVES)]
 
 
 def log_periods(length: np.ndarray, horizon: float) -> np.ndarray:

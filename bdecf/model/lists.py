@@ -15,7 +15,8 @@ from bdecf.model.threads import one_thread
 from bdecf.serving.audience import Audience
 from bdecf.serving.caps import capped
 from bdecf.serving.lists import Listed, Lists
-from bdecf.serving.rules import Request
+from bdecf.serving.promotions import pinning
+from bdecf.serving.rules import Request, Rules
 
 
 def lists_for(model: Model, audience: Audience, request: Request) -> Iterator[Lists]:
@@ -36,21 +37,23 @@ def ranked(
 ) -> tuple[Prediction, np.ndarray, np.ndarray]:
     """The lists of the ranker's users, and their two probabilities. Evaluation calls this too."""
     rules, scored, sort_keys = request.rules, ranker.scored, _sort_keys(ranker, request, user_ids)
+    worth, pins = rules.worth, rules.pins
     kinds = {member.kind for member in scored.members.config.members.values()}
     # Members such as ALS and EASE give every item the same score when a history is empty.
-    is_blank = not (kinds & {"bayesian", "trend"} or scored.rows.lengths.any())
+    is_blank = not (kinds & {"bayesian", "trend", "context"} or scored.rows.lengths.any() or worth)
 
     def best(allowed: np.ndarray | None, k: int) -> Prediction:
         if is_blank:
             return _most_popular(ranker, baseline, allowed, k)
-        return ranker.top_k(k, allowed, rules.admits_seen, sort_keys)
+        return ranker.top_k(k, allowed, rules.admits_seen, sort_keys, worth.logs if worth else None)
 
     def items_of(allowed: np.ndarray | None, k: int) -> np.ndarray:
         found = best(allowed, k)
         return np.where(found.present, found.items, -1)
 
-    if rules.caps:
-        items = capped(items_of, rules.allowed(scored.rows), request.k, rules.caps)
+    if rules.caps or pins is not None:
+        rank = items_of if pins is None else pinning(items_of, pins, _takeable(ranker, rules))
+        items = capped(rank, rules.allowed(scored.rows), request.k, rules.caps)
         found = ranker.predict(np.maximum(items, 0), items >= 0)
     else:
         found = best(rules.allowed(scored.rows), request.k)
@@ -67,11 +70,21 @@ def ranked(
     return found._replace(present=found.present & is_sure), chances, in_visit
 
 
+def _takeable(ranker: Ranker, rules: Rules) -> np.ndarray:
+    """(B, pins) bool."""
+    assert rules.pins is not None
+    items = np.tile(rules.pins.astype(np.int32), (ranker.scored.rows.n_users, 1))
+    is_free = rules.admits_seen | ~ranker.scored.is_blocked(items)
+    return is_free & ranker.ensemble.members.listable[items]
+
+
 def _listed(model: Model, audience: Audience, request: Request) -> Listed:
     ranker = Ranker(model.ensemble, audience.rows, audience.context)
     found, chances, in_visit = ranked(ranker, model.baseline, request, audience.ids)
     columns = list(ranker.columns(found).items())
     columns[3:3] = ("probability", chances), ("visit_probability", in_visit)
+    if (worth := request.rules.worth) and worth.values is not None:
+        columns.insert(5, ("expected_value", in_visit * worth.values[found.items].astype("f4")))
     kept = found.present
     return Listed(*kept.nonzero(), found.items[kept], {name: x[kept] for name, x in columns})  # type: ignore[call-arg, arg-type]
 
@@ -98,10 +111,20 @@ def _sort_keys(ranker: Ranker, request: Request, user_ids: pa.Array | None) -> S
         if request.caution:
             own = own - request.caution * ranker.columns(found)["uncertainty"]
         own = own if shift is None else own + shift(found)
+        if (worth := request.rules.worth) is not None:
+            return _log_visit_chances(ranker, own) + worth.logs[found.items]
         # For ratings, this orders the scores that the rating scale clips.
         return own if ranker.ensemble.objective.ranks else own + 1e-4 * found.members.mean(0)
 
     return keys
+
+
+def _log_visit_chances(ranker: Ranker, scores: np.ndarray) -> np.ndarray:
+    scored, chances = ranker.scored, ranker.probability(scores)
+    in_visit = ranker.ensemble.visits.of_lists(
+        chances, scored.rows, scored.traits[:, 0].astype(int)
+    )
+    return np.log(in_visit[0] + np.float32(1e-30))
 
 
 def _thompson(ranker: Ranker, user_ids: pa.Array, seed: int) -> Callable[[Prediction], np.ndarray]:

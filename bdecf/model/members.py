@@ -93,6 +93,14 @@ class Members:
     def __reduce__(self) -> tuple[Any, ...]:
         return Members, tuple(getattr(self, own.name) for own in fields(self))
 
+    def recounted(self, **counts: Any) -> "Members":
+        """With other counts, perhaps of more items. What follows from the fits alone is shared."""
+        members = replace(self, **counts)
+        vars(members).update(_scorers=self._scorers)
+        if self.sample is not None:
+            vars(members).update(merged_learners=self.merged_learners)
+        return members
+
     def on(self, device: str) -> "Members":
         """Only plug-ins can use it, so the scorers are built again only if there is one."""
         kinds = (find_kind(member.kind) for member in self.config.members.values())
@@ -121,14 +129,21 @@ class Members:
         """By member, then fold. Those that know the same items share one mask."""
         fits, masks = [], dict[bytes, np.ndarray]()
         for number, (name, member) in enumerate(self.config.members.items()):
-            for weights in self.weights[name]:
-                scorer = make_scorer(member, weights, self.config.objective, self.device)
+            for scorer in self._scorers[name]:
                 knows = np.pad(scorer.knows, (0, self.n_items - len(scorer.knows)))
                 knows &= (self.item_counts > 0) | reads_content(member)
                 knows = masks.setdefault(knows.tobytes(), knows)
                 reads_ratings = find_kind(member.kind).reads_ratings
                 fits.append(Fit(number, scorer, knows, SCALES[scorer.scale], reads_ratings))
         return fits
+
+    @cached_property
+    def _scorers(self) -> dict[str, list[ArrayScorer]]:
+        objective = self.config.objective
+        return {
+            name: [make_scorer(member, x, objective, self.device) for x in self.weights[name]]
+            for name, member in self.config.members.items()
+        }
 
     @cached_property
     def cold(self) -> np.ndarray:

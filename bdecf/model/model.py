@@ -12,8 +12,11 @@ from bdecf.data.features import FeatureEncoder
 from bdecf.data.interactions import Interactions
 from bdecf.data.partitions import Partitions, UserRows, joined
 from bdecf.data.population import NO_REST, Population
+from bdecf.data.user_features import UserFeatures
 from bdecf.data.vocabulary import Vocabulary
+from bdecf.io.live_store import Mark
 from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions
+from bdecf.members.together import Together
 from bdecf.model.ensemble import Ensemble
 
 
@@ -37,6 +40,9 @@ class Model:
     id: str | None = None
     # Items that it cannot list, and that were in the rows which an export left out.
     left_out_items: tuple[int, ...] = ()
+    user_features: UserFeatures | None = None
+    together: Together | None = None  # formats 1 and 2 have none, and count it from `rows`
+    live_mark: Mark | None = None  # if it was refreshed from a server's store
 
     @property
     def config(self) -> Config:

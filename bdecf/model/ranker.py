@@ -132,19 +132,22 @@ class Ranker:
         allowed: np.ndarray | None = None,
         seen: bool = False,
         sort_keys: SortKeys = lambda found: found.score,
+        bonus: np.ndarray | None = None,
     ) -> Prediction:
         """The best `k` in order, of the (I,) or (B, I) `allowed` items; if `seen`, users' own too.
 
         A list grows in blocks, each from twice as many candidates as the last. The blocks do not
-        depend on `k`, so a shorter list is the start of a longer one.
+        depend on `k`, so a shorter list is the start of a longer one. An (I,) `bonus` that
+        `sort_keys` adds to a log probability also counts in the choice of candidates.
         """
         n_items, blocks, done = self.ensemble.members.n_items, [], 0
         size = max(self.ensemble.n_candidates, LEAST_CANDIDATES)
         while True:
-            if allowed is None and not seen and self.ensemble.n_candidates >= min(size, n_items):
+            is_plain = allowed is None and bonus is None and not seen
+            if is_plain and self.ensemble.n_candidates >= min(size, n_items):
                 found = self.candidates
             else:
-                retrieved = self.retrieve(size - done, allowed, seen)
+                retrieved = self.retrieve(size - done, allowed, seen, bonus)
                 found = self.predict(retrieved.items, retrieved.weights > 0)
             stop = min(k, size // DEPTH if size < n_items else n_items)
             keys = np.where(found.present, -sort_keys(found), np.inf)
@@ -156,11 +159,14 @@ class Ranker:
             allowed[listed.present.nonzero()[0], listed.items[listed.present]] = False
             size, done = 2 * size, stop
 
-    def retrieve(self, count: int, allowed: np.ndarray | None, seen: bool) -> Candidates:
+    def retrieve(
+        self, count: int, allowed: np.ndarray | None, seen: bool, bonus: np.ndarray | None = None
+    ) -> Candidates:
         scored, pool, keys = self.scored, self.scored.pool, self.scored.keys
         if pool.sample is not None:
-            pool = scored.pool_for(count, allowed, seen)
+            pool = scored.pool_for(count, allowed, seen, bonus)
             keys = scored.keys_of(pool)
+        keys = keys if bonus is None else keys + pool.of(bonus)
         present = np.ones(keys.shape, bool) if pool.present is None else pool.present
         takeable = (present if seen else pool.weights > 0) & pool.of(scored.members.listable)
         return retrieve(

@@ -6,13 +6,14 @@ import numpy as np
 
 from bdecf.data.interactions import Interactions
 from bdecf.members.als import AlsScorer
-from bdecf.members.forms import Eligible, ItemScores, Output
+from bdecf.members.forms import Eligible, ItemScores, Output, top
 from bdecf.members.tables import WIDE_CATALOGUE, Csr
 from bdecf.model.members import Members
 
 LEARNERS = "learner"  # the name of their merged table, which no member may have
 LEARNERS_TOP, MEMBERS_TOP = 128, 48
 POPULAR_ITEMS = 1024  # if the rules allow no more, all of them are scored
+LIFTED_ITEMS = 512
 
 
 def blocked_items(rows: Interactions) -> Csr:
@@ -55,8 +56,12 @@ def retrieved_items(
     blocked: Csr,
     count: int | None = None,
     allowed: np.ndarray | None = None,
+    bonus: np.ndarray | None = None,
 ) -> np.ndarray:
-    """(B, any) items, padded with −1. With a `count`, they hold so many of the `allowed` ones."""
+    """(B, any) items, padded with −1. With a `count`, they hold so many of the `allowed` ones.
+
+    With an (I,) `bonus`, they hold those that it would lift among the most popular.
+    """
     mask = np.atleast_2d(members.listable if allowed is None else allowed)
     n_users = len(blocked.bounds) - 1
     found = favourites(members, outputs, n_users)
@@ -73,6 +78,9 @@ def retrieved_items(
         for user, popular in enumerate(found[-1]):
             own = _first_allowed(members.by_popularity, mask[min(user, len(mask) - 1)], sizes[user])
             popular[: len(own)] = own
+    if bonus is not None:
+        lifted = np.where(mask & members.listable, members.log_counts + bonus, -np.inf)
+        found.append(np.broadcast_to(best := top(lifted, LIFTED_ITEMS), (n_users, best.shape[1])))
     items = np.hstack(found) if found else np.empty((n_users, 0), np.int32)
     return np.where(members.listable[items], items, -1)
 

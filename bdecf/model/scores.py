@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bdecf.data.contexts import current_contexts
 from bdecf.data.dislikes import Dislikes
 from bdecf.data.interactions import Interactions
 from bdecf.data.keys import pair_keys
@@ -40,7 +41,11 @@ def member_outputs(
     config, shown = members.config, moments(rows, context, members.timeline)
     traits = shown.situations, np.log1p(rows.lengths), shown.told, shown.log_gaps
     read = objective_of(config).for_members(rows)
-    whole = liked = Query(read, shown.times, shown.situations == int(Situation.LATER))
+    returning, contexts = (
+        shown.situations == int(Situation.LATER),
+        current_contexts(rows, context.values),
+    )
+    whole = liked = Query(read, shown.times, returning, contexts=contexts)
     if (likes := read.is_liked(config.min_rating)) is not None and not likes.all():
         dislikes = Dislikes.of(read, config.min_rating, config.lowest_rating, config.dislike)
         liked = replace(whole, rows=read.keep(likes), dislikes=dislikes)
@@ -65,20 +70,26 @@ class MemberScores:
         self.blocked: Csr = blocked_items(rows)
         self._folds = np.full(rows.n_users, len(members.names) / len(members.fits), np.float32)
         self._shares, self._prior = self._blend(blend)
-        self._dense = [x.member for x, y in zip(members.fits, self.outputs, strict=True) if y.dense]
+        dense = (x.member for x, y in zip(members.fits, self.outputs, strict=True) if y.dense)
+        # Those that can rank by themselves, which a lift over popularity cannot.
+        self._dense = [x for x in dense if members.names[x] != members.config.by_context]
         self._by_user: list[np.ndarray] = []  # each fit's normalisers, from the first pool
         self.pool = self.pool_for(None)
         # (B, P): what candidates are chosen by.
         self.keys = self.keys_of(self.pool)
 
     def pool_for(
-        self, count: int | None, allowed: np.ndarray | None = None, seen: bool = False
+        self,
+        count: int | None,
+        allowed: np.ndarray | None = None,
+        seen: bool = False,
+        bonus: np.ndarray | None = None,
     ) -> Pool:
         """With `count` of the `allowed` items at least, and if `seen`, of the users' own too."""
         if (sample := self.members.sample) is None:
             return Pool.whole(self.blocked, self.members.n_items)
         blocked = self.blocked.where(self.blocked.columns < 0) if seen else self.blocked
-        found = retrieved_items(self.members, self.outputs, blocked, count, allowed)
+        found = retrieved_items(self.members, self.outputs, blocked, count, allowed, bonus)
         return Pool.sampled(sample, found, self.blocked)
 
     def keys_of(self, pool: Pool) -> np.ndarray:

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bdecf.members.forms import sorted_top
 from bdecf.model.members import Members
 
 ITEMS_AT_A_TIME = 1 << 14
@@ -39,13 +38,8 @@ def spaces_of(members: Members) -> list[Space]:
     return [Space.of(vectors, knows) for vectors, knows in tables if vectors is not None]
 
 
-def closest(
-    spaces: list[Space], item: int, k: int, among: np.ndarray
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """Of the items in the mask `among`, by their mean cosine in the spaces that know this item."""
-    if not (own := [space for space in spaces if space.knows[item]]):
+def mean_cosines(spaces: list[Space], item: int) -> np.ndarray | None:
+    """(items,), over the spaces that know this item, if any does."""
+    if not (own := [space for space in spaces if item < len(space.knows) and space.knows[item]]):
         return None
-    cosines = (sum(space.cosines(item) for space in own) / np.float32(len(own))).clip(-1, 1)
-    cosines[item] = cosines[~among] = -np.inf
-    nums = sorted_top(cosines[None], k)[0, :k]
-    return nums, cosines[nums]
+    return (sum(space.cosines(item) for space in own) / np.float32(len(own))).clip(-1, 1)

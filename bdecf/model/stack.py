@@ -93,8 +93,11 @@ def trending_sources(config: Config) -> list[str]:
     return [config.trending] if config.trending else ["popularity"] * has_counts
 
 
-def source_number(config: Config, name: str) -> int:
-    return [*blended(config), "popularity"].index(name)
+def trending_weights(config: Config, source: str, of_context: float = 0.0) -> np.ndarray:
+    """Of the first features: one of the `trending_sources`, and so much of the context's lift."""
+    names = np.array([*blended(config), "popularity"])
+    weights = (names == source) + np.float32(of_context) * (names == config.by_context)
+    return weights[: None if source == "popularity" else -1].astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)

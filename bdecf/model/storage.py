@@ -18,12 +18,15 @@ from bdecf.data.features import FeatureEncoder
 from bdecf.data.interactions import Interactions
 from bdecf.data.partitions import Partition, Partitions
 from bdecf.data.timeline import Timeline
+from bdecf.data.user_features import Bands, UserFeatures
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
+from bdecf.io.live_store import Mark
 from bdecf.io.mirror import origin
 from bdecf.io.parts import Content, Layout, Parts, checksum
 from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions
 from bdecf.members.kinds import installed_kinds, package_of
+from bdecf.members.together import Together
 from bdecf.model.ensemble import Ensemble
 from bdecf.model.index import Index
 from bdecf.model.item_signals import ItemSignals
@@ -36,11 +39,13 @@ FORMAT_VERSION = 3
 # An export of format 1 or 2.
 DISTILLED = Layout("export", "export.json", 2, "users|items|columns|rows|tables|blend|towers|index")
 MANIFEST, TEST, SIGNALS = "manifest.json", "test.safetensors", "signals.safetensors"
+USER_FEATURES, TOGETHER = "user-features.parquet", "together.safetensors"
 LAYOUT = Layout(
     "model",
     MANIFEST,
     FORMAT_VERSION,
-    "users|items|columns|features|words|ratings|signals|stack|test|member-.+|index-.+|rows-[0-9]+",
+    "users|items|columns|features|words|ratings|signals|stack|test|together|user-features"
+    "|member-.+|index-.+|rows-[0-9]+",
     first_checked=2,
     replaces=DISTILLED,
 )
@@ -60,6 +65,8 @@ class Manifest(BaseModel):
     exact: bool = True  # as in `Members`; formats 1 and 2 do not say
     left_out_items: tuple[int, ...] = ()
     model_id: str | None = None  # in an export, that of its model
+    user_bands: Bands = {}
+    live_mark: Mark | None = None
 
 
 def save_model(
@@ -84,6 +91,8 @@ def save_model(
         left_out_items=model.left_out_items,
         exact=model.ensemble.members.exact,
         model_id=model.id if keep_id else None,
+        user_bands=model.user_features.bands if model.user_features else {},
+        live_mark=model.live_mark,
     )
     if model.partitions:
         manifest.first_users = [part.first for part in model.partitions.parts]
@@ -135,9 +144,9 @@ def _load(parts: Parts, device: str) -> Model:
         config, fits, counts, manifest.timeline, manifest.exact, indexes, device, signals
     )
     arrays = upgraded_stack(parts.arrays("stack.safetensors"), config, version)
-    words, columns, features = (
+    words, columns, features, of_users = (
         parts.table(part) if part in parts else None
-        for part in ("words.parquet", "columns.parquet", "features.parquet")
+        for part in ("words.parquet", "columns.parquet", "features.parquet", USER_FEATURES)
     )
     return Model(
         Ensemble(members, arrays, manifest.trending),
@@ -155,6 +164,9 @@ def _load(parts: Parts, device: str) -> Model:
         manifest.trained,
         manifest.model_id or parts.id(without="trained"),
         manifest.left_out_items,
+        None if of_users is None else UserFeatures.from_table(of_users, manifest.user_bands),
+        Together.from_arrays(parts.arrays(TOGETHER)) if TOGETHER in parts else None,
+        manifest.live_mark,
     )
 
 
@@ -221,6 +233,10 @@ def _parts(model: Model) -> Iterator[tuple[str, Content]]:
         yield "features.parquet", model.feature_encoder.to_table()
     if model.lexicon is not None:
         yield "words.parquet", pa.table({"word": model.lexicon.words})
+    if model.user_features is not None:
+        yield USER_FEATURES, model.user_features.to_table()
+    if model.together is not None:
+        yield TOGETHER, model.together.to_arrays()
     yield "ratings.safetensors", model.rows.to_arrays()
     for number, part in enumerate(model.partitions.parts if model.partitions else ()):
         yield f"rows-{number}.parquet", part.stored

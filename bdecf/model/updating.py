@@ -14,6 +14,8 @@ from bdecf.data.interactions import Interactions
 from bdecf.data.items import ItemInfo, read_items, updated_columns
 from bdecf.data.merging import as_dataset, merged, renumbered, shaped_like
 from bdecf.data.reading import read_dataset
+from bdecf.data.user_features import with_features
+from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.io.reading import ReadOptions, Source
 from bdecf.io.reading.options import for_item_files
@@ -36,7 +38,7 @@ def read_fresh(model: Model, source: Source, options: ReadOptions) -> Dataset:
             "The model was trained with dates, and the fresh rows have none. Name their column "
             "with --time-column. If there is none, pass --time-column none."
         )
-    return fresh
+    return with_features(fresh, model.user_features)
 
 
 def with_ratings(model: Model, ratings: Dataset) -> Model:
@@ -85,6 +87,18 @@ def with_items(model: Model, source: Source, options: ReadOptions) -> Model:
     return replace(model, item_columns=updated_columns(model.item_columns, info, model.items))
 
 
+def placing(model: Model, source: Source, options: ReadOptions, ids: pa.Array) -> Model:
+    """With those of these new items that the table describes, if any member can place them."""
+    encoder = model.feature_encoder
+    features = encoder.names if encoder else ()
+    info = read_items(source, for_item_files(options), features, may_lack_features=True)
+    wanted = Vocabulary(ids.unique()).nums(info.ids) >= 0
+    if not wanted.any() or _cannot_place(model, info):
+        return model
+    model = _appended(model, info, wanted)
+    return replace(model, item_columns=updated_columns(model.item_columns, None, model.items))
+
+
 def _cannot_place(model: Model, info: ItemInfo) -> str | None:
     """Why no member could score this table's new items."""
     encoder = model.feature_encoder
@@ -130,7 +144,7 @@ def _appended(model: Model, info: ItemInfo, new: np.ndarray) -> Model:
     def titles(values: pa.Array | None, length: int) -> pa.Array:
         return pa.repeat("", length) if values is None else values.cast(pa.string())
 
-    items = model.items.extended(info.ids)
+    items = model.items.extended(ids)
     old, fresh = titles(model.titles, len(model.items)), titles(info.titles, len(new)).filter(new)
     return replace(
         _refitted(model, extend, np.pad(model.ensemble.members.item_counts, (0, added))),

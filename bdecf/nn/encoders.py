@@ -17,7 +17,7 @@ from bdecf.nn.noise import Noise
 
 
 class Window(NamedTuple):
-    """A stretch of each user's row, right-aligned. Every field is (B, L)."""
+    """A stretch of each user's row, right-aligned. Every field starts with (B, L)."""
 
     items: Tensor
     present: Tensor
@@ -29,6 +29,7 @@ class Window(NamedTuple):
     baskets: Tensor | None = None  # numbered upwards
     kinds: Tensor | None = None
     strengths: Tensor | None = None
+    contexts: Tensor | None = None  # (B, L, columns), as `value_numbers`
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Window":
         fields = self._asdict().items()

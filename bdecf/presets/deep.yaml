@@ -17,6 +17,7 @@ members:
   features: {kind: features}
   trend: {kind: trend}
   lift: {kind: lift}
+  context: {kind: context}
   repeat: {kind: repeat}
   exposure: {kind: exposure}
 # No member learns from the rows that are hidden for the stack, and of short rows they are a large part.

@@ -1,6 +1,6 @@
 # Ten different Bayesian learners, five cheap classical members, and others that join when the data
-# has an order, dates, repeats, dislikes, text or features. What is not set here follows the data:
-# see docs/settings.md.
+# has an order, dates, repeats, dislikes, text, features or context. What is not set here follows
+# the data: see docs/settings.md.
 members:
   gaussian-1: {prior: gaussian, depth: 1}
   laplace-1: {prior: laplace, depth: 1, half_lives: [0.5, 8, 1000], damping: 0.4}
@@ -23,5 +23,6 @@ members:
   features: {kind: features}
   trend: {kind: trend}
   lift: {kind: lift}
+  context: {kind: context}
   repeat: {kind: repeat}
   exposure: {kind: exposure}

@@ -34,6 +34,7 @@ members:
   features: {kind: features}
   trend: {kind: trend}
   lift: {kind: lift}
+  context: {kind: context}
   repeat: {kind: repeat}
   exposure: {kind: exposure}
 stack:

@@ -17,6 +17,7 @@ members:
   features: {kind: features}
   trend: {kind: trend}
   lift: {kind: lift}
+  context: {kind: context}
   repeat: {kind: repeat}
   exposure: {kind: exposure}
 stack: {steps: 150, max_rows: 5000, retrieved: 16, sampled: 48, shortlist: 100, timed: 1000}

@@ -8,16 +8,29 @@ import pyarrow as pa
 from bdecf.errors import InputError
 from bdecf.io.ids import as_ids
 from bdecf.io.reading.options import DEFAULT_OPTIONS
-from bdecf.server.bodies import Body, Explain, Person, Predict, Recommend, Similar
+from bdecf.server.bodies import (
+    Body,
+    Events,
+    Explain,
+    Items,
+    Person,
+    Predict,
+    Recommend,
+    Rules,
+    Similar,
+)
+from bdecf.server.fresh import Fresh
 from bdecf.server.history import as_history
 from bdecf.server.messages import Refused, from_library, taking_notes
+from bdecf.server.writes import read_cells, read_events
 from bdecf.serving.arguments import known_items
 from bdecf.serving.audience import Audience
-from bdecf.serving.engine import Engine, pair_table, similar_table
+from bdecf.serving.engine import Engine, pair_table
 from bdecf.serving.explain import explain_table
 from bdecf.serving.known import Known
 from bdecf.serving.request import read_request
 from bdecf.serving.rules import Request
+from bdecf.serving.similar import similar_table
 
 Json = dict[str, Any]
 B = TypeVar("B", bound=Body)
@@ -48,9 +61,24 @@ def predict(engine: Engine, body: Predict) -> Json:
 
 
 def similar(engine: Engine, body: Similar) -> Json:
-    nums = known_items(engine.known, as_ids(body.item))
-    table = similar_table(engine, nums, body.k).drop_columns("item")
-    return {"items": _rows(table.rename_columns({"similar": "item"}))}
+    if (body.item is None) == (body.items is None):
+        raise Refused("item", "Give an `item`, or a cart as `items`.")
+    asked = {name: getattr(body, name) for name in (*Rules.model_fields, "by", "unknown")}
+    ids = as_ids(body.items or [body.item])
+    table = similar_table(engine, ids, body.k, DEFAULT_OPTIONS, cart=True, **asked)
+    return {"items": _rows(table.drop_columns("item").rename_columns({"similar": "item"}))}
+
+
+def add_events(fresh: Fresh, engine: Engine, body: Events) -> Json:
+    added = fresh.store.add_events(read_events(body, engine.known))
+    fresh.catch_up(patient=True)
+    return {"accepted": added, "repeated": len(body.events) - added}
+
+
+def change_items(fresh: Fresh, engine: Engine, body: Items) -> Json:
+    fresh.store.set_cells(list(read_cells(body, engine.known)))
+    fresh.catch_up(patient=True)
+    return {"accepted": len(body.items)}
 
 
 def explain(engine: Engine, body: Explain) -> Json:
@@ -68,9 +96,8 @@ def _read(known: Known, body: Person, **rules: Any) -> tuple[Audience, Request]:
         )
     users = None if body.user is None else [body.user]
     history = as_history(body.history, known) if body.history else None
-    return read_request(
-        known, users, history=history, when=body.when, unknown=body.unknown, **rules
-    )
+    asked = {"when": body.when, "context": body.context, "unknown": body.unknown}
+    return read_request(known, users, history=history, **asked, **rules)
 
 
 def _rows(table: pa.Table, without: str | None = None) -> list[Json]:

@@ -1,9 +1,11 @@
 """The routes."""
 
 import asyncio
+import sqlite3
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Request, Response, Security
@@ -67,7 +69,7 @@ def make_app(live: LiveModel, token: Token | None = None) -> FastAPI:
 
     @app.post("/similar", response_model=replies.Neighbours, **guarded)
     async def similar(body: bodies.Similar) -> Response:
-        """The items closest to one item."""
+        """The items that are like one item, or are bought with it or with a cart."""
         return reply(answers.similar, body)
 
     @app.post("/predict", response_model=replies.Predicted, **guarded)
@@ -79,6 +81,22 @@ def make_app(live: LiveModel, token: Token | None = None) -> FastAPI:
     async def explain(body: bodies.Explain) -> Response:
         """The items of a history that raise an item most, and each member's share."""
         return await asyncio.to_thread(reply, answers.explain, body)
+
+    def write(route: Callable[..., Json], body: bodies.Body) -> Response:
+        try:
+            return reply(partial(route, live.writable()), body)
+        except sqlite3.Error as error:
+            raise Refused(None, f"The store cannot be written: {error}.", 503) from None
+
+    @app.post("/events", response_model=replies.Accepted, **guarded)
+    async def events(body: bodies.Events) -> Response:
+        """Add interactions, which users' next lists and the trend then reflect."""
+        return await asyncio.to_thread(write, answers.add_events, body)
+
+    @app.post("/items", response_model=replies.Accepted, **guarded)
+    async def items(body: bodies.Items) -> Response:
+        """Change items' columns, such as their stock and their prices."""
+        return await asyncio.to_thread(write, answers.change_items, body)
 
     @app.get("/health", response_model=replies.Health)
     async def health(request: Request) -> Response:

@@ -19,6 +19,7 @@ from pydantic import (
 from bdecf.server.times import read_times
 from bdecf.serving.audience import Unknown
 from bdecf.serving.rules import Seen
+from bdecf.serving.similar import By
 from bdecf.serving.when import YEARS
 
 MAX_BODY_BYTES = 1 << 20
@@ -28,7 +29,10 @@ MAX_IDS = 10_000  # in `exclude`, and in `candidates`
 MAX_PAIRS = 1_000
 MAX_TEXT = 1_000
 MAX_WHERE = 4_000  # characters, as JSON
-MAX_CAPS = 8
+MAX_CAPS = MAX_BOOSTS = 8
+MAX_PINS = MAX_CART = 200
+MAX_WRITTEN = 1_000  # events, or items
+MAX_CONTEXT = 32
 MAX_NUMBER = 1e9  # far enough below float32's largest to be squared and summed
 
 
@@ -108,6 +112,17 @@ Caps = Annotated[
     | Text,
     _either(f'at most {MAX_CAPS} caps, as {{"brand": 2}} or ["brand=2"]'),
 ]
+Boosts = Annotated[
+    Annotated[dict[Text, float], Field(max_length=MAX_BOOSTS)]
+    | Annotated[list[Text], Field(max_length=MAX_BOOSTS)]
+    | Text,
+    _either(f'at most {MAX_BOOSTS} boosts, as {{"sale=yes": 2}} or ["sale=yes:2"]'),
+]
+Context = Annotated[
+    Annotated[dict[Text, Value | None], Field(max_length=MAX_CONTEXT)],
+    _either('a value for each column, as {"country": "DE"}'),
+]
+Name = Annotated[Id, Field(pattern=r"\S")]
 
 
 class Body(BaseModel):
@@ -138,18 +153,25 @@ class Person(Body):
     user: Id | None = None
     history: History | None = Field(None, description="Read alone, or added to the user's rows.")
     when: When = None
+    context: Context | None = Field(None, description="Who asks, or from where.")
     unknown: Annotated[Unknown, BeforeValidator(_word)] = "error"
 
 
-class Recommend(Person):
-    model_config = _example(user="7", k=10)
-
-    unknown: Annotated[Unknown, BeforeValidator(_word)] = "trending"
-    k: K = 10
+class Rules(Body):
     exclude: Ids | None = Field(None, description="Items never to list.")
     candidates: Ids | None = Field(None, description="The only items to choose from.")
     where: Where | None = Field(None, description="Conditions on the items' columns.")
     cap: Caps | None = Field(None, description="The most items for each value of a column.")
+    value: Text | None = Field(None, description="Rank by an item's chance times this column.")
+    boost: Boosts | None = Field(None, description="Factors for items that meet a condition.")
+    pin: list[Id] | None = Field(None, max_length=MAX_PINS, description="Items to list first.")
+
+
+class Recommend(Rules, Person):
+    model_config = _example(user="7", k=10)
+
+    unknown: Annotated[Unknown, BeforeValidator(_word)] = "trending"
+    k: K = 10
     seen: Annotated[Seen, BeforeValidator(_word)] | None = None
     caution: Number = Field(0.0, description="Rank by score − caution · uncertainty.")
     thompson: int | None = Field(None, ge=0, lt=1 << 64, description="A posterior draw's seed.")
@@ -175,8 +197,46 @@ class Predict(Body):
     when: When = None
 
 
-class Similar(Body):
+class Similar(Rules):
     model_config = _example(item="50", k=10)
 
-    item: Id
+    item: Id | None = None
+    items: list[Id] | None = Field(
+        None, min_length=1, max_length=MAX_CART, description="A cart, in place of `item`."
+    )
     k: K = 10
+    by: Annotated[By, BeforeValidator(_word)] = "taste"
+    unknown: Annotated[Unknown, BeforeValidator(_word)] = "trending"
+
+
+class Event(Body):
+    user: Name
+    item: Name
+    time: Time | None = Field(None, description="By default, now.")
+    event: Text | None = Field(None, description="Its kind, if the model has kinds.")
+    rating: Number | None = None
+    weight: Number | None = None
+    order: Id | None = Field(None, description="The order that it is part of.")
+    context: Context | None = None
+    id: Name | None = Field(None, description="An event whose id has come before is passed over.")
+
+
+class Events(Body):
+    model_config = _example(events=[{"user": "7", "item": "50"}])
+
+    events: list[Event] = Field(max_length=MAX_WRITTEN, fail_fast=True)
+
+
+class Item(Body):
+    """Any other field is a column of the model's items."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Annotated[Value | None, _either("text, a number, true or false")]]
+
+    item: Name
+
+
+class Items(Body):
+    model_config = _example(items=[{"item": "50", "in_stock": False, "price": 9.5}])
+
+    items: list[Item] = Field(max_length=MAX_WRITTEN, fail_fast=True)

@@ -14,6 +14,7 @@ from bdecf.server.messages import Refused
 from bdecf.server.metrics import Metrics
 
 OPEN_ROUTES = ("/health", "/docs", "/openapi.json")
+WRITING_ROUTES = ("/events", "/items")
 TOO_LARGE = f"It may have at most {MAX_BODY_BYTES:,} bytes."
 
 
@@ -47,6 +48,8 @@ class Guard:
         headers = Headers(scope=scope)
         if route not in OPEN_ROUTES and not is_admitted(headers, self.token):
             return Refused("Authorization", "It must be `Bearer` and the server's token.", 401)
+        if route in WRITING_ROUTES and self.token is None:
+            return Refused("Authorization", "Only a server that has a token takes writes.", 403)
         if scope["method"] != "POST" or route == "other":
             return None
         if scope["query_string"]:

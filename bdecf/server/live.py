@@ -1,22 +1,30 @@
-"""The model that is being served, and the switch to the next one."""
+"""The model that is being served, its store, and the switch to the next model."""
 
 import logging
 import os
+import sqlite3
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from bdecf.errors import InputError
+from bdecf.io.live_store import LiveStore
 from bdecf.io.parts import checksum
+from bdecf.io.reading.names import plain_name
+from bdecf.io.reading.raw import listed
 from bdecf.io.remote import Address
+from bdecf.model.engine import ModelEngine
 from bdecf.model.folders import located, open_engine
 from bdecf.server import answers
 from bdecf.server.bodies import Explain, Pair, Predict, Recommend, Row, Similar
-from bdecf.server.messages import taking_notes
+from bdecf.server.fresh import Fresh
+from bdecf.server.messages import Refused, taking_notes
 from bdecf.serving.engine import Engine
+from bdecf.serving.known import Known
 
 POLL_SECONDS = 1.0
 RETRY_SECONDS = 10.0  # a copy may bring the manifest before the files that it lists
@@ -28,11 +36,17 @@ class Save(NamedTuple):
     stamp: object
 
 
-class Loaded(NamedTuple):
-    engine: Engine
+@dataclass
+class Loaded:
+    stored: Engine
     id: str  # the same for every copy of a model
     save: Save
     since: float
+    fresh: Fresh | None = None
+
+    @property
+    def engine(self) -> Engine:
+        return self.stored if self.fresh is None else self.fresh.engine
 
 
 class Failure(NamedTuple):
@@ -42,13 +56,44 @@ class Failure(NamedTuple):
 
 
 class LiveModel:
-    """A request reads `current` once, so one model answers the whole of it."""
+    """A request reads `current.engine` once, so one model answers the whole of it."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.absolute()
+    def __init__(self, folder: Path, store: Path | None = None) -> None:
+        """The `store` is made by the first write, so a server that gets none needs no disk."""
+        self._folder, self._path = folder.absolute(), store and store.absolute()
+        self._store: LiveStore | None = None
+        self._lock = threading.Lock()
         self.current = _load(self._last_save())
         self.failure: Failure | None = None
         self.switches = self.failures = 0
+        self.catch_up()
+
+    def writable(self) -> Fresh:
+        if self._path is None:
+            raise Refused(None, "This server has no store to write to. Give it one.", 409)
+        try:
+            fresh = self._attached(self.current)
+        except InputError as error:
+            raise Refused(None, str(error), 503) from None
+        if fresh is None:
+            raise Refused(None, "A distilled export takes no writes. Export its run again.", 409)
+        return fresh
+
+    def catch_up(self) -> None:
+        """With what other replicas have written, or an earlier process."""
+        if fresh := self._if_stored(self.current):
+            fresh.catch_up(patient=True)
+
+    def _if_stored(self, loaded: Loaded) -> Fresh | None:
+        return self._attached(loaded) if self._path and self._path.exists() else None
+
+    def _attached(self, loaded: Loaded) -> Fresh | None:
+        assert self._path is not None
+        with self._lock:
+            if loaded.fresh is None and isinstance(loaded.stored, ModelEngine):
+                self._store = self._store or LiveStore(self._path)
+                loaded.fresh = Fresh(loaded.stored, self._store)
+        return loaded.fresh
 
     def refresh(self) -> None:
         """Switch to the folder's latest save, if it is new and works."""
@@ -60,7 +105,10 @@ class LiveModel:
         if failure and is_retry and time.monotonic() < failure.retry_at:
             return
         try:
-            self.current = _load(save)
+            loaded = _load(save)
+            _check_answers_all(self.current.stored.known, loaded.stored.known)
+            self._if_stored(loaded)
+            self.current = loaded
         except Exception as error:  # whatever is wrong with the new one, the old one still works
             problem = str(error) if isinstance(error, InputError) else repr(error)
             self.failure = Failure(save, problem, time.monotonic() + RETRY_SECONDS)
@@ -79,6 +127,10 @@ class LiveModel:
         def watch() -> None:
             while not stop.wait(POLL_SECONDS):
                 self.refresh()
+                try:
+                    self.catch_up()
+                except (InputError, sqlite3.Error) as error:
+                    log.warning("Cannot read the store: %s", error)
 
         thread = threading.Thread(target=watch, name="bdecf-watch", daemon=True)
         thread.start()
@@ -94,6 +146,32 @@ class LiveModel:
             folder = Path(os.path.realpath(folder))  # Path.resolve raises on a loop of links
         layout, inner = located(folder)
         return Save(folder, layout.last_save(inner))
+
+
+def store_beside(folder: Path) -> Path | None:
+    """Outside the folder, which a new model replaces."""
+    if isinstance(folder, Address):
+        return None
+    return Path(f"{os.path.abspath(folder)}.live.sqlite")  # noqa: PTH100
+
+
+def _check_answers_all(present: Known, new: Known) -> None:
+    """Or requests that work now would start to fail."""
+
+    def names(known: Known) -> dict[str, set[str]]:
+        return {
+            "item columns": set(map(plain_name, known.columns.texts)),
+            "context columns": set(map(plain_name, known.context_columns)),
+            "kinds of event": set(known.events.kinds if known.rows.kinds is not None else ()),
+            "columns": {"weight"} if known.rows.weights is not None else set(),
+        }
+
+    for (noun, had), has in zip(names(present).items(), names(new).values(), strict=True):
+        if lost := sorted(had - has):
+            raise InputError(
+                f"The new model lacks the {noun} {listed(lost)}, which requests may use. To serve "
+                "it all the same, restart the server."
+            )
 
 
 def _load(save: Save) -> Loaded:
@@ -115,8 +193,9 @@ def _warm(engine: Engine) -> None:
     answers.recommend(engine, Recommend.model_construct(user=user))
     answers.explain(engine, Explain.model_construct(history=history))
     answers.predict(engine, Predict.model_construct(pairs=[pair]))
-    with suppress(InputError):  # the item may have no vector
-        answers.similar(engine, Similar.model_construct(item=item))
+    answers.similar(engine, Similar.model_construct(item=item))
+    answers.similar(engine, Similar.model_construct(item=item, by="together"))
+    engine.trending  # noqa: B018
     for name in known.columns.texts:
         column = known.columns.named(name, "where")
         column.groups  # noqa: B018

@@ -21,7 +21,8 @@ REWORDINGS = {
     ),
     r" (To read no times|If not), pass --.*": "",
     r"(day numbers), pass --.*": r"\1, write them as dates.",
-    r"--(where|cap|when)\b": r"`\1`",
+    r"--context\b(?!-)": "`context`",
+    r"--(where|cap|when|value|boost|pin|by)\b": r"`\1`",
 }
 
 _notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)

@@ -25,6 +25,7 @@ class Listed(Scored):
     rank: int
     probability: float = Field(description="The chance that this is the user's next item.")
     visit_probability: float = Field(description="The chance that they take it in that visit.")
+    expected_value: float | None = Field(None, description="That times the column `value`.")
     title: str | None = None
     trending: bool | None = None
 
@@ -47,6 +48,7 @@ class Neighbour(Schema):
     item: str
     similarity: float
     title: str | None = None
+    trending: bool | None = None
 
 
 class Neighbours(Reply):
@@ -65,6 +67,11 @@ class Reason(Schema):
 
 class Explained(Reply):
     reasons: list[Reason]
+
+
+class Accepted(Reply):
+    accepted: int
+    repeated: int | None = Field(None, description="Events whose ids had come before.")
 
 
 class Health(Schema):

@@ -16,7 +16,12 @@ log = logging.getLogger("bdecf")
 
 
 def serve_model(
-    folder: Path, host: str, port: int, token_file: str | Path | None, no_token: bool
+    folder: Path,
+    host: str,
+    port: int,
+    token_file: str | Path | None,
+    no_token: bool,
+    store: Path | None,
 ) -> None:
     """Returns when the process is interrupted."""
     if not (isinstance(port, int) and 0 <= port < 1 << 16):
@@ -28,9 +33,10 @@ def serve_model(
             "give --token-file. To let anyone who can reach it read users' lists, pass --no-token."
         )
     with _importing(), ThreadPoolExecutor(1) as pool:
-        from bdecf.server.live import LiveModel
+        from bdecf.server.live import LiveModel, store_beside
 
-        loading = pool.submit(LiveModel, folder)  # checking its files leaves the GIL free
+        # Checking its files leaves the GIL free.
+        loading = pool.submit(LiveModel, folder, store or store_beside(folder))
         import uvicorn
 
         from bdecf.server.app import make_app

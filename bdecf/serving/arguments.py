@@ -95,13 +95,13 @@ def one_of(given: Any, name: str, words: tuple[Word, ...]) -> Word:
     raise InputError(f"--{name} takes {', '.join(words[:-1])} or {words[-1]}, not {given!r}.")
 
 
-def known_items(known: Known, ids: pa.Array) -> np.ndarray:
+def known_items(known: Known, ids: pa.Array, field: str = "item") -> np.ndarray:
     """The numbers of the distinct items, all of which the model must know."""
     distinct = as_in_training(ids, known.items).unique()
     nums = known.item_nums(distinct)
     if (nums < 0).any():
         unknown = distinct[int(nums.argmin())].as_py()
-        raise InputError(f"The model knows no item {unknown!r}.", "item")
+        raise InputError(f"The model knows no item {unknown!r}.", field)
     return nums
 
 

@@ -151,7 +151,7 @@ def _from_histories(known: Known, given: Dataset | None, lenient: bool) -> Audie
 def _named(known: Known, ids: pa.Array, visits: Dataset | None, lenient: bool) -> Audience:
     found = known.among(ids)
     nums = found.users.nums(ids)
-    rows, new = found.rows.select_known(nums), nums < 0
+    rows, new = known.with_live_events(ids, found.rows.select_known(nums)), nums < 0
     if visits is not None and len(ids):
         users = Vocabulary(ids)
         visits = completed(_visits_of(users, visits), known.typical_row)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -85,6 +86,25 @@ class Column:
             self._masks[values] = mask
         return mask
 
+    def changed(self, cells: dict[int, str | None], size: int, stored: "Column") -> "Column":
+        """With blanks up to `size` items. A cell that is None has its `stored` value again."""
+        texts = pa.concat_arrays([self._plain_texts, pa.repeat("", size - len(self.texts))])
+        nums, mask = sorted(cells), np.zeros(size, bool)
+        mask[nums] = True
+        before = stored._plain_texts
+        olds = (before[num].as_py() if num < len(before) else "" for num in nums)
+        values = [
+            old if cells[num] is None else cells[num] for num, old in zip(nums, olds, strict=True)
+        ]
+        return Column(self.name, pc.replace_with_mask(texts, mask, pa.array(values, pa.string())))
+
+    @cached_property
+    def holds(self) -> Literal["yes or no", "numbers", "text"]:
+        if (values := self._parsed[1].keys()) and values <= {*YES, *NO} and values - {"0", "1"}:
+            return "yes or no"
+        filled, texts = matches(self.texts, r"\S"), self._plain_texts
+        return "numbers" if filled.any() and matches(texts, NUMBER)[filled].all() else "text"
+
     def examples(self) -> str:
         return listed([value for value in self.texts[:1000].unique().to_pylist() if value][:8])
 
@@ -119,7 +139,8 @@ class Column:
             )
         return values
 
-    def _respelled(self) -> pa.Array:
+    @cached_property
+    def _plain_texts(self) -> pa.Array:
         """The texts, with a column of numbers such as `1.299` and `15,50` as 1299 and 15.5."""
         filled = matches(self.texts, r"\S")
         if matches(self.texts, r"\pL").any() or matches(self.texts, NUMBER)[filled].all():
@@ -131,7 +152,7 @@ class Column:
 
     @cached_property
     def _parsed(self) -> tuple[Groups, dict[str, int]]:
-        lists = pc.split_pattern(texts := self._respelled(), TAG_SEPARATOR)
+        lists = pc.split_pattern(texts := self._plain_texts, TAG_SEPARATOR)
         values = _plain(lists.flatten())
         filled = pc.not_equal(values, "")
         items = pc.list_parent_indices(lists).filter(filled).to_numpy()
@@ -179,6 +200,21 @@ class ItemColumns:
         replaced = set(map(plain_name, fresh))
         kept = {name: x for name, x in self._columns.items() if plain_name(name) not in replaced}
         return ItemColumns(kept | fresh)
+
+    def changed(
+        self, cells: list[tuple[str, str, str | None]], items: Vocabulary, stored: "ItemColumns"
+    ) -> "ItemColumns":
+        """As `Column.changed`, for cells by item and column. The last for a cell counts."""
+        columns, nums = dict(self._columns), items.nums([cell[0] for cell in cells]).tolist()
+        for name, column in self._columns.items():
+            own = {
+                num: value
+                for num, (_, of, value) in zip(nums, cells, strict=True)
+                if plain_name(of) == plain_name(name)
+            }
+            if own or len(column.texts) < len(items):
+                columns[name] = column.changed(own, len(items), stored._columns[name])
+        return ItemColumns(columns)
 
     def named(self, name: str, flag: str) -> Column:
         """`In Stock` and `in_stock` are one name, unless the table has both."""

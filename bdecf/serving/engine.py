@@ -1,20 +1,23 @@
 """What a loaded model does, and the tables that users get from it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 
+from bdecf.data.timeline import Context
 from bdecf.errors import about
 from bdecf.io.formulas import unescaped
 from bdecf.io.ids import as_ids
 from bdecf.io.reading import ReadOptions, Source, read_pairs
-from bdecf.serving.arguments import as_in_training, reading
+from bdecf.serving.arguments import ANONYMOUS, as_in_training, reading
 from bdecf.serving.audience import Audience
+from bdecf.serving.context import context_values
 from bdecf.serving.known import Known
 from bdecf.serving.lists import Lists
-from bdecf.serving.rules import Request, check_k
+from bdecf.serving.rules import Request
 from bdecf.serving.when import When, context_for, default_context
 
 Columns = dict[str, np.ndarray]
@@ -54,8 +57,21 @@ class Engine(Protocol):
     def unknown_pairs(self, items: np.ndarray) -> Columns:
         """The same columns, for a user or an item (−1) that is not known."""
 
-    def similar(self, items: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """(items, k) each: the closest others of `Known.has_item`, and their cosines."""
+    def cosines(self, item: int) -> np.ndarray | None:
+        """(items,): how close the members place each to this one. None if it has no vector."""
+
+    @property
+    def trending(self) -> np.ndarray:
+        """(items,): `stranger_scores`, which are kept."""
+
+
+def stranger_scores(engine: Engine) -> np.ndarray:
+    known, nobody = engine.known, np.array([-1])
+    rows, items = known.rows.select_known(nobody), np.arange(len(known.items))
+    audience = Audience(
+        pa.array([ANONYMOUS]), rows, nobody < 0, None, Context(newcomers=True), nobody
+    )
+    return engine.pairs(audience, 0 * items, items)["score"]
 
 
 def predict_table(
@@ -80,12 +96,14 @@ def pair_table(
     by_user = by_user[np.argsort(user_nums[by_user], kind="stable")]
     distinct, places = np.unique(user_nums[by_user], return_inverse=True)
 
-    ids, rows = found.users.take(distinct), found.rows.select(distinct)
+    ids = found.users.take(distinct)
+    rows = known.with_live_events(ids, found.rows.select(distinct))
     if when is None:
         context = default_context(known, brings_history=False)
     else:
         with about("when"):
             context = context_for(known, when, ids, rows, options)
+    context = replace(context, values=context_values(known, ids))
     audience = Audience(ids, rows, np.zeros(len(ids), bool), context=context, stored=distinct)
     columns = engine.unknown_pairs(item_nums)
     for name, values in engine.pairs(audience, places, item_nums[by_user]).items():
@@ -93,17 +111,3 @@ def pair_table(
     shared = {name: columns.pop(name) for name in ("score", "uncertainty", "weight_uncertainty")}
     given = {"user": users, "item": items}
     return pa.table(given | shared | {"known": is_known} | columns)
-
-
-def similar_table(engine: Engine, item_nums: np.ndarray, k: int) -> pa.Table:
-    check_k(k)
-    items = engine.known.items
-    k = min(k, int(engine.known.has_item.sum()) - 1)
-    nums, cosines = engine.similar(item_nums, k)
-    table = {
-        "item": items.take(item_nums.repeat(k)),
-        "rank": np.tile(np.arange(1, k + 1), len(item_nums)),
-        "similar": items.take(nums.ravel()),
-        "similarity": cosines.ravel(),
-    }
-    return engine.known.titled(pa.table(table), nums.ravel())

@@ -31,11 +31,11 @@ class Condition(NamedTuple):
     values: list[str]
 
 
-def passing(where: Where | None, columns: ItemColumns) -> np.ndarray | None:
+def passing(where: Where | None, columns: ItemColumns, flag: str = "--where") -> np.ndarray | None:
     """(items,): those that meet every condition. None if there is no condition."""
     mask = None
     for name, operator, values in conditions(where):
-        column = columns.named(name, "--where")
+        column = columns.named(name, flag)
         if operator in COMPARISONS:
             own = _compared(column, operator, values[0])
         elif operator == "!=":
@@ -44,7 +44,7 @@ def passing(where: Where | None, columns: ItemColumns) -> np.ndarray | None:
             own = _having(column, values, required=True)
         mask = own if mask is None else mask & own
     if mask is not None and not mask.any():
-        log.warning("No item meets all of --where. For either of two values, write COLUMN=A,B.")
+        log.warning("No item meets all of %s. For either of two values, write COLUMN=A,B.", flag)
     return mask
 
 

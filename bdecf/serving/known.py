@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache, cached_property
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 import pandas as pd
@@ -16,13 +16,16 @@ from bdecf.data.dataset import Dataset
 from bdecf.data.events import Events
 from bdecf.data.id_types import as_type, integer_type
 from bdecf.data.interactions import Interactions
-from bdecf.data.merging import shaped_like
+from bdecf.data.merging import as_dataset, merged, shaped_like
 from bdecf.data.partitions import Partitions, UserRows, joined
+from bdecf.data.population import NO_REST, Population
 from bdecf.data.timeline import FIRST_DATE, Timeline
+from bdecf.data.user_features import Bands, UserFeatures
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.io.ids import Ids
 from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions
+from bdecf.members.together import Together
 from bdecf.serving.columns import ItemColumns
 
 IdType = Literal["text", "original"]
@@ -33,6 +36,16 @@ ID_ROLES = {
     "similar": "item",
     "because": "item",
 }  # by the output's column
+
+
+class Live(Protocol):
+    """What a server has been told since its model was trained."""
+
+    def events_of(self, users: Vocabulary, known: "Known") -> Dataset | None:
+        """Under `users` and the catalogue, with the model's columns."""
+
+    def is_visiting(self, users: pa.Array) -> bool:
+        """Whether all of these users are in the middle of a visit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +69,30 @@ class Known:
     known_items: np.ndarray | None = None  # (items,) bool: known whether or not `rows` hold them
     model_id: str | None = None  # as `Model.id`, of the model that an export came from too
     trained: date | None = None
+    user_features: UserFeatures | None = None
+    min_rating: float | None = None
+    stored_together: Together | None = None
+    live: Live | None = None
+
+    @property
+    def context_columns(self) -> Bands:
+        """In the order of their tokens."""
+        of_users = self.user_features.bands if self.user_features else {}
+        return {name: [] for name in self.options.context_columns} | of_users
+
+    @cached_property
+    def together(self) -> Together:
+        if self.stored_together is not None:
+            return self.stored_together
+        rest = self.partitions.rest(UserRows(self.users, self.rows)) if self.partitions else NO_REST
+        return Together.of(Population(self.rows, rest), self.min_rating)
+
+    def with_live_events(self, ids: pa.Array, rows: Interactions) -> Interactions:
+        """The stored rows of these distinct users, and any that have come since."""
+        if self.live is None or (fresh := self.live.events_of(Vocabulary(ids), self)) is None:
+            return rows
+        both = merged(as_dataset(rows.compact(), fresh.users, self.items), fresh)
+        return Interactions.from_dataset(both, self.seed)
 
     @property
     def n_users(self) -> int:
@@ -98,6 +135,8 @@ class Known:
         """
         rows, first = self.rows, np.zeros(1, np.int32)
         row = shaped_like(Dataset(self.users, self.items, first, first), rows)
+        if rows.contexts is not None:
+            row = replace(row, contexts=np.zeros((1, rows.contexts.shape[1]), np.uint32))
         if rows.times is not None:
             end = self.timeline.end if self.timeline else 0
             latest = rows.times[rows.stops[rows.lengths > 0] - 1].max(initial=end)

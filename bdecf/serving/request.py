@@ -5,17 +5,21 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, get_args
 
+import pyarrow as pa
+
 from bdecf.data.items import read_items
 from bdecf.data.timeline import NEXT
 from bdecf.errors import InputError, about
-from bdecf.io.ids import Ids
+from bdecf.io.ids import Ids, as_ids
 from bdecf.io.reading import ReadOptions, Source
 from bdecf.io.reading.options import DEFAULT_OPTIONS, for_item_files
-from bdecf.serving.arguments import ANONYMOUS, ItemLists, item_lists, one_of, reading
+from bdecf.serving.arguments import ANONYMOUS, ItemLists, item_lists, known_items, one_of, reading
 from bdecf.serving.audience import Audience, History, Unknown, read_audience
 from bdecf.serving.caps import Caps, read_caps
+from bdecf.serving.context import RequestContext, context_values
 from bdecf.serving.filters import Where, passing
 from bdecf.serving.known import Known
+from bdecf.serving.promotions import Boosts, read_worth
 from bdecf.serving.rules import Request, Rules, Seen
 from bdecf.serving.when import When, context_for, default_context
 
@@ -39,62 +43,81 @@ def read_request(
     everyone: bool = False,
     history: History | None = None,
     when: When | None = None,
-    exclude: ItemLists | None = None,
-    candidates: ItemLists | None = None,
-    where: Where | None = None,
-    cap: Caps | None = None,
-    items: Source | None = None,
-    seen: str | None = None,
+    context: RequestContext | None = None,
     unknown: str | None = None,
     caution: float = 0.0,
     thompson: int | None = None,
     min_confidence: float = 0.0,
     options: ReadOptions = DEFAULT_OPTIONS,
+    **given: Any,
 ) -> tuple[Audience, Request]:
     """The arguments are those of `Recommender.recommend`.
 
     No users and no history mean every known user. If `unknown="trending"` is given, and not just
-    the default, they mean one anonymous user, unless `everyone` is set.
+    the default, they mean one anonymous user, unless `everyone` is set. So does a context.
     """
     if min_confidence and not known.ranks:
         raise InputError("min_confidence needs probabilities, which objective=rating lacks.")
-    lenient = unknown is None or one_of(unknown, "unknown", get_args(Unknown)) == "trending"
-    options = reading(known, options)
-    if users is None and history is None and lenient and unknown is not None and not everyone:
+    lenient, options = is_lenient(unknown), reading(known, options)
+    is_one = lenient and (unknown is not None or context is not None) and not everyone
+    if users is None and history is None and is_one:
         users = [ANONYMOUS]
 
-    rules = _rules(known, where, cap, items, seen, options)
     audience = read_audience(known, users, history, lenient, options)
-    if candidates is not None:
-        rules = rules.among(item_lists(candidates, "candidates", known, audience.ids, options))
-    if exclude is not None:
-        rules = rules.without(item_lists(exclude, "exclude", known, audience.ids, options))
+    rules = read_rules(known, audience.ids, options, **given)
+    if rules.worth is not None and not known.ranks:
+        raise InputError("--value and --boost need probabilities, which objective=rating lacks.")
     if when is None:
-        context = default_context(known, brings_history=audience.stored is None)
+        is_visiting = known.live is not None and known.live.is_visiting(audience.ids)
+        shown = default_context(known, brings_history=audience.stored is None or is_visiting)
     else:
         with about("when"):
-            context = context_for(known, when, audience.ids, audience.rows, options)
-    audience = audience if context is NEXT else replace(audience, context=context)
+            shown = context_for(known, when, audience.ids, audience.rows, options)
+    if (values := context_values(known, audience.ids, context)) is not None:
+        shown = replace(shown, values=values)
+    audience = audience if shown is NEXT else replace(audience, context=shown)
     return audience, Request(k, rules, caution, thompson, min_confidence)
 
 
-def _rules(
+def is_lenient(unknown: str | None) -> bool:
+    return unknown is None or one_of(unknown, "unknown", get_args(Unknown)) == "trending"
+
+
+def read_rules(
     known: Known,
-    where: Where | None,
-    cap: Caps | None,
-    items: Source | None,
-    seen: str | None,
+    users: pa.Array,
     options: ReadOptions,
+    *,
+    exclude: ItemLists | None = None,
+    candidates: ItemLists | None = None,
+    where: Where | None = None,
+    cap: Caps | None = None,
+    value: str | None = None,
+    boost: Boosts | None = None,
+    pin: Ids | None = None,
+    items: Source | None = None,
+    seen: str | None = None,
 ) -> Rules:
-    """Those that are the same for every user."""
     columns = known.columns
     if items is not None:
-        if where is None and cap is None:
-            raise InputError("--items gives the columns for --where and --cap, so add one of them.")
+        if all(rule is None for rule in (where, cap, value, boost)):
+            raise InputError(
+                "--items gives the columns for --where, --cap, --value and --boost, so add one."
+            )
         columns = columns.overridden(read_items(items, for_item_files(options)), known.items)
     usual: Seen = "include" if known.events.repeats else "exclude"
     asked = usual if seen is None else one_of(seen, "seen", get_args(Seen))
     with about("where"):
         allowed = passing(where, columns)
     with about("cap"):
-        return Rules(allowed, seen=None if asked == usual else asked, caps=read_caps(cap, columns))
+        caps = read_caps(cap, columns)
+    with about("pin"):
+        pins = None if pin is None else known_items(known, as_ids(pin), "pin")
+    rules = Rules(allowed, seen=None if asked == usual else asked, caps=caps, pins=pins)
+    if (worth := read_worth(value, boost, columns)) is not None:
+        rules = replace(rules, worth=worth)
+    if candidates is not None:
+        rules = rules.among(item_lists(candidates, "candidates", known, users, options))
+    if exclude is not None:
+        rules = rules.without(item_lists(exclude, "exclude", known, users, options))
+    return rules

@@ -11,6 +11,7 @@ import numpy as np
 from bdecf.data.interactions import Interactions
 from bdecf.errors import InputError
 from bdecf.serving.caps import Cap
+from bdecf.serving.promotions import Worth
 
 Seen = Literal["include", "exclude", "only"]
 
@@ -26,6 +27,8 @@ class Rules:
     excluded: Interactions | None = None
     seen: Seen | None = None  # None for what the model does by itself
     caps: tuple[Cap, ...] = ()
+    pins: np.ndarray | None = None  # items that come first, if the other rules allow them
+    worth: Worth | None = None
 
     def among(self, items: np.ndarray | Interactions) -> "Rules":
         """With these as the only candidates: a mask for all users, or a row for each."""

@@ -183,7 +183,7 @@ def _newcomers(
         # Of a user with no rows, nothing but the time can tell the trend.
         told = (np.arange(len(cases)) % 4 == 0) | (cases.holdout.visible.lengths == 0)
         times = np.where(told, cases.first_times(), np.nan)
-    return replace(validation, cases=replace(cases, context=Context(times, newcomers=True)))
+    return replace(validation, cases=cases.as_newcomers(times))
 
 
 def _without(rows: Interactions, hidden: list[Interactions]) -> Interactions:

@@ -32,6 +32,7 @@ from bdecf.data.shuffle import Shuffle
 from bdecf.data.sums import Mapper
 from bdecf.data.survey import SAMPLE_ROWS, Pieces, from_table, survey
 from bdecf.data.tally import decimal_id, summed_fingerprint
+from bdecf.data.user_features import UserFeatures, with_features
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.distributed.mapping import WorkerMapper
 from bdecf.distributed.shared_storage import on_shared_storage
@@ -123,6 +124,7 @@ def read_partitions(
     config: Config,
     model: Model | None,
     cut: int | None,
+    features: UserFeatures | None,
     shared: Shared,
 ) -> Read:
     """As `read_whole`, whose rows are then those of a sample of the users."""
@@ -144,13 +146,14 @@ def read_partitions(
     if model is not None:
         check_columns(model, sample)
         items = model.items.extended(items.ids)
-        if appends := holds_only_new_rows(model, sample, seen.share, notes):
+        appends = bool(sources.live_mark) or holds_only_new_rows(model, sample, seen.share, notes)
+        if appends:
             rows += int(model.ensemble.members.item_counts.sum())
 
     shuffle = Shuffle(folder / "work", -(-rows // size), items, config.log)
 
     def scattered(name: str, pieces: Pieces) -> list[Path]:
-        read = partial(_read_piece, pieces, config.log)
+        read = partial(_read_piece, pieces, config.log, features)
         return shuffle.scatter(name, read, range(len(pieces.sources)), mapper)
 
     sorter = Sorter(
@@ -203,8 +206,11 @@ def _summary(parts: list[Sorted], items: pa.Array, sample: Dataset, digest: int)
     return summary | {"notes": tally.notes(decimal_ids), "fingerprint": fingerprint}
 
 
-def _read_piece(pieces: Pieces, events: Events, number: int) -> Dataset | None:
-    return None if (rows := pieces.read(number)) is None else with_kinds(rows, events)
+def _read_piece(
+    pieces: Pieces, events: Events, features: UserFeatures | None, number: int
+) -> Dataset | None:
+    rows = pieces.read(number)
+    return None if rows is None else with_features(with_kinds(rows, events), features)
 
 
 def _scatter_model(model: Model, shuffle: Shuffle, size: int, mapper: Mapper) -> list[Path]:

@@ -66,7 +66,7 @@ class Questions:
         lengths = np.exp(rng.uniform(0, np.log(LONGEST_BROUGHT + 1), len(users))).astype(int) - 1
         starts = np.where(is_known, np.maximum(rows.starts, rows.stops - lengths), rows.starts)
         holdout = Holdout(rows.between(starts, rows.stops), cases.holdout.hidden)
-        return Cases(users, holdout, Context(newcomers=True))
+        return Cases(users, holdout).as_newcomers()
 
     def _active(self, rng: np.random.Generator) -> np.ndarray:
         owners = self.whole.stops.searchsorted(self._targets, "right")

@@ -25,11 +25,13 @@ from bdecf.data.public import public_items
 from bdecf.data.revisions import revised, rows_up_to
 from bdecf.data.splits import Cases, Holdout
 from bdecf.data.timeline import Context
+from bdecf.data.user_features import UserFeatures
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.distributed.jobs import Workers
 from bdecf.distributed.mapping import WorkerMapper
 from bdecf.errors import InputError
 from bdecf.evaluation.segments import lie_after
+from bdecf.io.live_store import Mark
 from bdecf.io.reading import ReadOptions, parse_given_time
 from bdecf.io.reading.options import DEFAULT_OPTIONS
 from bdecf.model.model import Model
@@ -44,6 +46,7 @@ from bdecf.training.read_items import (
     wants_text,
 )
 from bdecf.training.read_log import check_ratings
+from bdecf.training.read_users import notes_on_users, read_user_table
 from bdecf.training.refresh import (
     Earlier,
     carried_titles,
@@ -51,7 +54,7 @@ from bdecf.training.refresh import (
     refresh_options,
     refreshed_features,
 )
-from bdecf.training.sources import Sources, read_whole
+from bdecf.training.sources import Sources, from_live_store, read_whole
 from bdecf.training.split import check_cut, split_at, split_by_file, split_test
 from bdecf.training.stored_rows import Others, Reading
 from bdecf.training.workload import Workload
@@ -82,11 +85,18 @@ class Inputs:
     # If the users above are a sample: the others, and how to read their training rows.
     others: tuple[Others, Reading] | None = None
     rest: Rest = field(default_factory=lambda: Rest(mapper=WorkerMapper()))
+    user_features: UserFeatures | None = None
+    live_mark: Mark | None = None  # as in `Model`
 
     @cached_property
     def population(self) -> Population:
         """Of the training rows."""
         return Population(self.train, self.rest)
+
+    @property
+    def saved_population(self) -> Population:
+        """Of the rows that the saved model reads. With partitions, of the training rows."""
+        return self.population if self.others else Population(self.rows)
 
     def up_to(self, time: int) -> Population:
         """The training rows as they stood then."""
@@ -136,15 +146,23 @@ def prepare(sources: Sources, config: Config, shared: Shared | None = None) -> I
         options = refresh_options(model, options)
     if sources.test_after is not None:
         cut = parse_given_time(str(sources.test_after), options.date_format)
+    of_users = read_user_table(sources, options, config, model)
+    live = from_live_store(sources, model)
+    flags = live.options if live.live_mark else options
     if shared is None:
-        read = read_whole(sources, options, config, model, cut)
+        read = read_whole(live, flags, config, model, cut, of_users)
     else:
-        read = read_partitions(sources, options, config, model, cut, shared)
+        read = read_partitions(live, flags, config, model, cut, of_users, shared)
     (log, config, options), model, others = read.log, read.model, read.others
+    if live.live_mark and model is not None:  # the shop's own files are still read as they were
+        options = model.options
     dataset = log.settled()
     summary = read.summary or dataset.summary()
     notes, identity = summary["notes"], [summary["fingerprint"]]
     check_ratings(dataset, config)
+    if of_users is not None:
+        identity.append(of_users.digest)
+        notes += notes_on_users(of_users, dataset.users)
     if sources.earlier is not None:
         identity.append(manifest_digest(sources.earlier))
 
@@ -252,7 +270,9 @@ def prepare(sources: Sources, config: Config, shared: Shared | None = None) -> I
         catalogue.content,
         earlier,
         test_users,
-        text_roles(sources.ratings, summary["columns"]),
+        model.text_ids
+        if model and live.live_mark
+        else text_roles(live.ratings, summary["columns"]),
         columns,
         catalogue.encoder,
         catalogue.features,
@@ -261,6 +281,8 @@ def prepare(sources: Sources, config: Config, shared: Shared | None = None) -> I
         raw if replayed else None,
         (others, reading) if others else None,
         rest,
+        of_users,
+        live.live_mark,
     )
 
 

@@ -17,6 +17,7 @@ from bdecf.distributed.jobs import Workers
 from bdecf.distributed.start import open_workers, runs_here
 from bdecf.errors import InputError
 from bdecf.evaluation.summary import LIST_LENGTH
+from bdecf.members.together import Together
 from bdecf.model.ensemble import Ensemble
 from bdecf.model.members import Members
 from bdecf.model.model import Model
@@ -232,4 +233,7 @@ def _assemble(inputs: Inputs, ensemble: Ensemble) -> Model:
         inputs.feature_encoder,
         inputs.others[0].partitions if inputs.others else None,
         inputs.options,
+        user_features=inputs.user_features,
+        together=Together.of(inputs.saved_population, inputs.config.min_rating),
+        live_mark=inputs.live_mark,
     )

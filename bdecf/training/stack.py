@@ -16,7 +16,7 @@ from bdecf.evaluation.validation import validation_metrics
 from bdecf.io.files import replacing
 from bdecf.members.tables import Weights
 from bdecf.model.calibration import Temperature, to_arrays
-from bdecf.model.ensemble import Ensemble
+from bdecf.model.ensemble import OF_CONTEXT, Ensemble
 from bdecf.model.examples import Examples, HeldOut
 from bdecf.model.members import Members
 from bdecf.model.objectives import objective_of
@@ -25,8 +25,8 @@ from bdecf.model.stack import (
     NEXT_STACK,
     blended,
     feature_sources,
-    source_number,
     trending_sources,
+    trending_weights,
 )
 from bdecf.trainers.calibration import fit_intervals, fit_temperature
 from bdecf.trainers.leaning import best_of
@@ -44,6 +44,7 @@ from bdecf.training.read import Inputs
 from bdecf.training.records import Records
 
 FEWEST_RETURNS = 20  # with a target that could be listed, for a stack of their own
+CONTEXT_WEIGHTS = (1.0, 0.7, 0.4)  # under 1, since columns such as age and job say much the same
 
 
 class Stacked(NamedTuple):
@@ -92,10 +93,12 @@ def stack_members(
     before = None if is_whole else earlier
     following, trending = held_out.get(NEXT_STACK), earlier.trending if earlier else None
     if following and not (before and trending):
-        trending = _trending_source(config, following.examples)
+        trending, of_context = _trending(config, following.examples)
+        arrays |= {OF_CONTEXT: np.array(of_context, np.float32)} if config.by_context else {}
     if following and trending:  # as `Ensemble.trending` will score them
         examples, empty = following.examples, following.examples.traits[:, 1] == 0
-        following.scores[empty] = examples.features[empty, :, source_number(config, trending)]
+        weights = trending_weights(config, trending, float(arrays.get(OF_CONTEXT, 0)))
+        following.scores[empty] = examples.features[empty, :, : len(weights)] @ weights
     arrays |= _calibration(inputs, list(held_out.values()), before)
     reported = following and following.select(following.examples.reported)
     return Stacked(Ensemble(members, arrays, trending), reported)
@@ -140,13 +143,20 @@ def _copy(
     yield train_copy(config, start, examples, copy, placement.device)
 
 
-def _trending_source(config: Config, examples: Examples) -> str | None:
-    """Of those that could rank for a stranger, the one that best foretells newcomers' rows."""
-    if len(sources := trending_sources(config)) < 2:
-        return next(iter(sources), None)
+def _trending(config: Config, examples: Examples) -> tuple[str | None, float]:
+    """Of what could rank for a stranger, the source that best foretells newcomers' rows, and the
+    weight of their context beside it."""
     is_new = examples.traits[:, 0] == Situation.NEWCOMER
-    options = np.eye(len(blended(config)), dtype="f4")[[source_number(config, x) for x in sources]]
-    return sources[best_of(examples.select(is_new | ~is_new.any()), options)]
+    examples = examples.select(is_new | ~is_new.any())
+
+    def best(options: list[tuple[str, float]]) -> tuple[str, float]:
+        weights = np.array([trending_weights(config, *option) for option in options])
+        return options[best_of(examples, weights) if len(options) > 1 else 0]
+
+    if not (sources := trending_sources(config)):
+        return None, 0.0
+    source = best([(name, 0.0) for name in sources])[0]
+    return best([(source, x) for x in (CONTEXT_WEIGHTS if config.by_context else (0.0,))])
 
 
 def _calibration(inputs: Inputs, held_out: list[HeldOut], earlier: Ensemble | None) -> Weights:

@@ -231,8 +231,8 @@ class Sweep:
 
 
 def _of_the_library(library: Library, chosen: list[int], spent: float) -> dict[str, Any]:
-    ends = spent * np.geomspace(1 / 2**CURVE_POINTS, 1, CURVE_POINTS + 1) if library.trials else []
+    ends = spent * np.geomspace(1 / 2**CURVE_POINTS, 1, CURVE_POINTS + 1)
     return {
-        "gain_by_seconds": [(end, library.bagged(end).gain) for end in ends],
+        "gain_by_seconds": [(end, library.bagged(end).gain) for end in ends if library.trials],
         "likeness": library.likeness(chosen).round(3).to_dict(),
     }

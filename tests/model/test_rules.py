@@ -195,7 +195,7 @@ def test_rules_travel_and_cost_nothing_when_there_are_none(model):
         ({"seen": True}, "include, exclude or only"),
         ({"unknown": "popular"}, "error or trending"),
         ({"where": "stock=1"}, "Give a table of them with --items"),
-        ({"items": SHOP}, "for --where and --cap"),
+        ({"items": SHOP}, "for --where, --cap"),
         ({"items": SHOP.assign(item=NUMS), "cap": "brand=1"}, "none of the items in --items"),
         ({"exclude": {"u0": {"i1": 1}}}, "not a dict"),
     ],

@@ -24,7 +24,11 @@ def assert_is_unknown(model):
     assert scored["score"][0] == scored["score"][1]
     similar = model.similar_items(["i1"], k=1000)
     assert set(similar["similar"]) == set(visits()["item"]) - {GONE, "i1"}
-    for ask in (lambda: model.similar_items([GONE]), lambda: model.explain(["u1"], [GONE])):
+    assert model.similar_items([GONE])["trending"].all()
+    for ask in (
+        lambda: model.similar_items([GONE], unknown="error"),
+        lambda: model.explain(["u1"], [GONE]),
+    ):
         with pytest.raises(bdecf.InputError, match=f"knows no item '{GONE}'"):
             ask()
     with pytest.raises(bdecf.InputError, match="knows none of the items"):

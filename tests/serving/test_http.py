@@ -201,7 +201,7 @@ BAD = [
     ("/recommend", {"history": [{"id": "i1"}]}, "history[0].id"),
     ("/predict", {"pairs": [U1]}, "pairs[0].item"),
     ("/predict", {"pairs": [U1 | {"item": "i1"}] * (bodies.MAX_PAIRS + 1)}, "pairs"),
-    ("/similar", {"item": "what"}, "item"),
+    ("/similar", {"item": "what", "unknown": "error"}, "item"),
     ("/explain", {"item": "i20"}, "user"),
     ("/explain", U1 | {"item": "what"}, "item"),
     ("/explain", {"history": VISIT, "item": "i20"}, "item"),
@@ -280,7 +280,7 @@ def test_the_token_guards_all_but_health_and_the_manual(folder):
     client = TestClient(make_app(LiveModel(folder), Token("sesame")))
     described = client.get("/openapi.json").json()["paths"]
     assert [client.get(path).status_code for path in ("/health", "/docs")] == [200, 200]
-    assert len(described) == 6
+    assert len(described) == 8
     for path in described.keys() - {"/health"}:
         ((method, operation),) = described[path].items()
         assert operation["security"] == [{"HTTPBearer": []}]

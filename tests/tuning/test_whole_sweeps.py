@@ -190,4 +190,4 @@ def test_a_learners_first_trials_train_longer_change_nothing_else_and_are_not_st
     assert (second.learning_rate == own.learning_rate and second.horizon == 32) == (not settings)
     for trial in trials:
         trial.scores = [-trial.number]
-    assert all([study.passes(x, 0) for x in trials[: 2 if settings else 3]])
+    assert all(study.passes(x, 0) for x in trials[: 2 if settings else 3])

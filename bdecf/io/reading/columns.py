@@ -30,6 +30,7 @@ HISTORY = Shape("ratings", RATINGS.roles, ("item",), RATINGS.on_request)
 PAIRS = Shape("pairs", ("user", "item"), ("user", "item"))
 USER_TIMES = Shape("times", ("user", "time"), ("user", "time"))
 USER_IDS = Shape("users", ("user",), ("user",))
+USERS = Shape("users", ("user",), ("user",))  # with their attributes
 ITEM_IDS = Shape("items", ("item",), ("item",))
 ITEMS = Shape("items", ("item", "title", "text"), ("item",))
 
@@ -46,8 +47,8 @@ def candidates(role: str, names: Sequence[str], shape: Shape, options: ReadOptio
     if exact := [position for position, name in enumerate(names) if name == chosen]:
         return exact
     ranks = (QUANTITIES,) if (role, chosen) == ("weight", GUESS) else USUAL_NAMES[role]
-    if role == "item" and "user" not in shape.required:
-        # Without users, a bare `id` can only be the item's.
+    if (role == "item" and "user" not in shape.required) or shape is USERS:
+        # With only one kind of id, a bare `id` can be no other.
         ranks = (ranks[0], {"id"}, ranks[1])
     if role == "user" and shape is HISTORY:
         # A history needs no user, and in a reader's own list the author is the book's.
@@ -129,7 +130,9 @@ def choose_columns(
         # A history's ids must be named, so that says nothing of its other columns.
         optional = chosen.keys() - (PAIRS.roles if shape is HISTORY else ())
         is_named = any(options.preferred(role) not in (None, AUTO, GUESS) for role in optional)
-        by_position = _by_position(table, shape, roles, chosen)
+        labels = (*options.context_columns, options.order_column or "")
+        others = {at for name in labels for at in positions_of(name, table.names)}
+        by_position = _by_position(table, shape, roles, chosen, others)
         # Whoever names some columns has seen the others, and has not called one a rating.
         chosen |= {x: at for x, at in by_position.items() if not (is_named and x == "rating")}
     if missing := [role for role in shape.required if role in settled and role not in chosen]:
@@ -167,6 +170,7 @@ def _column_for(
     """Empty if the role has no column. `chosen` has those of the roles before it."""
     found, flag = candidates(role, table.names, shape, options), options.column(role)
     flagged = {at for x in _ALL_ROLES if options.column(x) for at in _named(x, table, options)}
+    flagged |= {at for name in context_names(options) for at in positions_of(name, table.names)}
     free = [at for at in range(len(table.names)) if at not in {*chosen.values(), *flagged}]
     if role == "item" and not found and len(table.names) == 1 == len(shape.required):
         found = [] if flag else [0]
@@ -189,16 +193,26 @@ def _column_for(
 
 
 def _named(role: str, table: RawTable, options: ReadOptions) -> list[int]:
-    wanted = plain_name(options.column(role) or "")
-    return [at for at, name in enumerate(table.names) if plain_name(name) == wanted]
+    return positions_of(options.column(role) or "", table.names)
+
+
+def positions_of(wanted: str, names: Sequence[str]) -> list[int]:
+    """The columns of just this name, or else those that spell it another way."""
+    alike = [at for at, name in enumerate(names) if plain_name(name) == plain_name(wanted) != ""]
+    return [at for at, name in enumerate(names) if name == wanted != ""] or alike
+
+
+def context_names(options: ReadOptions) -> tuple[str, ...]:
+    return options.context_columns or (options.remembered or options).context_columns
 
 
 def _by_position(
-    table: RawTable, shape: Shape, roles: list[str], chosen: dict[str, int]
+    table: RawTable, shape: Shape, roles: list[str], chosen: dict[str, int], others: set[int]
 ) -> dict[str, int]:
     """Give the columns that no flag claimed to the remaining roles, in the usual order."""
-    free = [position for position in range(len(table.names)) if position not in chosen.values()]
-    width = len(table.names) - len(chosen.keys() & shape.on_request)
+    taken = {*chosen.values(), *others}
+    free = [position for position in range(len(table.names)) if position not in taken]
+    width = len(table.names) - len(chosen.keys() & shape.on_request) - len(others)
     open_roles = [role for role in roles if role not in chosen and role not in shape.on_request]
     if shape is HISTORY and width < len(shape.roles):
         # Two columns may be user and item, or item and rating.
@@ -206,6 +220,8 @@ def _by_position(
             return {}
         open_roles = [role for role in open_roles if role != "user"]
         free = [position for position in free if position > chosen["item"]]
+    if shape is USERS:
+        return dict.fromkeys(open_roles, 0)
     if shape is ITEM_IDS or (shape is not ITEMS and width > len(RATINGS.roles)):
         return {}
     if shape is ITEMS:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bdecf.errors import BadValue, InputError
-from bdecf.io.reading.columns import plain_name
+from bdecf.io.reading.columns import positions_of
 from bdecf.io.reading.item_values import TAG_SEPARATOR, holds_dates, to_dates, to_labels, to_numbers
 from bdecf.io.reading.raw import Chunk, shown
 from bdecf.io.reading.reader import Reader
@@ -46,16 +46,19 @@ class Feature(NamedTuple):
         return Feature(self.type, values)
 
 
-def feature_names(asked: str | Sequence[str] | None) -> tuple[str, ...]:
+def feature_names(
+    asked: str | Sequence[str] | None, flag: str = "item-features"
+) -> tuple[str, ...]:
     """From "a,b" or ["a", "b"]."""
     if asked is None:
         return ()
     names = asked.split(",") if isinstance(asked, str) else asked
     if not (isinstance(names, Iterable) and all(isinstance(name, str) for name in names)):
-        raise InputError(f'Give item_features as names, such as ["brand"], not {shown(asked)}.')
+        argument = flag.replace("-", "_")
+        raise InputError(f'Give {argument} as names, such as ["brand"], not {shown(asked)}.')
     found = tuple(name.strip() for name in names if name.strip())
     if isinstance(asked, str) and not found:
-        raise InputError("--item-features names no column.")
+        raise InputError(f"--{flag} names no column.")
     return found
 
 
@@ -65,9 +68,7 @@ def find_column(names: Sequence[str], asked: str) -> tuple[list[int], FeatureTyp
     stem, _, ending = asked.rpartition(":")
     if stem and ending.strip().lower() in FEATURE_TYPES and asked not in names:
         name, type_ = stem.strip(), cast("FeatureType", ending.strip().lower())
-    exact = [at for at, other in enumerate(names) if other == name]
-    alike = [at for at, other in enumerate(names) if plain_name(other) == plain_name(name) != ""]
-    return exact or alike, type_
+    return positions_of(name, names), type_
 
 
 def read_features(reader: Reader, asked: Sequence[str]) -> dict[str, Feature]:

@@ -24,6 +24,13 @@ VISITORS = _names(
     "session visit visitor cookie device browser anonymous", "", "id", "key"
 ) | _names("userpseudoid usersession gasessionid fullvisitorid clientid distinctid")
 
+# What the rows of one basket share. A bare `order` is as often a row's place, so it is not here.
+ORDERS = (
+    _names("order basket transaction invoice receipt cart checkout", "id", "no", "number", "key")
+    | _names("basket invoice receipt"),
+    _names("session visit gasession", "", "id", "key") | _names("usersession"),
+)
+
 # For each role, a name of a later rank counts only where none of an earlier one is present:
 # beside `movieId` a `title` is not the item, and beside `rating` a `count` is not the rating.
 USUAL_NAMES: dict[str, tuple[set[str], ...]] = {

@@ -50,6 +50,10 @@ class ReadOptions(BaseModel):
     """How much each row counts, such as a quantity, or "none". A negative one is a return."""
     label_column: str | None = None
     """A column of yes and no that says which rows are likes, or "none"."""
+    order_column: str | None = None
+    """The order or session that a row is part of, for `similar --by together`, or "none"."""
+    context_columns: tuple[str, ...] = ()
+    """Columns such as the device or the region. `train` takes them as `context_columns`."""
     date_format: str | None = None
     """A `strptime` format, day-first, month-first, or a count's unit: s, ms, us, ns or excel."""
     bad_times: str | None = None

@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,7 +17,8 @@ from python_calamine import CalamineError
 
 from bdecf.errors import BadValue, InputError
 from bdecf.io.reading.by_values import clock_column
-from bdecf.io.reading.columns import HISTORY, ITEMS, Shape, choose_columns, listing
+from bdecf.io.reading.circumstances import Circumstances
+from bdecf.io.reading.columns import HISTORY, ITEMS, USERS, Shape, choose_columns, listing
 from bdecf.io.reading.doubts import check_id_columns
 from bdecf.io.reading.formats import open_table
 from bdecf.io.reading.labels import check_no_rival, label_column
@@ -28,6 +30,7 @@ from bdecf.io.reading.questions import Questions
 from bdecf.io.reading.raw import Chunk, RawTable, counted, listed, shown
 from bdecf.io.reading.stray_times import NO_TIME, Period, Times, are_few, possible_period
 from bdecf.io.reading.times import Parsed, parse_times, require_all, with_clock
+from bdecf.io.reading.tokens import to_tokens
 from bdecf.io.reading.values import (
     MissingValue,
     encode_ids,
@@ -43,7 +46,10 @@ log = logging.getLogger("bdecf")
 T = TypeVar("T")
 BAD_TIME = "with a blank or stray time"
 SKIP_BAD_TIMES = " To leave out such rows, pass --bad-times skip."
-_OF_THE_FILE = ("encoding", "layout", "rating_column", "time_column", "label_column")
+_OF_THE_FILE = (
+    *("encoding", "layout", "context_columns"),
+    *("rating_column", "time_column", "label_column", "order_column"),
+)
 
 _UNREADABLE = (
     OSError,
@@ -85,6 +91,8 @@ class Columns(NamedTuple):
     times: Times | None
     kinds: tuple[pa.Array, NDArray[np.int32]] | None
     weights: NDArray[np.float32] | None
+    contexts: NDArray[np.uint32] | None
+    orders: NDArray[np.uint32] | None
 
 
 class Reader:
@@ -109,7 +117,7 @@ class Reader:
         self.label, self.notes, self._options = table.label, list(table.notes), options
         self.skipped: list[Skipped] = []
         self._times: Times | None = None
-        self._date_format = options.date_format
+        self._date_format, self._circumstances = options.date_format, Circumstances()
         if not (table.row_count or may_be_empty):
             raise InputError(f"{table.label} has no rows: there are no {shape.noun}.")
         if table.row_count > MAX_ROWS:
@@ -132,7 +140,9 @@ class Reader:
                 if questions.open:
                     self._read_all(questions)
             questions.raise_any()
-            if shape is not ITEMS:  # whose other columns are read too
+            if "rating" in shape.roles:
+                self._find_circumstances(shape)
+            if shape is not ITEMS and shape is not USERS:  # whose other columns are read too
                 self._note_ignored()
         if not (self.row_count or may_be_empty):
             raise InputError(f"{table.label} has no rows left. {' '.join(self.notes)}")
@@ -256,8 +266,21 @@ class Reader:
             self.notes.append(str(self.skipped[-1]))
             self._table = self._table.only(~rows)
 
+    def _find_circumstances(self, shape: Shape) -> None:
+        found = Circumstances.of(self._table, self._options, self._positions.values())
+        self._circumstances = found._replace(order=None) if shape is HISTORY else found
+        if shape is HISTORY:
+            return
+        if lacking := [name for name, at in found.contexts.items() if at is None]:
+            self.notes.append(f"Found no column {listed(lacking)}, so that context is blank.")
+        if found.order is not None:
+            self.notes.append(
+                f"Took {shown(self.names[found.order])} for the order that a row is part of. To "
+                "group rows by their times alone, pass --order-column none."
+            )
+
     def _note_ignored(self) -> None:
-        taken = self.columns.values()
+        taken = {*self.columns.values(), *(self.names[at] for at in self._circumstances.positions)}
         if ignored := [name for name in self._table.names if name and name not in taken]:
             self.notes.append(f"Ignored {counted(len(ignored), 'column')}: {listed(ignored)}.")
 
@@ -265,7 +288,19 @@ class Reader:
         questions = Questions()
         found = self._read_all(questions)
         questions.raise_any()
-        return Columns(times=self._times, **found)
+        contexts, order = self._circumstances
+        columns = [self._tokens(name, at) for name, at in contexts.items()]
+        return Columns(
+            times=self._times,
+            contexts=np.column_stack(columns) if columns else None,
+            orders=None if order is None else self._tokens("order", order),
+            **found,
+        )
+
+    def _tokens(self, name: str, position: int | None) -> NDArray[np.uint32]:
+        if position is None:
+            return np.zeros(self.row_count, np.uint32)
+        return self.read(position, partial(to_tokens, column=name))
 
     def _read_all(self, questions: Questions) -> dict[str, Any]:
         reads: dict[str, Callable[[], Any]] = {

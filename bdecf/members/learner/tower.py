@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bdecf.data.contexts import value_numbers
 from bdecf.kernels import towers
 from bdecf.members.baseline import PSEUDO_RATINGS
 from bdecf.members.learner import sequences
@@ -57,6 +58,10 @@ class UserTower:
         offsets = self._sign_by_surprise(windows, embedded) if self.rating else None
 
         encoded, pooled = self._encode(windows, embedded)
+        if (table := self.network.get("contexts.table")) is not None:
+            tokens = np.zeros((n_users, 1), "u4") if query.contexts is None else query.contexts
+            numbers = value_numbers(self.network["contexts.values"], tokens)
+            encoded = np.hstack([encoded, (table[numbers] * (numbers > 0)[..., None]).sum(1)])
         hidden, variances = np.empty((n_users, self.settings.hidden), "f4"), np.empty(n_users, "f4")
         towers.tower(encoded, windows.last_gaps, windows.waits, hidden, *self.layers)
         towers.user_variances(windows.bounds, hidden, sums, self.by_unit, self.evidence, variances)
@@ -109,6 +114,8 @@ def _layers(settings: LearnerSettings, network: Weights) -> tuple:
     """As `towers.tower` takes them. Parts that this learner lacks change nothing."""
     size, plain = settings.hidden, settings.tower == "plain"
     project = network.get("encoder.project.weight", np.eye(size, dtype=np.float32))
+    if "contexts.table" in network:  # whose vectors follow the encoder's output, and add to it
+        project = np.hstack([project, np.eye(size, dtype=np.float32)])
     pauses = np.zeros((GAP_BUCKETS, size), np.float32) + network.get("encoder.project.bias", 0)
     pauses += network.get("encoder.pause.weight", 0)
     gap_gates = np.zeros((GAP_BUCKETS + 1, 2 * size), np.float32)

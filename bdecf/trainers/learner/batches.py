@@ -89,7 +89,8 @@ class Batches:
             changed = None if task.changed_after is None else last_times(rows) > task.changed_after
             seed = derive_seed(task.seed, partition)
             task = replace(task, rows=rows, seed=seed, changed_users=changed)
-        other._read(task, DeviceRows(rows, self.rows.scale, self.rows.gap_scale, task.device))
+        scales = self.rows.scale, self.rows.gap_scale
+        other._read(task, DeviceRows(rows, *scales, task.device, self.rows.context_values))
         return other
 
     def __len__(self) -> int:

@@ -11,6 +11,7 @@ from bdecf.members.learner.settings import LearnerSettings
 from bdecf.members.learner.windows import UNRATED
 from bdecf.members.settings import ObjectiveName
 from bdecf.nn.bayesian import BayesianLinear
+from bdecf.nn.context import ContextEmbedding
 from bdecf.nn.encoders import ENCODERS, EncoderSize, GapGate, Window
 from bdecf.nn.heads import CosineHead, MatchingHead
 from bdecf.nn.noise import Noise
@@ -35,6 +36,7 @@ class Network(nn.Module):
         objective: ObjectiveName,
         scale: RatingScale,
         n_kinds: int = 0,
+        context_values: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.settings, self.objective = settings, objective
@@ -47,6 +49,7 @@ class Network(nn.Module):
         self.kind_gates = nn.Parameter(torch.ones(n_kinds, width)) if n_kinds else None
         size = EncoderSize(width, hidden, settings.half_lives, settings.blocks, settings.dropout)
         self.encoder = ENCODERS[settings.encoder](size)
+        self.contexts = None if context_values is None else ContextEmbedding(context_values, hidden)
         self.gap_gate = GapGate(hidden) if settings.gaps else None
         self.layers = TOWERS[settings.tower](hidden, settings.depth)
         self.norm = nn.Identity() if plain else nn.LayerNorm(hidden)
@@ -100,6 +103,7 @@ class Network(nn.Module):
         weights: Tensor | None = None,
         noise: Noise | None = None,
         gaps: Tensor | None = None,
+        contexts: Tensor | None = None,
     ) -> UserVectors:
         """Run the user tower on each view. `window.items` index `items`; `noise` is for dropout."""
         embedded = F.embedding(window.items, items.inputs) * F.embedding(window.levels, self.gates)
@@ -116,6 +120,8 @@ class Network(nn.Module):
         if noise is not None and self.settings.input_dropout:
             embedded = embedded * noise.keep_mask(self.settings.input_dropout, *embedded.shape)
         hidden, pooled = self.encoder(embedded, window, included, noise)
+        if self.contexts is not None and contexts is not None:
+            hidden = hidden + self.contexts(contexts, noise).to(hidden.dtype)
         if self.gap_gate is not None and gaps is not None:
             hidden = self.gap_gate(hidden, gaps)
         hidden = self.norm(self.layers(hidden))

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bdecf.data.contexts import ContextValues
 from bdecf.data.interactions import Interactions
 from bdecf.data.seeds import derive_seed, generator
 from bdecf.errors import TrainingError
@@ -49,10 +50,13 @@ class LearnerTrainer:
         self.gap_scale = GapScale.in_seconds()
         if settings.gaps:
             self.gap_scale = earlier.gap_scale if earlier else GapScale.fit(task.rows)
+        values = None if earlier is None else earlier.network.get("contexts.values")
+        if earlier is None and task.rows.contexts is not None:
+            values = torch.tensor(ContextValues.of(task.rows).tokens.astype(np.int64))
         self.item_tower: ItemTower | CarriedItemTower
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(task.seed)
-            self.network = Network(settings, task.objective, self.scale, len(events.kinds))
+            self.network = Network(settings, task.objective, self.scale, len(events.kinds), values)
             if earlier:
                 self.network.load_state_dict(earlier.network)
                 self.item_tower = CarriedItemTower(settings, task, earlier)
@@ -63,7 +67,8 @@ class LearnerTrainer:
                 self.item_tower = ItemTower(settings, task, self.scale)
         self.modules = nn.ModuleDict({"network": self.network, "item_tower": self.item_tower})
         self.modules.to(task.device)
-        on_device = DeviceRows(task.rows, self.scale, self.gap_scale, task.device)
+        tokens = None if values is None else values.numpy()
+        on_device = DeviceRows(task.rows, self.scale, self.gap_scale, task.device, tokens)
         self.batches = Batches(settings, task, on_device, self.group.size)
         users = self.batches.size // group.size
         self.batch_parts = next((n for n in range(task.batch_parts, users) if not users % n), users)
@@ -198,8 +203,12 @@ class LearnerTrainer:
         if asked.strengths is not None:
             weights = weights * asked.strengths[:, None]
         strengths = self.batches.rows.scale.strengths
+        contexts = asked.contexts  # each view's is its first target's, or else the latest row's
+        if contexts is not None and not settings.ordered:
+            contexts = contexts[:, -1:]
+        told = views.gaps, contexts
         outputs = TowerOutputs(
-            network.users(readable, views.included, items, user_weights, noise, views.gaps),
+            network.users(readable, views.included, items, user_weights, noise, *told),
             network.items(items, item_weights),
             items.biases,
             asked.items,

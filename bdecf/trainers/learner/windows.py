@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from bdecf.data.contexts import value_numbers
 from bdecf.data.interactions import Interactions
 from bdecf.data.timeline import positive_gaps, session_gap
 from bdecf.members.learner.settings import GAP_BUCKETS
@@ -73,15 +74,23 @@ class DeviceRows:
     """The matrix where the network is. On the CPU, it shares the arrays that it is given."""
 
     def __init__(
-        self, rows: Interactions, scale: RatingScale, gap_scale: GapScale, device: torch.device
+        self,
+        rows: Interactions,
+        scale: RatingScale,
+        gap_scale: GapScale,
+        device: torch.device,
+        context_values: np.ndarray | None = None,
     ) -> None:
+        self.context_values, contexts = context_values, None
+        if context_values is not None and rows.contexts is not None:
+            contexts = value_numbers(context_values, rows.contexts)
         self.gap_scale = GapScale(*(field.to(device) for field in gap_scale))
         self.scale = RatingScale(*(field.to(device) for field in scale))
         arrays = rows.starts, rows.lengths, rows.items, rows.ratings, rows.times, rows.kinds
         self.starts, self.lengths, self.items, *values = to_device(
-            device, *arrays, rows.strengths()
+            device, *arrays, rows.strengths(), contexts
         )
-        self.ratings, self.times, self.kinds, self.strengths = values
+        self.ratings, self.times, self.kinds, self.strengths, self.contexts = values
         self.has_baskets = rows.events.sequences and rows.times is not None
 
     def entries(self, users: Tensor, room: int) -> tuple[Tensor, Tensor]:
@@ -126,4 +135,5 @@ class DeviceRows:
             *(self.items[places].long(), present, ratings, self.scale.levels(ratings), gaps, times),
             kinds=None if self.kinds is None else self.kinds[places].long(),
             strengths=None if self.strengths is None else self.strengths[places],
+            contexts=None if self.contexts is None else self.contexts[places].long(),
         )

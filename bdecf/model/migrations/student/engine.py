@@ -16,11 +16,11 @@ from bdecf.model.calibration import UNKNOWN_ITEM_SCORE
 from bdecf.model.migrations.student.scoring import Scored, Student
 from bdecf.model.migrations.student.shares import ExportExplainer
 from bdecf.model.migrations.student.users import UserEncoder
-from bdecf.model.similarity import Space, closest
+from bdecf.model.similarity import Space, mean_cosines
 from bdecf.model.visits import Visits
 from bdecf.serving.audience import Audience
 from bdecf.serving.caps import capped
-from bdecf.serving.engine import Columns
+from bdecf.serving.engine import Columns, stranger_scores
 from bdecf.serving.known import Known
 from bdecf.serving.lists import Listed, Lists
 from bdecf.serving.rules import Request
@@ -89,14 +89,12 @@ class Export:
             ),
         }
 
-    def similar(self, items: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        nums, cosines = np.empty((len(items), k), np.int64), np.empty((len(items), k), np.float32)
-        for row, item in enumerate(items):
-            if (found := closest(self._spaces, item, k, self.known.has_item)) is None:
-                name = self.known.items.ids[item].as_py()
-                raise InputError(f"The export has no vector for {name!r}.", "item")
-            nums[row], cosines[row] = found
-        return nums, cosines
+    def cosines(self, item: int) -> np.ndarray | None:
+        return mean_cosines(self._spaces, item)
+
+    @cached_property
+    def trending(self) -> np.ndarray:
+        return stranger_scores(self)
 
     @cached_property
     def _spaces(self) -> list[Space]:
@@ -107,6 +105,11 @@ class Export:
 
     def _lists(self, audience: Audience, request: Request) -> Listed:
         scored, rules = self.score(audience), request.rules
+        if rules.worth is not None or rules.pins is not None:
+            raise InputError(
+                "A distilled export, of format 1 or 2, cannot take --value, --boost or --pin. "
+                "Export its run again."
+            )
         rank = partial(self._rank, scored, audience.ids, request)
         items = capped(rank, rules.allowed(scored.users.rows), request.k, rules.caps)
         listed, items = items >= 0, np.where(items >= 0, items, scored.shortlist[:, :1])

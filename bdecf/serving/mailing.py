@@ -1,0 +1,84 @@
+"""`users-for`: the users who are most likely to take an item.
+
+A list's probabilities hold if its user comes. Whether they will is forecast here, by a logistic
+regression on how lately and how often they came, which is fitted to the data's last horizon.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from bdecf.data.interactions import Interactions
+from bdecf.data.timeline import last_times, visit_starts
+from bdecf.serving.known import Known
+
+HALF_LIVES = (1, 4, 16)  # in horizons
+FEWEST_RETURNS, FITTED_ROWS = 20, 2_000_000
+FIGURES = ("score", "uncertainty", "visit_probability")
+
+
+def likeliest_users(known: Known, lists: Iterable[pa.Table], count: int) -> pa.Table:
+    """From every user's list of the items in question. No more than a few batches are held."""
+    weights, best, waiting = _return_weights(known), [], 0
+    for table in lists:
+        ids, chances = table["user"].combine_chunks(), np.ones(len(table), np.float32)
+        if weights is not None and known.timeline is not None and len(table):
+            found = known.among(ids)
+            rows = found.rows.select(found.users.nums(ids)).compact()
+            chances = expit(_habits(known, rows, known.timeline.end) @ weights).astype(np.float32)
+        frame = table.select(["item", "user", *FIGURES]).to_pandas()
+        best.append(frame.assign(return_probability=chances))
+        if (waiting := waiting + len(frame)) > 100_000:
+            best, waiting = [_best(known, best, count)], 0
+    frame = _best(known, best, count)
+    frame.insert(1, "rank", frame.groupby("item").cumcount() + 1)
+    table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+    for name in ("item", "user"):
+        table = table.set_column(
+            table.column_names.index(name), name, table[name].cast(pa.string())
+        )
+    return table
+
+
+def _best(known: Known, frames: list[pd.DataFrame], count: int) -> pd.DataFrame:
+    frame = pd.concat(frames, ignore_index=True)
+    keys = (
+        frame["visit_probability"] * frame["return_probability"] if known.ranks else frame["score"]
+    )
+    ordered = frame.assign(key=-keys).sort_values(["item", "key", "user"]).drop(columns="key")
+    return ordered.groupby("item").head(count)
+
+
+def _return_weights(known: Known) -> np.ndarray | None:
+    """None without a replay's horizon, or with too few users who came back, or who stayed away."""
+    if known.timeline is None or known.timeline.horizon is None:
+        return None
+    rows = known.rows.select(slice(None, None, 1 + len(known.rows) // FITTED_ROWS)).compact()
+    assert rows.times is not None
+    before = rows.keep(rows.times <= (cut := known.timeline.end - known.timeline.horizon))
+    users = np.flatnonzero(before.lengths)
+    came = (rows.lengths > before.lengths)[users]
+    if min(came.sum(), (~came).sum()) < FEWEST_RETURNS:
+        return None
+    habits = _habits(known, before.select(users).compact(), cut)
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = habits @ weights
+        surprise = (np.logaddexp(0, logits) - came * logits).sum() + weights @ weights / 2
+        return surprise, habits.T @ (expit(logits) - came) + weights
+
+    return minimize(loss, np.zeros(habits.shape[1]), jac=True, method="L-BFGS-B").x
+
+
+def _habits(known: Known, rows: Interactions, now: float) -> np.ndarray:
+    """(users, any), from compact rows."""
+    assert known.timeline and known.timeline.horizon and rows.times is not None
+    horizon, starts = known.timeline.horizon, visit_starts(rows)
+    users, ages = rows.entries()[0][starts], (now - rows.times[starts]).clip(0) / horizon
+    visits = (np.bincount(users, np.exp2(-ages / life), rows.n_users) for life in HALF_LIVES)
+    away = np.nan_to_num(now - last_times(rows)).clip(0) / horizon
+    return np.column_stack([np.ones(rows.n_users), np.log1p(away), *map(np.log1p, visits)])
