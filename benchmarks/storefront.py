@@ -1,7 +1,7 @@
 """Context, items bought together, money, mailings and live events, on two public logs.
 
-CLICKS is Globo's clicks as Parquet, of which every tenth reader is taken. GROCER is a folder with
-Complete Journey's transactions.parquet and products.parquet. Finished runs in OUT are used again.
+CLICKS is Globo's clicks as Parquet. GROCER is a folder with Complete Journey's
+ transactions.parquet and products.parquet. Finished runs in OUT are used again.
 """
 
 import tempfile
@@ -35,10 +35,12 @@ def trained(rows: Any, out: Path, **arguments: Any) -> Path:
     return out
 
 
-def news(clicks: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
+def news(clicks: Path, every: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows up to the cut, and those of the next two hours."""
     rows = pd.read_parquet(clicks).set_axis(["user", "item", "time", "device", "region"], axis=1)
-    rows = rows[rows["user"] % 10 == 0].assign(time=lambda x: pd.to_datetime(x["time"], unit="s"))
+    rows = rows[rows["user"] % every == 0].assign(
+        time=lambda x: pd.to_datetime(x["time"], unit="s")
+    )
     return cut_at(rows, NEWS_CUT, "2h")
 
 
@@ -63,18 +65,20 @@ def emit_paired(what: str, table: pd.DataFrame, users: Any, ours: str) -> None:
     emit(what, cases=len(table), **table.mean().round(4), **gains)
 
 
-def emit_against(run: Path, plain: Path) -> None:
-    for name, segment in bdecf.evaluate(run, against=plain, workers=0)["against"].items():
-        emit(name, users=segment["users"], **segment["metrics"]["NDCG@10"])
+def emit_against(run: Path, plain: Path, on: pd.DataFrame | None = None, **about: Any) -> None:
+    for name, segment in bdecf.evaluate(run, on=on, against=plain, workers=0)["against"].items():
+        emit(name, **about, users=segment["users"], **segment["metrics"]["NDCG@10"])
 
 
 @app.command()
 def context(clicks: Path, out: Path) -> None:
-    """With the device and the region against without, on the runs' own test periods."""
-    rows = news(clicks)[0]
-    plain = trained(rows, out / "news", horizon="2h")
-    told = trained(rows, out / "news-context", horizon="2h", context_columns="device,region")
-    emit_against(told, plain)
+    """With the device and the region against without, for the next two hours' readers."""
+    rows, later = news(clicks, 1)
+    plain = trained(rows, out / "globo", horizon="2h")
+    told = trained(rows, out / "globo-context", horizon="2h", context_columns="device,region")
+    earlier = later["user"].map(rows["user"].value_counts()).fillna(0)
+    for group, own in later.groupby(pd.cut(earlier, [-1, 0, 3, np.inf]), observed=True):
+        emit_against(told, plain, own, earlier_clicks=str(group))
 
 
 @app.command()
@@ -86,8 +90,8 @@ def users(data: str, table: Path, features: str, out: Path) -> None:
 
 @app.command()
 def live(clicks: Path, out: Path) -> None:
-    """Each click is asked for just before it is posted. A frozen server gets the same requests."""
-    (rows, later), headers = news(clicks), {"Authorization": "Bearer token"}
+    """For every tenth reader. Each click is asked for, of a frozen server too, and then posted."""
+    (rows, later), headers = news(clicks, 10), {"Authorization": "Bearer token"}
     run, found, seconds = trained(rows, out / "news", horizon="2h"), [], []
     with tempfile.TemporaryDirectory() as folder:
         frozen, fresh = (
@@ -99,7 +103,7 @@ def live(clicks: Path, out: Path) -> None:
         for number, item, moment in later[["user", "item", "time"]].itertuples(index=False):
             user, row = str(number), {"item": str(item), "time": f"{moment.isoformat()}Z"}
             history = own.setdefault(user, [])
-            asked = {"live": (fresh, {}), "frozen": (frozen, {})}
+            asked: dict[str, Any] = {"live": (fresh, {}), "frozen": (frozen, {})}
             asked["frozen, with the history"] = frozen, {"history": history}
             case = {"user": user, "is_first": not history, "is_known": number in known}
             for name, (server, fields) in asked.items():

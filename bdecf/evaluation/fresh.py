@@ -3,11 +3,13 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from bdecf.data.interactions import Interactions
 from bdecf.data.splits import Cases, Holdout
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.evaluation.segments import within_catalogue
+from bdecf.io.reading.columns import positions_of
 from bdecf.model.model import Model
 
 
@@ -18,6 +20,7 @@ class NamedCases:
     cases: Cases
     users: Vocabulary
     items: Vocabulary
+    context_columns: tuple[str, ...] = ()  # the first of the rows' own
 
     def without(self, keys: np.ndarray) -> "NamedCases":
         """Less the hidden rows that `keys_of` named."""
@@ -47,6 +50,7 @@ class NamedCases:
         def renumbered(rows: Interactions) -> Interactions:
             rows = rows.compact()
             times = None if model.rows.times is None else rows.times
+            rows = replace(rows, contexts=self._contexts_for(model, rows, ids))
             return replace(rows, items=item_nums[rows.items], times=times, n_items=len(items))
 
         if own_rows:
@@ -58,3 +62,15 @@ class NamedCases:
             Holdout(visible, renumbered(cases.holdout.hidden)),
         )
         return NamedCases(Cases(users.nums(ids), holdout, cases.context), users, items)
+
+    def _contexts_for(self, model: Model, rows: Interactions, ids: pa.Array) -> np.ndarray | None:
+        """Its own columns, and its own features of the users."""
+        if model.rows.contexts is None:
+            return None
+        found = np.zeros((len(rows), model.rows.contexts.shape[1]), np.uint32)
+        for column, name in zip(found.T, model.options.context_columns, strict=False):
+            if rows.contexts is not None and (places := positions_of(name, self.context_columns)):
+                column[:] = rows.contexts[:, places[0]]
+        if (features := model.user_features) is not None:
+            found[:, -len(features.bands) :] = features.of(ids).repeat(rows.lengths, 0)
+        return found

@@ -11,7 +11,7 @@ import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -31,8 +31,8 @@ CREATE TABLE events (
 );
 CREATE INDEX events_by_user ON events (user, time);
 CREATE TABLE cells (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, item TEXT NOT NULL, name TEXT NOT NULL, value TEXT,
-    UNIQUE (item, name)
+    number INTEGER PRIMARY KEY AUTOINCREMENT, received INTEGER NOT NULL,
+    item TEXT NOT NULL, name TEXT NOT NULL, value TEXT, was TEXT NOT NULL, UNIQUE (item, name)
 );
 CREATE TABLE models (id TEXT PRIMARY KEY, last_event INTEGER NOT NULL)
 """
@@ -53,6 +53,16 @@ class Event(NamedTuple):
         return json.loads(self.context or "{}").get(column)
 
 
+class Cell(NamedTuple):
+    """A change to one item's column."""
+
+    received: int
+    item: str
+    name: str
+    value: str | None  # None gives the cell back to the model's table
+    was: str  # in the table of the model that was served then
+
+
 class Mark(NamedTuple):
     """Kept by a model that was refreshed from a store."""
 
@@ -67,7 +77,8 @@ class Pending(NamedTuple):
     time: int
 
 
-EVENT, IS_PENDING = ", ".join(Event._fields), "(number > ? OR time > ?)"
+EVENT, CELL = ", ".join(Event._fields), ", ".join(Cell._fields)
+IS_PENDING = "(number > ? OR time > ?)"
 
 
 def is_live_store(source: object) -> bool:
@@ -83,9 +94,10 @@ class LiveStore:
 
     def __init__(self, path: Path) -> None:
         """Makes it if it is not there."""
-        self.path, self._own = path, threading.local()
+        self.path, self._own = path.absolute(), threading.local()
         try:
             path.touch(0o600)  # it holds users' histories
+            self._file = path.stat()
             self._prepare()
         except (OSError, sqlite3.Error) as error:
             reason = getattr(error, "strerror", error)
@@ -95,7 +107,7 @@ class LiveStore:
     def pending_for(self, model: str, mark: Mark | None, end: int, serves: bool = False) -> Pending:
         """A model without a `mark` has the events up to its data's `end`, from the shop's own log.
 
-        It has none that came after a server first took it up, whatever their times.
+        It has none that came after a server first took up that data, which `model` names.
         """
         if mark is not None and mark.store == self.id:
             return Pending(mark.last_event, NEVER)
@@ -106,13 +118,15 @@ class LiveStore:
 
     @property
     def last_event(self) -> int:
-        return self._db.execute("SELECT coalesce(max(number), 0) FROM events").fetchone()[0]
+        """Even if it has been deleted."""
+        query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'events'"
+        return self._db.execute(query).fetchone()[0]
 
-    @property
-    def now(self) -> int:
-        """By the events' own clock, which is the real one unless they are replayed."""
-        query = "SELECT time - received FROM events ORDER BY number DESC LIMIT 1"
-        return min(0, *self._db.execute(query).fetchone() or (0,)) + now()
+    def is_visiting(self, user: str, pause: int) -> bool:
+        """Whether an event of theirs has just come, and is about as recent as others' are."""
+        newest = "SELECT max(time) FROM (SELECT time FROM events ORDER BY number DESC LIMIT 100)"
+        query = f"SELECT 1 FROM events WHERE user = ? AND received > ? AND time > ({newest}) - ?"
+        return bool(self._db.execute(query, (user, now() - pause, pause)).fetchone())
 
     def add_events(self, events: list[Event]) -> int:
         """All or none, and on the disk when it returns. Gives how many had no id that was known."""
@@ -146,27 +160,32 @@ class LiveStore:
         while rows := found.fetchmany(50_000):
             yield [Event(*row) for row in rows]
 
-    def set_cells(self, cells: Iterable[tuple[str, str, str | None]]) -> None:
-        """Each is an item, a column and a value. None gives the cell back to the model's table."""
+    def set_cells(self, cells: list[Cell]) -> None:
         with self._writing() as db:
-            db.executemany("REPLACE INTO cells (item, name, value) VALUES (?, ?, ?)", cells)
+            db.executemany(f"REPLACE INTO cells ({CELL}) VALUES (?, ?, ?, ?, ?)", cells)
 
-    def cells(self, after: int) -> Iterator[tuple[int, str, str, str | None]]:
+    def cells(self, after: int) -> Iterator[tuple[int, Cell]]:
         """With their numbers, which rise with each change."""
-        return self._db.execute("SELECT * FROM cells WHERE number > ? ORDER BY number", (after,))
+        query = f"SELECT number, {CELL} FROM cells WHERE number > ? ORDER BY number"
+        return ((number, Cell(*row)) for number, *row in self._db.execute(query, (after,)))
 
-    def cells_of(self, item: str) -> list[tuple[str, str | None]]:
-        return self._db.execute("SELECT name, value FROM cells WHERE item = ?", (item,)).fetchall()
+    def cells_of(self, item: str) -> list[Cell]:
+        found = self._db.execute(f"SELECT {CELL} FROM cells WHERE item = ?", (item,))
+        return [Cell(*row) for row in found]
 
     @property
     def _db(self) -> sqlite3.Connection:
         if not hasattr(self._own, "db"):
-            self._own.db = sqlite3.connect(self.path, WAIT_SECONDS, isolation_level=None)
+            self._own.db = sqlite3.connect(
+                f"{self.path.as_uri()}?mode=rw", WAIT_SECONDS, isolation_level=None, uri=True
+            )
             self._own.db.execute("PRAGMA synchronous = FULL")
         return self._own.db
 
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
+        if not (self.path.exists() and os.path.samestat(self._file, self.path.stat())):
+            raise sqlite3.OperationalError("its file has been moved or deleted")
         with self._db as db:
             db.execute("BEGIN IMMEDIATE")
             yield db

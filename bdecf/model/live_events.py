@@ -1,13 +1,15 @@
 """A store's events, as the rows of a model."""
 
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from bdecf.data.dataset import Dataset
+from bdecf.data.events import Events
 from bdecf.data.interactions import Interactions
-from bdecf.data.timeline import last_times
+from bdecf.data.timeline import DAY, last_times
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.io.live_store import NEVER, Event, LiveStore, Pending
 from bdecf.io.reading.options import NONE, ReadOptions
@@ -21,7 +23,10 @@ def pending_for(model: Model, store: LiveStore, serves: bool = False) -> Pending
     end, timeline = NEVER if model.config.repeats else -NEVER, model.ensemble.members.timeline
     if model.rows.times is not None:
         end = int(np.nanmax(last_times(model.rows), initial=timeline.end if timeline else 0))
-    return store.pending_for(str(model.id), model.live_mark, end, serves)
+        end += (DAY - 1) * (end % DAY == 0)  # a date without a clock is the whole day
+    # Not by its id, which changes with its items' table too.
+    data = f"{end} {model.ensemble.members.item_counts.sum()}"
+    return store.pending_for(data, model.live_mark, end, serves)
 
 
 def as_rows(events: list[Event], users: Vocabulary, known: Known) -> Dataset | None:
@@ -32,7 +37,7 @@ def as_rows(events: list[Event], users: Vocabulary, known: Known) -> Dataset | N
         return None
     values: dict[str, Any] = {f"{name}s": x for name, x in _columns(events, known.rows).items()}
     if known.rows.kinds is not None:
-        values["kinds"] = np.array([kinds.get(x.event or "", -1) for x in events], np.int8)
+        values["kinds"] = np.array([kinds.get(_kind(x, known.events), -1) for x in events], np.int8)
     if names := known.options.context_columns:
         tokens = [[token(name, x.context_value(name)) for name in names] for x in events]
         values["contexts"] = np.array(tokens, np.uint32)
@@ -46,9 +51,10 @@ def as_log(events: list[Event], model: Model) -> pa.Table:
     columns: dict[str, Any] = _columns(events, model.rows)
     if "time" in columns:
         columns["time"] = columns["time"].view("datetime64[us]")
-    for role in ("user", "item", "order", *["event"] * (model.rows.kinds is not None)):
-        field = "order_id" if role == "order" else role
-        columns[role] = pa.array([getattr(event, field) for event in events], pa.string())
+    texts = {"user": "user", "item": "item", "order": "order_id"}
+    columns |= {x: pa.array(map(attrgetter(y), events), pa.string()) for x, y in texts.items()}
+    if model.rows.kinds is not None:
+        columns["event"] = [_kind(event, model.config.log) for event in events]
     contexts = {
         name: pa.array([event.context_value(name) for event in events], pa.string())
         for name in model.options.context_columns
@@ -65,6 +71,11 @@ def log_options(model: Model, log: pa.Table) -> ReadOptions:
         flags["order_column"] = NONE
     contexts = model.options.context_columns
     return ReadOptions(**flags, context_columns=contexts, unrated="", bad_times="keep")
+
+
+def _kind(event: Event, events: Events) -> str:
+    """It has none if it was posted to a model without kinds."""
+    return event.event or list(events.kinds)[events.strongest]
 
 
 def _columns(events: list[Event], like: Interactions) -> dict[str, np.ndarray]:

@@ -10,6 +10,7 @@ import numpy as np
 from bdecf.data.clock import fades
 from bdecf.data.interactions import Interactions
 from bdecf.data.items import updated_columns
+from bdecf.data.seeds import hash_ids
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.io.live_store import Event
 from bdecf.model.engine import ModelEngine
@@ -29,7 +30,7 @@ from bdecf.model.live_events import as_rows
 from bdecf.model.model import Model
 
 MOST_NEW_ITEMS = 100_000
-FEWEST_EVENTS = 3  # before an item that the model lacks is listed, since an id may be a slip
+FEWEST_USERS = 3  # before an item that the model lacks is listed, since an id may be a slip
 USUAL_WORTH = 0.5  # of a returning user's row, whose period is not over
 LIVES = np.array([*HALF_LIVES, *HALF_LIVES[RETURNING]])
 AGE, IDLE, FIRST_RISE = (SIGNALS.index(name) for name in ("age", "idle", RISES[0]))
@@ -47,6 +48,7 @@ class LiveTrend:
         shares = self.table[:, : len(SHARES)].astype(float)
         self.faded = SMOOTHING * np.expm1(shares - shares[-1]).clip(0)
         self.idle = (np.exp(self.table[:, IDLE], dtype=float) - SOON).clip(0)
+        self.takers = np.zeros(len(places), np.uint64)  # a bit for each hash of a user
         self.counts, self.end = np.zeros(len(places), np.int64), self.timeline.end
 
     def add(self, events: list[Event]) -> None:
@@ -81,7 +83,9 @@ class LiveTrend:
         self.born[is_unborn] = self.end
         firsts = is_unborn[log.item_nums]
         np.minimum.at(self.born, log.item_nums[firsts], log.times[firsts].clip(self.timeline.end))
-        self.counts += np.bincount(log.item_nums, minlength=len(self.counts))
+        self.counts += np.bincount(log.item_nums[liked], minlength=len(self.counts))
+        takers = hash_ids(users, 0)[log.user_nums[liked]]
+        np.bitwise_or.at(self.takers, log.item_nums[liked], np.uint64(1) << takers % np.uint64(64))
 
     def model(self) -> Model:
         base, table, added = self.base, self.table.copy(), len(self.items) - len(self.base.items)
@@ -91,7 +95,7 @@ class LiveTrend:
         table[:, AGE] = log_periods(self.end - self.born, self.timeline.horizon)
         table[:, IDLE] = np.log(self.idle + SOON)
         members = base.ensemble.members.recounted(
-            item_counts=self._item_counts(FEWEST_EVENTS),
+            item_counts=self._item_counts(FEWEST_USERS),
             timeline=replace(self.timeline, end=self.end),
             signals=ItemSignals(table, self.born.copy()),
         )
@@ -108,7 +112,7 @@ class LiveTrend:
     def _item_counts(self, fewest: int) -> np.ndarray:
         stored = self.base.ensemble.members.item_counts
         stored, live = np.pad(stored, (0, len(self.items) - len(stored))), self.counts[:-1]
-        return stored + live * ((stored > 0) | (live >= fewest))
+        return stored + live * ((stored > 0) | (np.bitwise_count(self.takers[:-1]) >= fewest))
 
     def _grow(self, ids: list[str]) -> None:
         room = len(self.base.items) + MOST_NEW_ITEMS - len(self.items)
@@ -117,5 +121,5 @@ class LiveTrend:
         if new := [id_ for id_, num in zip(distinct, nums, strict=True) if num < 0][:room]:
             self.items = self.items.extended(new)
             places = np.minimum(np.arange(len(self.items) + 1), len(self.born) - 1)
-            for name in ("table", "born", "faded", "idle", "counts"):
+            for name in ("table", "born", "faded", "idle", "counts", "takers"):
                 setattr(self, name, getattr(self, name)[places])

@@ -64,7 +64,7 @@ def with_ratings(model: Model, ratings: Dataset) -> Model:
     fresh = renumbered(fresh, users, model.items)
     dataset = merged(as_dataset(model.rows, model.users, model.items), fresh)
     rows = Interactions.from_dataset(dataset, model.config.seed)
-    return replace(model, users=dataset.users, rows=rows)
+    return replace(model, users=dataset.users, rows=rows, live_mark=None)
 
 
 def with_items(model: Model, source: Source, options: ReadOptions) -> Model:

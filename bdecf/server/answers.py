@@ -76,7 +76,7 @@ def add_events(fresh: Fresh, engine: Engine, body: Events) -> Json:
 
 
 def change_items(fresh: Fresh, engine: Engine, body: Items) -> Json:
-    fresh.store.set_cells(list(read_cells(body, engine.known)))
+    fresh.store.set_cells(list(read_cells(body, engine.known, fresh.stored_value)))
     fresh.catch_up(patient=True)
     return {"accepted": len(body.items)}
 

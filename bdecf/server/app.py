@@ -24,6 +24,7 @@ from bdecf.server.messages import Refused, from_pydantic
 from bdecf.server.metrics import Metrics
 from bdecf.serving.engine import Engine
 
+REFUSED = (Refused, RequestValidationError, HTTPException, sqlite3.Error)
 UNREADABLE = "It is not JSON in UTF-8, or is nested too deeply, or has a number that is too long."
 
 JSON: TypeAdapter[Any] = TypeAdapter(Any)  # writes NaN as null, where `json` would not be valid
@@ -46,7 +47,7 @@ def make_app(live: LiveModel, token: Token | None = None) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         swagger_ui_oauth2_redirect_url=None,
-        exception_handlers=dict.fromkeys((Refused, RequestValidationError, HTTPException), _refuse),
+        exception_handlers=dict.fromkeys(REFUSED, _refuse),
     )
     metrics = Metrics(live)
     # Guard checks the token, and these only tell the OpenAPI page to ask for it. A dependency
@@ -83,10 +84,7 @@ def make_app(live: LiveModel, token: Token | None = None) -> FastAPI:
         return await asyncio.to_thread(reply, answers.explain, body)
 
     def write(route: Callable[..., Json], body: bodies.Body) -> Response:
-        try:
-            return reply(partial(route, live.writable()), body)
-        except sqlite3.Error as error:
-            raise Refused(None, f"The store cannot be written: {error}.", 503) from None
+        return reply(partial(route, live.writable()), body)
 
     @app.post("/events", response_model=replies.Accepted, **guarded)
     async def events(body: bodies.Events) -> Response:
@@ -125,6 +123,8 @@ def _json(content: Json) -> Response:
 async def _refuse(request: Request, error: Any) -> Response:
     if isinstance(error, Refused):
         return refusal(error)
+    if isinstance(error, sqlite3.Error):
+        return refusal(Refused(None, f"The store cannot be used: {error}.", 503))
     if isinstance(error, RequestValidationError):
         # A misspelt field is also a missing one, and the misspelling says more.
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")

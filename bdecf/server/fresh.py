@@ -3,6 +3,7 @@
 import threading
 import time
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,8 @@ import pyarrow as pa
 from bdecf.data.dataset import Dataset
 from bdecf.data.timeline import VISIT_PAUSE
 from bdecf.data.vocabulary import Vocabulary
-from bdecf.io.live_store import LiveStore, Pending
+from bdecf.io.live_store import Cell, LiveStore, Pending
+from bdecf.io.reading.columns import positions_of
 from bdecf.model.engine import ModelEngine
 from bdecf.model.live_events import as_rows, pending_for
 from bdecf.model.live_trend import LiveTrend
@@ -35,8 +37,7 @@ class PendingEvents:
         return as_rows(events, users, known) if events else None
 
     def is_visiting(self, users: pa.Array) -> bool:
-        latest = (self.store.events_of(id_, self.pending, 1) for id_ in users.to_pylist())
-        return all(own and own[0].time > self.store.now - VISIT_PAUSE for own in latest)
+        return all(self.store.is_visiting(id_, VISIT_PAUSE) for id_ in users.to_pylist())
 
 
 class FreshEngine(ModelEngine):
@@ -88,18 +89,40 @@ class Fresh:
         """Items from the number `size` on are new, and may have been posted long before."""
         items, cells = self._model.items, []
         for id_ in items.ids[size:].to_pylist():
-            cells += [(id_, *cell) for cell in self.store.cells_of(id_)]
-        for number, id_, name, value in self.store.cells(self._last_cell):
+            cells += self.store.cells_of(id_)
+        for number, cell in self.store.cells(self._last_cell):
             self._last_cell = number
-            if items.nums(id_)[0] >= 0:
-                cells.append((id_, name, value))
+            if items.nums(cell.item)[0] >= 0:
+                cells.append(cell)
         if cells or len(items) > size:
-            self._columns = self._columns.changed(cells, items, self.base.known.columns)
+            changes = [(x.item, x.name, x.value) for x in cells if not self._is_outdated(x)]
+            self._columns = self._columns.changed(changes, items, self.base.known.columns)
         return bool(cells)
 
+    def stored_value(self, item: str, name: str) -> str:
+        known = self.base.known
+        found = positions_of(name, list(known.columns.texts))
+        if not found or (num := known.items.nums(item)[0]) < 0:
+            return ""
+        return list(known.columns.texts.values())[found[0]][int(num)].as_py()
+
+    def _is_outdated(self, cell: Cell) -> bool:
+        """The model's table has changed since, and is later, to judge by its log."""
+        timeline = self.base.known.timeline
+        is_older = timeline is not None and cell.received <= timeline.end
+        return is_older and self.stored_value(cell.item, cell.name) != cell.was
+
     def _assembled(self) -> ModelEngine:
-        engine, base = FreshEngine(self._model, self.base), self.base.known
-        shared = {"columns": self._columns, "live": self._live, "stored_together": base.together}
-        engine.known = known = replace(engine.known, **shared)  # type: ignore[arg-type]
-        vars(known).update(typical_row=base.typical_row)
+        """As warm as the one that it replaces, since lists are made on the event loop."""
+        engine, base, old = FreshEngine(self._model, self.base), self.base.known, self.engine
+        shared: Any = {"columns": self._columns, "live": self._live}
+        engine.known = replace(engine.known, stored_together=base.together, **shared)
+        vars(engine.known).update(typical_row=base.typical_row, rating_range=base.rating_range)
+        if engine.model.items is old.model.items:
+            vars(engine.known).update(item_ids=old.known.item_ids)
+        if engine.model is old.model:
+            engine.trending = old.trending
+        else:
+            engine.trending  # noqa: B018
+        self._columns.parse()
         return engine

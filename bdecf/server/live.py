@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -23,8 +23,8 @@ from bdecf.server import answers
 from bdecf.server.bodies import Explain, Pair, Predict, Recommend, Row, Similar
 from bdecf.server.fresh import Fresh
 from bdecf.server.messages import Refused, taking_notes
+from bdecf.server.writes import needs_a_kind
 from bdecf.serving.engine import Engine
-from bdecf.serving.known import Known
 
 POLL_SECONDS = 1.0
 RETRY_SECONDS = 10.0  # a copy may bring the manifest before the files that it lists
@@ -106,7 +106,7 @@ class LiveModel:
             return
         try:
             loaded = _load(save)
-            _check_answers_all(self.current.stored.known, loaded.stored.known)
+            _check_answers_all(self.current, loaded)
             self._if_stored(loaded)
             self.current = loaded
         except Exception as error:  # whatever is wrong with the new one, the old one still works
@@ -155,22 +155,31 @@ def store_beside(folder: Path) -> Path | None:
     return Path(f"{os.path.abspath(folder)}.live.sqlite")  # noqa: PTH100
 
 
-def _check_answers_all(present: Known, new: Known) -> None:
+def _check_answers_all(present: Loaded, new: Loaded) -> None:
     """Or requests that work now would start to fail."""
 
-    def names(known: Known) -> dict[str, set[str]]:
+    def names(engine: Engine) -> dict[str, set[str]]:
+        known = engine.known
+        kinds = set(known.events.kinds if known.rows.kinds is not None else ())
+        abilities = {
+            "weights": known.rows.weights is not None,
+            "probabilities": known.ranks,
+            "writes": present.fresh is not None and isinstance(engine, ModelEngine),
+            "events of no kind": present.fresh is not None and not needs_a_kind(known),
+        }
         return {
-            "item columns": set(map(plain_name, known.columns.texts)),
-            "context columns": set(map(plain_name, known.context_columns)),
-            "kinds of event": set(known.events.kinds if known.rows.kinds is not None else ()),
-            "columns": {"weight"} if known.rows.weights is not None else set(),
+            "the item columns": set(map(plain_name, known.columns.texts)),
+            "the context columns": set(map(plain_name, known.context_columns)),
+            "the kinds of event": kinds,
+            "support for": {name for name, has in abilities.items() if has},
         }
 
-    for (noun, had), has in zip(names(present).items(), names(new).values(), strict=True):
-        if lost := sorted(had - has):
+    has = names(new.stored)
+    for noun, had in names(present.stored).items():
+        if lost := sorted(had - has[noun]):
             raise InputError(
-                f"The new model lacks the {noun} {listed(lost)}, which requests may use. To serve "
-                "it all the same, restart the server."
+                f"The new model lacks {noun} {listed(lost)}, which requests may use. To serve it "
+                "all the same, restart the server."
             )
 
 
@@ -196,8 +205,4 @@ def _warm(engine: Engine) -> None:
     answers.similar(engine, Similar.model_construct(item=item))
     answers.similar(engine, Similar.model_construct(item=item, by="together"))
     engine.trending  # noqa: B018
-    for name in known.columns.texts:
-        column = known.columns.named(name, "where")
-        column.groups  # noqa: B018
-        with suppress(InputError):  # it may hold no number
-            column.numbers  # noqa: B018
+    known.columns.parse()

@@ -3,13 +3,14 @@
 import json
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
-from bdecf.errors import BadValue, InputError
+from bdecf.errors import InputError
 from bdecf.io.event_kinds import plain_kind
-from bdecf.io.live_store import Event, now
+from bdecf.io.live_store import Cell, Event, now
 from bdecf.io.reading.columns import positions_of
 from bdecf.io.reading.raw import counted, listed, shown
 from bdecf.io.reading.values import NUMBER
@@ -20,28 +21,31 @@ from bdecf.serving.columns import NO, YES, Column
 from bdecf.serving.known import Known
 
 MOST_AHEAD = 3600 * 10**6  # of the server's clock
+LONGEST_SCALE = 10  # higher ratings are counts, which have no top
 log = logging.getLogger("bdecf")
 
 
 def read_events(body: bodies.Events, known: Known) -> list[Event]:
-    weights = known.typical_row.weights
-    events = [
-        Event(
-            *(x.user, x.item, _time(x, f"events[{n}].time"), _kind(x, known, f"events[{n}].event")),
-            x.rating,
-            float(weights[0]) if x.weight is None and weights is not None else x.weight,
-            x.order,
-            _context(x, known, f"events[{n}].context"),
-            x.id,
-        )
-        for n, x in enumerate(body.events)
-    ]
-    if known.events.is_against.any() or all((x.weight or 0) >= 0 for x in body.events):
-        return events
-    raise Refused("events", "A weight below 0 is a return, and the model was trained with none.")
+    events = []
+    for place, event in enumerate(body.events):
+        values = {}
+        for name, read in READERS.items():
+            try:
+                values[name] = read(event, known)
+            except InputError as error:
+                raise Refused(f"events[{place}].{name}", reworded(str(error))) from None
+        events.append(Event(event.user, event.item, order_id=event.order, id=event.id, **values))
+    return events
 
 
-def read_cells(body: bodies.Items, known: Known) -> Iterator[tuple[str, str, str | None]]:
+def needs_a_kind(known: Known) -> bool:
+    return known.rows.kinds is not None and (known.events.weights > 0).sum() > 1
+
+
+def read_cells(
+    body: bodies.Items, known: Known, stored: Callable[[str, str], str]
+) -> Iterator[Cell]:
+    """`stored` gives an item's column as the model's table has it."""
     if unknown := [row.item for row in body.items if known.items.nums(row.item)[0] < 0]:
         log.warning(
             "The model lacks %s, such as %s. Their values are kept until it has them.",
@@ -51,7 +55,8 @@ def read_cells(body: bodies.Items, known: Known) -> Iterator[tuple[str, str, str
         for name, value in (row.model_extra or {}).items():
             try:
                 column = known.columns.named(name, "It")
-                yield row.item, column.name, _cell(value, column)
+                own = _cell(value, column), stored(row.item, column.name)
+                yield Cell(now(), row.item, column.name, *own)
             except InputError as error:
                 raise Refused(f"items[{place}].{name}", reworded(str(error))) from None
 
@@ -61,7 +66,7 @@ def _cell(value: str | bool | float | None, column: Column) -> str | None:
     if value is None:
         return None
     text = json.dumps(value) if isinstance(value, bool) else str(value).strip()
-    is_number = re.search(NUMBER, text) and np.isfinite(float(text))
+    is_number = re.search(NUMBER, text, re.ASCII) and np.isfinite(float(text))
     if column.holds == "numbers" and isinstance(value, bool):
         return str(int(value))
     fits = {"yes or no": text.lower() in (*YES, *NO), "numbers": is_number, "text": True}
@@ -70,36 +75,57 @@ def _cell(value: str | bool | float | None, column: Column) -> str | None:
     return text
 
 
-def _time(event: bodies.Event, field: str) -> int:
+def _time(event: bodies.Event, known: Known) -> int:
     if event.time is None:
         return now()
-    try:
-        time = int(read_times([event.time], [])[0])
-    except BadValue as error:
-        raise Refused(field, reworded(error.problem)) from None
-    if time > now() + MOST_AHEAD:
-        raise Refused(field, "It lies in the future.")
+    if (time := int(read_times([event.time], [])[0])) > now() + MOST_AHEAD:
+        raise InputError("It lies in the future.")
+    if known.timeline is not None and time < known.timeline.start:
+        raise InputError("It lies before all of the model's rows.")
     return time
 
 
-def _kind(event: bodies.Event, known: Known, field: str) -> str | None:
+def _kind(event: bodies.Event, known: Known) -> str | None:
     kinds = known.events.kinds
-    if known.rows.kinds is None:
-        if event.event is not None:
-            raise Refused(field, "The model was trained without kinds of event.")
+    if event.event is None and not needs_a_kind(known):
         return None
-    if event.event is None and (known.events.weights > 0).sum() == 1:
-        return list(kinds)[known.events.strongest]
+    if known.rows.kinds is None:
+        raise InputError("The model was trained without kinds of event.")
     if event.event is None or plain_kind(event.event) not in kinds:
-        raise Refused(field, f"It must be one of the model's kinds: {listed(list(kinds))}.")
+        raise InputError(f"It must be one of the model's kinds: {listed(list(kinds))}.")
     return plain_kind(event.event)
 
 
-def _context(event: bodies.Event, known: Known, field: str) -> str | None:
+def _rating(event: bodies.Event, known: Known) -> float | None:
+    lowest, highest = known.rating_range
+    highest = highest if highest <= LONGEST_SCALE else np.inf
+    if event.rating is not None and not lowest <= np.float32(event.rating) <= highest:
+        raise InputError(f"The model's ratings are from {lowest:g} to {highest:g}.")
+    return event.rating
+
+
+def _weight(event: bodies.Event, known: Known) -> float | None:
+    if (usual := known.typical_row.weights) is None and event.weight is not None:
+        raise InputError("The model was trained without weights.")
+    if (event.weight or 0) < 0 and not known.events.is_against.any():
+        raise InputError("Below 0 it is a return, and the model was trained with none.")
+    return float(usual[0]) if event.weight is None and usual is not None else event.weight
+
+
+def _context(event: bodies.Event, known: Known) -> str | None:
     names, values = known.options.context_columns, {}
     for name, value in (event.context or {}).items():
         if not (found := positions_of(name, names)):
             own = f"context columns are {listed(names)}" if names else "log had no context columns"
-            raise Refused(field, f"It names {shown(name)}, and the model's {own}.")
+            raise InputError(f"It names {shown(name)}, and the model's {own}.")
         values[names[found[0]]] = str(value)
     return json.dumps(values) if values else None
+
+
+READERS: dict[str, Callable[[bodies.Event, Known], Any]] = {
+    "time": _time,
+    "event": _kind,
+    "rating": _rating,
+    "weight": _weight,
+    "context": _context,
+}

@@ -61,8 +61,9 @@ class Column:
     [1299.0, 12.5, nan]
     """
 
-    def __init__(self, name: str, texts: pa.Array) -> None:
-        self.name, self.texts = name, texts
+    def __init__(self, name: str, texts: pa.Array, stored: "Column | None" = None) -> None:
+        """One that was changed still knows its values as the `stored` one spells them."""
+        self.name, self.texts, self._stored = name, texts, stored
         self._masks: dict[frozenset[int], np.ndarray] = {}
 
     @property
@@ -71,7 +72,7 @@ class Column:
 
     def find(self, value: str) -> int | None:
         """A value's number in `groups`, if any item has it."""
-        num_of = self._parsed[1]
+        num_of, value = self._parsed[1], (self._stored or self)._spellings.get(value, value)
         return num_of.get(value if value in num_of else _plain(pa.array([value]))[0].as_py())
 
     def having(self, values: frozenset[int]) -> np.ndarray:
@@ -96,7 +97,9 @@ class Column:
         values = [
             old if cells[num] is None else cells[num] for num, old in zip(nums, olds, strict=True)
         ]
-        return Column(self.name, pc.replace_with_mask(texts, mask, pa.array(values, pa.string())))
+        return Column(
+            self.name, pc.replace_with_mask(texts, mask, pa.array(values, pa.string())), stored
+        )
 
     @cached_property
     def holds(self) -> Literal["yes or no", "numbers", "text"]:
@@ -151,8 +154,15 @@ class Column:
         return self.texts
 
     @cached_property
+    def _spellings(self) -> dict[str, str]:
+        """A number is found as the table spells it, too."""
+        if self._plain_texts is self.texts:
+            return {}
+        return dict(zip(self.texts.to_pylist(), self._plain_texts.to_pylist(), strict=True))
+
+    @cached_property
     def _parsed(self) -> tuple[Groups, dict[str, int]]:
-        lists = pc.split_pattern(texts := self._plain_texts, TAG_SEPARATOR)
+        lists = pc.split_pattern(self._plain_texts, TAG_SEPARATOR)
         values = _plain(lists.flatten())
         filled = pc.not_equal(values, "")
         items = pc.list_parent_indices(lists).filter(filled).to_numpy()
@@ -164,9 +174,6 @@ class Column:
                 if found := [num_of[word] for word in words if word in num_of]:
                     num_of |= dict.fromkeys(words, found[0])
             nums = np.array([num_of[name] for name in names], np.int32)[nums]
-        if texts is not self.texts:  # a number is found as the table spells it, too
-            spelled = self.texts.take(items).to_pylist()
-            num_of = dict(zip(spelled, nums.tolist(), strict=True)) | num_of
         return Groups.from_pairs(items, nums, len(self.texts)), num_of
 
 
@@ -215,6 +222,12 @@ class ItemColumns:
             if own or len(column.texts) < len(items):
                 columns[name] = column.changed(own, len(items), stored._columns[name])
         return ItemColumns(columns)
+
+    def parse(self) -> None:
+        """Now, and not for the first request."""
+        for column in self._columns.values():
+            if column.holds == "numbers":
+                column.numbers  # noqa: B018
 
     def named(self, name: str, flag: str) -> Column:
         """`In Stock` and `in_stock` are one name, unless the table has both."""

@@ -144,6 +144,13 @@ class Known:
         return replace(row, ratings=None if rows.ratings is None else np.full(1, np.nan, "f4"))
 
     @cached_property
+    def rating_range(self) -> tuple[float, float]:
+        ratings = np.empty(0) if self.rows.ratings is None else self.rows.ratings
+        if np.isnan(ratings).all():
+            return -np.inf, np.inf
+        return float(np.nanmin(ratings)), float(np.nanmax(ratings))
+
+    @cached_property
     def integer_types(self) -> dict[str, pa.DataType | None]:
         """For "user" and "item", the type of their ids in training. None stands for text."""
         return {

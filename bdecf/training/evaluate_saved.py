@@ -27,6 +27,7 @@ from bdecf.evaluation.fresh import NamedCases
 from bdecf.evaluation.list_summary import summarise_lists
 from bdecf.evaluation.segments import EvaluationSet, lie_after, within_catalogue
 from bdecf.evaluation.summary import LIST_LENGTH, summarise
+from bdecf.io.reading.names import plain_name
 from bdecf.io.reading.options import DEFAULT_OPTIONS, ReadOptions, Source
 from bdecf.io.reading.raw import counted
 from bdecf.model.engine import ModelEngine
@@ -71,7 +72,8 @@ def evaluate_saved(
         open_workers, address, workers, model.config.threads, model.config.deterministic
     )
     if on is not None:
-        dataset = shaped_like(read_fresh(model, on, options), model.rows)
+        both = model.options.model_copy(update={"context_columns": _context_columns(model, other)})
+        dataset = shaped_like(read_fresh(replace(model, options=both), on, options), model.rows)
         if model.partitions or (other and other.partitions):
             dataset = _of_few_users(dataset, model)
         model, other = model.holding(dataset.users.ids), other and other.holding(dataset.users.ids)
@@ -84,6 +86,11 @@ def evaluate_saved(
         else (other.holding(model.users.ids), RunFolder(against))
     )
     return _on_test_rows(model, RunFolder(run), rival, ks, start)
+
+
+def _context_columns(*models: Model | None) -> tuple[str, ...]:
+    names = (name for model in models if model for name in model.options.context_columns)
+    return tuple({plain_name(name): name for name in names}.values())
 
 
 def _of_few_users(fresh: Dataset, model: Model) -> Dataset:
@@ -155,7 +162,9 @@ def _on_test_rows(
             "A run of format 1 holds only the test rows whose user and item it had trained on, so "
             "the lists are judged on those."
         )
-    tested = NamedCases(for_lists.cases if for_lists else cases, model.users, model.items)
+    tested = NamedCases(
+        for_lists.cases if for_lists else cases, model.users, model.items, _context_columns(model)
+    )
     shared = tested if rival is None else _unseen_by(*rival, tested, notes)
 
     with start() as workers:
@@ -199,7 +208,9 @@ def _on_fresh_rows(
     check_ratings(dataset, model.config)
     models, notes = [model] if other is None else [model, other], list(dataset.notes)
     rows = Interactions.from_dataset(dataset, model.config.seed)
-    fresh = NamedCases(Cases.of(Holdout(rows, rows)), dataset.users, dataset.items)
+    fresh = NamedCases(
+        Cases.of(Holdout(rows, rows)), dataset.users, dataset.items, _context_columns(model, other)
+    )
     if model.config.repeats and (rows.times is None or model.rows.times is None):
         notes.append("Without times, every row counts as a new event. Give only fresh ones.")
     else:

@@ -160,6 +160,7 @@ def prepare(sources: Sources, config: Config, shared: Shared | None = None) -> I
     summary = read.summary or dataset.summary()
     notes, identity = summary["notes"], [summary["fingerprint"]]
     check_ratings(dataset, config)
+    identity += filter(None, [sources.options.order_column])
     if of_users is not None:
         identity.append(of_users.digest)
         notes += notes_on_users(of_users, dataset.users)

@@ -39,7 +39,7 @@ def test_the_tutorial_takes_a_file_to_lists(cli, tmp_path, monkeypatch):
     assert new_film["title"].tolist() == ["A new western"]
 
 
-def test_the_shop_tutorial_takes_a_log_to_tomorrows_lists(cli, tmp_path, monkeypatch):
+def test_the_shop_tutorial_takes_a_log_to_its_shelves(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     follow("shop.md", cli)
     log, lists = pd.read_csv("log.csv"), pd.read_csv("tomorrow.csv")
@@ -55,3 +55,13 @@ def test_the_shop_tutorial_takes_a_log_to_tomorrows_lists(cli, tmp_path, monkeyp
     test = json.loads(Path("run/metrics.json").read_text())["test"]["lists"]["segments"]
     figures = test["returning"]["models"]
     assert figures["ensemble"]["NDCG@10"] > figures["own favourites"]["NDCG@10"]
+
+    first, *others = pd.read_csv("home.csv")["item"]
+    assert first == "p7" and all(int(item[1:]) >= 60 for item in others)
+    in_stock = set(pd.read_csv("stock.csv").query("in_stock")["item"])
+    alike, bought_with, cart = (pd.read_csv(f"{name}.csv") for name in ("alike", "with", "cart"))
+    assert {*alike["similar"], *bought_with["similar"], *cart["similar"]} <= in_stock
+    assert (len(alike), bought_with["similar"][0], len(cart)) == (4, "p23", 10)
+    assert cart[:2].set_index("item")["similar"].to_dict() == {"p3": "p23", "p11": "p31"}
+    regions = log.groupby("customer")["region"].first()
+    assert regions[pd.read_csv("mailing.csv")["user"]].tolist() == ["south"] * 20

@@ -1,12 +1,17 @@
 """Users' features and a request's context, from the files to the lists."""
 
+from dataclasses import replace
+from itertools import permutations
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 
 import bdecf
 from bdecf.data.contexts import value_numbers
+from bdecf.data.reading import read_dataset
 from bdecf.data.user_features import read_user_features
 from bdecf.io.reading.options import DEFAULT_OPTIONS
 from bdecf.io.reading.tokens import token
@@ -14,7 +19,7 @@ from bdecf.members.context import _lifts
 from bdecf.members.learner.scorer import LearnerScorer
 from bdecf.members.protocol import Task
 from bdecf.members.query import Query
-from bdecf.model.storage import load_model
+from bdecf.model.storage import load_model, save_model
 from bdecf.trainers.learner.items import whole_catalogue
 from bdecf.trainers.learner.trainer import LearnerTrainer
 from bdecf.training.read import prepare
@@ -158,3 +163,23 @@ def test_a_refresh_needs_the_same_users_flags(shop_run):
     for arguments in ({"users": None}, {"context_columns": "order_id"}):
         with pytest.raises(bdecf.InputError, match="earlier run"):
             shop.train(from_=shop_run, **arguments)
+
+
+def test_each_of_two_models_is_judged_with_its_own_context(shop_run, tmp_path):
+    model = load_model(shop_run)
+    blind = replace(model, options=model.options.model_copy(update={"context_columns": ("other",)}))
+    save_model(blind, tmp_path / "blind")
+    fresh = shop.log()[:1500].assign(user=lambda x: x["user"] + "-new", time=shop.END)
+    gains = [
+        bdecf.evaluate(first, on=fresh, against=second, workers=0)["against"]["new"]["metrics"][
+            "NDCG@10"
+        ]
+        for first, second in permutations([shop_run, tmp_path / "blind"])
+    ]
+    assert gains[0]["low"] > 0 and gains[0]["difference"] == pytest.approx(-gains[1]["difference"])
+
+
+def test_a_nested_column_is_taken_for_no_order():
+    nested = shop.log()[:200].drop(columns="order_id").assign(basket=[[1, 2]] * 200)
+    for table in (nested, pa.table(nested)):
+        assert read_dataset(table).orders is None

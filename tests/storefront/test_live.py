@@ -100,7 +100,7 @@ def test_an_event_is_read_as_a_history_would_be_until_the_visit_is_over(server, 
         assert found == pytest.approx(
             shop_model.recommend(user, history=history)["score"], abs=1e-4
         )
-    server.post("/events", events=[event("u2", "p1", 50)])
+    server.post("/events", events=[event("u2", "p1", 50), event("u3", "p1", -2000)])
     later = shop_model.recommend("u1", history=history, when="later")
     assert [x["score"] for x in server.post("/recommend", user="u1")["items"]] == pytest.approx(
         later["score"], abs=1e-4
@@ -111,7 +111,8 @@ def test_the_trend_follows_the_crowd_to_a_new_item_but_no_crawler_and_no_slip(se
     server.post("/items", items=[{"item": "hit", "in_stock": True}])
     server.post("/events", events=[event("crawler", "p9", n / 10) for n in range(1000)])
     server.post(
-        "/events", events=[event("u1", "slip"), *(event(f"u{n}", "hit", n) for n in range(400))]
+        "/events",
+        events=[*[event("u1", "slip")] * 5, *(event(f"u{n}", "hit", n) for n in range(400))],
     )
     assert server.listed(where="in_stock=true")[0] == "hit"
     assert "slip" not in server.listed(k=100)
@@ -167,10 +168,17 @@ def test_a_refresh_reads_the_store_and_no_event_counts_twice(server, tmp_path):
 def test_a_model_from_the_shops_own_log_has_the_events_up_to_its_end(server, tmp_path, shop_model):
     events, rows = [event("u1", "p1", 1), event("u1", "p2", 9)], server.rows_of("u1")
     server.post("/events", events=events)
-    own = pd.DataFrame(events[:1]).assign(time=shop.END + pd.Timedelta(seconds=61))
+    late = event("u1", "p3", -5000)
+    server.post("/events", events=[late])
+    shop_model.with_items(shop.items().assign(price=1)).save(tmp_path / "model")
+    server.live.refresh()
+    assert (server.live.switches, server.rows_of("u1")) == (1, rows + 3)
+    own = pd.DataFrame([events[0], late]).assign(
+        time=lambda x: pd.to_datetime(x["time"]) + pd.Timedelta("1s")
+    )
     shop_model.with_ratings(own).save(tmp_path / "model")
     server.live.refresh()
-    assert (server.live.switches, server.rows_of("u1")) == (1, rows + 2)
+    assert (server.live.switches, server.rows_of("u1")) == (2, rows + 3)
 
 
 def test_it_does_not_switch_to_a_model_that_answers_less(server, tmp_path):
@@ -199,6 +207,9 @@ def test_it_does_not_switch_to_a_model_that_answers_less(server, tmp_path):
         ("events", {"event": None}, "events[1].event"),
         ("events", {"time": "2999-01-01T00:00:00Z"}, "events[1].time"),
         ("events", {"time": "soon"}, "events[1].time"),
+        ("events", {"time": "1999-01-01T00:00:00Z"}, "events[1].time"),
+        ("events", {"weight": -1}, "events[1].weight"),
+        ("items", {"price": "\uff11\uff12"}, "items[1].price"),
         ("events", {"user": " "}, "events[1].user"),
         ("events", {"context": {"planet": "Mars"}}, "events[1].context"),
         ("items", {"price": "1,5"}, "items[1].price"),
@@ -263,3 +274,41 @@ def test_an_accepted_event_survives_a_kill(shop_run, tmp_path, monkeypatch):
     store = tmp_path / "run.live.sqlite"
     assert store.stat().st_mode & 0o077 == 0
     assert Server(shop_run, store).rows_of("u1") == (shop.log()["user"] == "u1").sum() + 1
+
+
+def test_a_later_table_that_has_changed_a_cell_outdates_its_post(
+    server, tmp_path, shop_model, monkeypatch
+):
+    def price(item):
+        return server.post("/recommend", candidates=[item], value="price")["items"][0]
+
+    with monkeypatch.context() as patched:
+        patched.setattr("bdecf.server.writes.now", lambda: 0)  # before the next model's data ends
+        server.post("/items", items=[{"item": "p1", "price": 5}, {"item": "p2", "price": 5}])
+    server.post("/items", items=[{"item": "p3", "price": 5}])
+    shop_model.with_items(pd.DataFrame({"item": ["p1", "p3"], "price": 99})).save(
+        tmp_path / "model"
+    )
+    server.live.refresh()
+    rows = map(price, ("p1", "p2", "p3"))
+    assert [x["expected_value"] / x["visit_probability"] for x in rows] == pytest.approx([99, 5, 5])
+
+
+def test_a_column_is_found_as_it_was_spelled_after_a_change(server, tmp_path, shop_model):
+    table = shop.items().assign(off=["10%", "12,5%"] * 40)
+    shop_model.with_items(table).save(tmp_path / "model")
+    server.live.refresh()
+    server.post("/items", items=[{"item": "p1", "off": 10}])
+    server.post("/events", events=[event("u1", "new")])
+    assert set(server.listed(k=99, where="off=10%")) == {*table["item"][::2], "p1"}
+
+
+def test_deleted_rows_are_gone_at_once_and_a_deleted_store_takes_no_write(server):
+    rows = server.rows_of("u1")
+    server.post("/events", events=[event("u1", "p1")])
+    with sqlite3.connect(server.store) as db:
+        db.execute("DELETE FROM events WHERE user = 'u1'")
+    assert server.rows_of("u1") == rows
+    server.store.unlink()
+    server.post("/events", 503, events=[event("u1", "p1")])
+    assert not server.store.exists()

@@ -1,13 +1,17 @@
 """A log's columns that tell of a row's circumstances: its context, and the order that it is in."""
 
 from collections.abc import Collection
+from itertools import islice
 from typing import NamedTuple
+
+import pyarrow as pa
 
 from bdecf.errors import InputError
 from bdecf.io.reading.columns import context_names, listing, positions_of
 from bdecf.io.reading.names import ORDERS, plain_name
 from bdecf.io.reading.options import ReadOptions
 from bdecf.io.reading.raw import RawTable, shown
+from bdecf.io.reading.tokens import to_tokens
 
 MOST_CONTEXT_COLUMNS = 16
 
@@ -42,7 +46,17 @@ def _order(table: RawTable, options: ReadOptions, taken: Collection[int]) -> int
     if (named := _position(table, options.preferred("order") or "", taken, flag)) is not None:
         return named
     free = {at: plain_name(name) for at, name in enumerate(table.names) if at not in taken}
-    return next((at for usual in ORDERS for at, name in free.items() if name in usual), None)
+    found = (at for usual in ORDERS for at, name in free.items() if name in usual)
+    return next((at for at in found if _holds_ids(table, at)), None)
+
+
+def _holds_ids(table: RawTable, position: int) -> bool:
+    """A column that nobody asked for, such as one of lists, must not stop the reading."""
+    try:
+        to_tokens(islice((table.head or table.chunks)(position), 1), "")
+        return not any(value.startswith(("[", "{")) for value in table.sample(position))
+    except (pa.ArrowException, OverflowError, ValueError):
+        return False
 
 
 def _position(table: RawTable, name: str, taken: Collection[int], flag: str | None) -> int | None:
