@@ -129,6 +129,7 @@ def evaluate(
     run: str | Path,
     *,
     on: Source | None = None,
+    impressions: Source | None = None,
     against: str | Path | None = None,
     k: int | Sequence[int] | None = None,
     address: str | None = None,
@@ -140,11 +141,12 @@ def evaluate(
     Args:
         run: The folder of a run, a model or an export.
         on: Fresh rows to evaluate on, in place of the run's test rows.
+        impressions: A log of what was shown and clicked, from which to estimate a click rate.
         against: Another such folder, to compare with on the same rows.
         k: The length of the lists, or several; 10 by default.
         address: As in `train`.
         workers: As in `train`.
-        options: How to read `on`.
+        options: How to read `on` or `impressions`.
 
     Returns:
         What `bdecf evaluate --json` prints.
@@ -152,7 +154,9 @@ def evaluate(
     from bdecf.training.evaluate_saved import evaluate_saved
 
     other = None if against is None else run_in(_folder(against, "against"))
-    return evaluate_saved(run_in(_folder(run, "run")), on, other, k, options, address, workers)
+    return evaluate_saved(
+        run_in(_folder(run, "run")), on, other, k, options, address, workers, impressions
+    )
 
 
 def export(
@@ -207,6 +211,7 @@ def serve(
     token_file: str | Path | None = None,
     no_token: bool = False,
     store: str | Path | None = None,
+    impressions: bool = False,
 ) -> None:
     """Answer HTTP requests until interrupted, as `bdecf serve` does.
 
@@ -217,12 +222,15 @@ def serve(
         token_file: A file with the bearer token, in place of the variable BDECF_TOKEN.
         no_token: True to let anyone who can reach `host` ask.
         store: The file for posted events and items. By default it lies beside `folder`.
+        impressions: True to log each list in the store.
     """
     from bdecf.server.server import serve_model
 
     with _printing_progress():
         file = None if store is None else Path(store).expanduser()
-        serve_model(run_in(_folder(folder, "folder")), host, port, token_file, no_token, file)
+        serve_model(
+            run_in(_folder(folder, "folder")), host, port, token_file, no_token, file, impressions
+        )
 
 
 def doctor(*, address: str | None = None) -> dict[str, Any]:

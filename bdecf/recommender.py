@@ -69,6 +69,8 @@ class Recommender:
         caution: float = 0.0,
         thompson: int | None = None,
         min_confidence: float = 0.0,
+        explore: int = 0,
+        seed: int | None = None,
         ids: IdType = "original",
         options: ReadOptions = DEFAULT_OPTIONS,
     ) -> pd.DataFrame:
@@ -97,6 +99,8 @@ class Recommender:
             caution: Rank by the score less this many times the uncertainty.
             thompson: Rank by a draw from the posterior, with this seed.
             min_confidence: Withhold a list whose chance of any hit in the visit is below this.
+            explore: Fill this many of the last slots by drawing from the posterior.
+            seed: Of those draws. By default, each call draws afresh.
             ids: "original" for ids of the type that they had in training, or "text".
             options: How to read the tables and files among these arguments.
 
@@ -123,6 +127,8 @@ class Recommender:
             caution=caution,
             thompson=thompson,
             min_confidence=min_confidence,
+            explore=explore,
+            seed=seed,
             options=options,
         )
         batches = (lists for asked in requests for lists in self._engine.lists(*asked))

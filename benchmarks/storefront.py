@@ -187,6 +187,26 @@ def money(grocer: Path, out: Path) -> None:
 
 
 @app.command()
+def exploring(clicks: Path, grocer: Path, out: Path, seeds: int = 3) -> None:
+    """What exploring costs of NDCG@10, for the known users who come after each cut."""
+    logs = {"news": (news(clicks, 10), "2h"), "grocer": (baskets(grocer), "7D")}
+    for name, ((rows, later), horizon) in logs.items():
+        model = bdecf.load(trained(rows, out / name, horizon=horizon))
+        wanted = later[later["user"].isin(rows["user"])].groupby("user")["item"].agg(set)
+        policies: dict[str, list[dict[str, Any]]] = {
+            "greedy": [{}],
+            "explore 1": [{"explore": 1, "seed": seed} for seed in range(seeds)],
+            "explore 10": [{"explore": 10, "seed": 0}],
+            "thompson": [{"thompson": 0}],
+        }
+        for policy, flags in policies.items():
+            lists = [model.recommend(wanted.index, **own) for own in flags]
+            by_user = [x.groupby("user")["item"].agg(list) for x in lists]
+            quality = np.mean([ndcg(x[user], wanted[user]) for x in by_user for user in x.index])
+            emit(name, policy=policy, ndcg=quality, items=lists[0]["item"].nunique())
+
+
+@app.command()
 def mailing(grocer: Path, out: Path, count: int = 50) -> None:
     """The share of the users mailed who buy the item in the next week, for some good sellers."""
     rows, later = baskets(grocer)

@@ -25,6 +25,9 @@ def serve(
     store: Annotated[
         Path | None, Option(help="The file for posted events and items, if not RUN.live.sqlite.")
     ] = None,
+    impressions: Annotated[
+        bool, Option("--impressions", help="Log each list in the store, for `evaluate`.")
+    ] = False,
 ) -> None:
     """Answer HTTP requests from the model in RUN, and switch when a new one is saved there."""
     # One request's work is too small to share. NumPy reads this as it is imported.
@@ -34,5 +37,11 @@ def serve(
     from bdecf.server.server import serve_model
 
     serve_model(
-        shared.as_run(folder), host, port, token_file, no_token, store and store.expanduser()
+        shared.as_run(folder),
+        host,
+        port,
+        token_file,
+        no_token,
+        store and store.expanduser(),
+        impressions,
     )

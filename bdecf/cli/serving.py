@@ -80,6 +80,10 @@ def recommend(
     caution: Annotated[float, Option(help="Rank by score - this x uncertainty.")] = 0.0,
     thompson: Annotated[int | None, Option(help="Rank by a posterior draw with this seed.")] = None,
     min_confidence: Annotated[float, Option(help="Withhold lists less likely to hit.")] = 0.0,
+    explore: Annotated[
+        int, Option(help="Draw this many of the last slots from the posterior.")
+    ] = 0,
+    seed: Annotated[int | None, Option(help="For --explore, which otherwise draws afresh.")] = None,
     device: shared.Device = "cpu",
     address: shared.Address = None,
     workers: Annotated[int | None, Option(min=0, help="Spread --all over Ray workers.")] = None,
@@ -115,6 +119,8 @@ def recommend(
         caution=caution,
         thompson=thompson,
         min_confidence=min_confidence,
+        explore=explore,
+        seed=seed,
         options=options,
     )
     known = tables.engine.known

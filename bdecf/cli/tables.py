@@ -46,6 +46,8 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
 
 
 def print_evaluation(figures: Mapping[str, Any]) -> None:
+    if "impressions" in figures:
+        _print_click_rates(figures)
     if "lists" in figures:
         _print_lists(figures["lists"])
     if "errors" in figures:
@@ -53,12 +55,32 @@ def print_evaluation(figures: Mapping[str, Any]) -> None:
         print_nested("90% intervals", "cases", figures["intervals"])
     if "catalogue" in figures:
         _print_single_rows(figures)
-    for name, segment in figures.get("against", {}).items():
+    for name, segment in () if "impressions" in figures else figures.get("against", {}).items():
         title = f"{tables.WHO[name]}, paired over {segment['users']:,} users, with 95% intervals"
         print_nested(title, "metric", segment["metrics"])
         output.print(segment["verdict"])
     for note in figures.get("notes", []):
         output.print(f"\n{plain(note)}")
+
+
+def _print_click_rates(figures: Mapping[str, Any]) -> None:
+    own, rows, against = figures["impressions"], {}, figures.get("against", {})
+    _print_heading(
+        f"{own['rows']:,} impressions, with a click rate of {own['logged_click_rate']:.4f}"
+    )
+    for name, found in (("the model", own), ("the other", against.get("impressions"))):
+        if found and found["problem"]:
+            output.print(plain(f"There is no estimate for {name}. {found['problem']}"))
+        elif found:
+            size = {"effective sample size": round(found["effective_sample_size"])}
+            rows[f"{name}, doubly robust"] = {
+                x: found[x] for x in ("estimate", "low", "high")
+            } | size
+            rows[f"{name}, self-normalised"] = found["self_normalised"] | size
+    if against.get("difference"):
+        rows["the difference"] = against["difference"]
+    if rows:
+        print_nested("Clicks for each listed item, with 95% intervals", "", rows)
 
 
 def _print_lists(lists: dict[str, Any]) -> None:

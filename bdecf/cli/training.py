@@ -109,6 +109,9 @@ def evaluate(
     on: Annotated[
         str | None, Option(help="Fresh ratings to judge on, in place of the run's test rows.")
     ] = None,
+    impressions: Annotated[
+        Path | None, Option(help="A log of what was shown and clicked, to estimate a click rate.")
+    ] = None,
     against: Annotated[
         Path | None, Option(help="Another run or model, to compare with on the same rows.")
     ] = None,
@@ -124,7 +127,7 @@ def evaluate(
     from bdecf.training.evaluate_saved import evaluate_saved
 
     against = against and shared.as_run(against)
-    figures = evaluate_saved(run, on, against, k or None, options, address, workers)
+    figures = evaluate_saved(run, on, against, k or None, options, address, workers, impressions)
     if as_json:
         print(json.dumps(figures, indent=1))
     else:

@@ -26,6 +26,7 @@ class Arguments(BaseModel):
     token_file: Path | None = None
     no_token: bool = False
     store: Path | None = None  # none by default, or replicas on two nodes would each keep a half
+    impressions: bool = False
 
 
 def build(arguments: Arguments) -> serve.Application:
@@ -42,6 +43,8 @@ def build(arguments: Arguments) -> serve.Application:
             )
         if is_loopback(node := ray.util.get_node_ip_address()):
             bind_replica_to(node)
-        return make_app(LiveModel(as_path(arguments.folder), arguments.store), token)
+        return make_app(
+            LiveModel(as_path(arguments.folder), arguments.store, arguments.impressions), token
+        )
 
     return serve.deployment(serve.ingress(app)(), name="bdecf").bind()

@@ -1,4 +1,4 @@
-"""What a server is told while it runs: events and changes to items, in one SQLite file.
+"""What a server is told while it runs, and what it shows, in one SQLite file.
 
 Events are numbered as they come. A model has learned from some of them, and the others are
 *pending* for it: the server adds those to its answers, and a refresh reads them.
@@ -16,6 +16,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+import pandas as pd
+
 from bdecf.errors import InputError
 
 APPLICATION_ID, VERSION = 0x62646366, 1
@@ -27,12 +29,20 @@ CREATE TABLE store (id TEXT NOT NULL);
 CREATE TABLE events (
     number INTEGER PRIMARY KEY AUTOINCREMENT, received INTEGER NOT NULL, in_trend INTEGER NOT NULL,
     user TEXT NOT NULL, item TEXT NOT NULL, time INTEGER NOT NULL, event TEXT, rating REAL,
-    weight REAL, order_id TEXT, context TEXT, id TEXT UNIQUE
+    weight REAL, order_id TEXT, context TEXT, id TEXT UNIQUE, request TEXT
 );
 CREATE INDEX events_by_user ON events (user, time);
 CREATE TABLE cells (
     number INTEGER PRIMARY KEY AUTOINCREMENT, received INTEGER NOT NULL,
     item TEXT NOT NULL, name TEXT NOT NULL, value TEXT, was TEXT NOT NULL, UNIQUE (item, name)
+);
+CREATE INDEX clicks ON events (request, item) WHERE request IS NOT NULL;
+CREATE TABLE requests (
+    id TEXT PRIMARY KEY, time INTEGER NOT NULL, model TEXT NOT NULL, user TEXT, body TEXT NOT NULL
+);
+CREATE TABLE impressions (
+    request TEXT NOT NULL REFERENCES requests, rank INTEGER NOT NULL, item TEXT NOT NULL,
+    propensity REAL NOT NULL
 );
 CREATE TABLE models (id TEXT PRIMARY KEY, last_event INTEGER NOT NULL)
 """
@@ -48,6 +58,7 @@ class Event(NamedTuple):
     order_id: str | None = None
     context: str | None = None  # a JSON object
     id: str | None = None
+    request: str | None = None  # in whose list it is a click
 
     def context_value(self, column: str) -> str | None:
         return json.loads(self.context or "{}").get(column)
@@ -130,7 +141,7 @@ class LiveStore:
 
     def add_events(self, events: list[Event]) -> int:
         """All or none, and on the disk when it returns. Gives how many had no id that was known."""
-        insert = f"INSERT INTO events (received, in_trend, {EVENT}) VALUES ({'?, ' * 10}?)"
+        insert = f"INSERT INTO events (received, in_trend, {EVENT}) VALUES ({'?, ' * 11}?)"
         lately = "SELECT count(*) FROM (SELECT 1 FROM events WHERE user = ? AND time > ? LIMIT ?)"
         counts, added, received = Counter[str](), 0, now()
         with self._writing() as db:
@@ -172,6 +183,29 @@ class LiveStore:
     def cells_of(self, item: str) -> list[Cell]:
         found = self._db.execute(f"SELECT {CELL} FROM cells WHERE item = ?", (item,))
         return [Cell(*row) for row in found]
+
+    def add_impressions(
+        self, model: str, user: str | None, body: str, shown: list[tuple[int, str, float]]
+    ) -> str:
+        """Each of `shown` is a rank, an item and its propensity. Gives the request's new id."""
+        id_ = uuid.uuid4().hex
+        with self._writing() as db:
+            db.execute(
+                "INSERT INTO requests VALUES (?, ?, ?, ?, ?)", (id_, now(), model, user, body)
+            )
+            db.executemany(
+                "INSERT INTO impressions VALUES (?, ?, ?, ?)", [(id_, *x) for x in shown]
+            )
+        return id_
+
+    def impressions(self) -> pd.DataFrame:
+        """With each one's request, and whether it was clicked."""
+        clicked = "SELECT 1 FROM events WHERE request = requests.id AND item = impressions.item"
+        query = (
+            "SELECT request, time, user, body, rank, item, propensity, "
+            f"EXISTS ({clicked}) AS click FROM impressions JOIN requests ON request = requests.id"
+        )
+        return pd.read_sql_query(query, self._db)
 
     @property
     def _db(self) -> sqlite3.Connection:

@@ -9,6 +9,7 @@ from bdecf.data.seeds import derive_seed, hash_ids
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.members.learner.scorer import LearnerOutput, LearnerScorer
+from bdecf.model.exploring import explored
 from bdecf.model.model import Model
 from bdecf.model.ranker import Prediction, Ranker, SortKeys, first_block
 from bdecf.model.threads import one_thread
@@ -57,17 +58,22 @@ def ranked(
         found = ranker.predict(np.maximum(items, 0), items >= 0)
     else:
         found = best(rules.allowed(scored.rows), request.k)
-    # Probabilities come from the unfiltered catalogue, whatever is asked for.
-    chances = ranker.probability(found.score)
+    chances, in_visit, any_hit = _chances(ranker, found, rules)
+    is_sure = any_hit[:, None] >= request.min_confidence
+    return found._replace(present=found.present & is_sure), chances, in_visit
+
+
+def _chances(ranker: Ranker, found: Prediction, rules: Rules) -> tuple[np.ndarray, ...]:
+    """Both probabilities, and each list's of any hit. No rule changes the first two."""
+    scored, chances = ranker.scored, ranker.probability(found.score)
     if rules.admits_seen:  # without repeats, an item that the user has cannot come next
         chances *= ~scored.is_blocked(found.items)
     if not ranker.ensemble.objective.ranks:
-        return found, chances, chances
-    in_visit, any_hit = ranker.ensemble.visits.of_lists(
-        chances * found.present, scored.rows, scored.traits[:, 0].astype(int)
+        return chances, chances, np.ones(len(chances))
+    situations = scored.traits[:, 0].astype(int)
+    return chances, *ranker.ensemble.visits.of_lists(
+        chances * found.present, scored.rows, situations
     )
-    is_sure = any_hit[:, None] >= request.min_confidence
-    return found._replace(present=found.present & is_sure), chances, in_visit
 
 
 def _takeable(ranker: Ranker, rules: Rules) -> np.ndarray:
@@ -81,10 +87,16 @@ def _takeable(ranker: Ranker, rules: Rules) -> np.ndarray:
 def _listed(model: Model, audience: Audience, request: Request) -> Listed:
     ranker = Ranker(model.ensemble, audience.rows, audience.context)
     found, chances, in_visit = ranked(ranker, model.baseline, request, audience.ids)
-    columns = list(ranker.columns(found).items())
-    columns[3:3] = ("probability", chances), ("visit_probability", in_visit)
+    further = []
+    if request.explore:
+        keys = _sort_keys(ranker, request, audience.ids)
+        found, propensities = explored(ranker, found, request, audience.ids, keys)
+        chances, in_visit, _ = _chances(ranker, found, request.rules)
+        further.append(("propensity", propensities))
     if (worth := request.rules.worth) and worth.values is not None:
-        columns.insert(5, ("expected_value", in_visit * worth.values[found.items].astype("f4")))
+        further.append(("expected_value", in_visit * worth.values[found.items].astype("f4")))
+    columns = list(ranker.columns(found).items())
+    columns[3:3] = ("probability", chances), ("visit_probability", in_visit), *further
     kept = found.present
     return Listed(*kept.nonzero(), found.items[kept], {name: x[kept] for name, x in columns})  # type: ignore[call-arg, arg-type]
 

@@ -22,6 +22,7 @@ from bdecf.model.merged_learners import MergedLearners
 from bdecf.model.pool import ItemSample, item_lots
 
 BATCH_CELLS, BATCH_USERS = 1 << 19, 64  # the most users × items, and users, at a time
+NEWEST_ITEMS = 64
 OfItems = Callable[[np.ndarray], np.ndarray]
 
 
@@ -172,6 +173,14 @@ class Members:
     def by_popularity(self) -> np.ndarray:
         order = np.argsort(-self.item_counts, kind="stable").astype(np.int32)
         return order[self.listable[order]]
+
+    @cached_property
+    def newest(self) -> np.ndarray:
+        """A few of the items that can be listed: those that came last, or else the rarest."""
+        items = self.by_popularity[::-1]
+        if self.signals is not None:
+            items = items[np.argsort(-self.signals.born[self.signals.places(items)], kind="stable")]
+        return items[:NEWEST_ITEMS].copy()
 
     @cached_property
     def lots(self) -> np.ndarray:

@@ -143,12 +143,7 @@ class Ranker:
         n_items, blocks, done = self.ensemble.members.n_items, [], 0
         size = max(self.ensemble.n_candidates, LEAST_CANDIDATES)
         while True:
-            is_plain = allowed is None and bonus is None and not seen
-            if is_plain and self.ensemble.n_candidates >= min(size, n_items):
-                found = self.candidates
-            else:
-                retrieved = self.retrieve(size - done, allowed, seen, bonus)
-                found = self.predict(retrieved.items, retrieved.weights > 0)
+            found = self.shortlist(size - done, allowed, seen, bonus)
             stop = min(k, size // DEPTH if size < n_items else n_items)
             keys = np.where(found.present, -sort_keys(found), np.inf)
             blocks.append(found.take(keys.argsort(1, kind="stable")[:, : stop - done]))
@@ -158,6 +153,16 @@ class Ranker:
             allowed = np.ones((len(keys), n_items), bool) & (True if allowed is None else allowed)
             allowed[listed.present.nonzero()[0], listed.items[listed.present]] = False
             size, done = 2 * size, stop
+
+    def shortlist(
+        self, count: int, allowed: np.ndarray | None, seen: bool, bonus: np.ndarray | None
+    ) -> Prediction:
+        """At least `count` candidates under these rules, as in `top_k`, if there are so many."""
+        is_plain = allowed is None and bonus is None and not seen
+        if is_plain and self.ensemble.n_candidates >= min(count, self.ensemble.members.n_items):
+            return self.candidates
+        retrieved = self.retrieve(count, allowed, seen, bonus)
+        return self.predict(retrieved.items, retrieved.weights > 0)
 
     def retrieve(
         self, count: int, allowed: np.ndarray | None, seen: bool, bonus: np.ndarray | None = None

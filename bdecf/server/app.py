@@ -64,9 +64,16 @@ def make_app(live: LiveModel, token: Token | None = None) -> FastAPI:
 
     # Short work stays on the event loop, where it need not share the interpreter's lock.
     @app.post("/recommend", response_model=replies.Recommended, **guarded)
-    async def recommend(body: bodies.Recommend) -> Response:
+    async def recommend(body: bodies.Recommend, request: Request) -> Response:
         """The best items for a user, a history or both."""
-        return reply(answers.recommend, body)
+        if live.impressions is None:
+            return reply(answers.recommend, body)
+        current, text = live.current, (await request.body()).decode(errors="replace")
+        found = answers.answer(answers.recommend, current.engine, body)
+        shown = [(x["rank"], x["item"], x.get("propensity", 1.0)) for x in found["items"]]
+        logged = current.id, body.user, text, shown
+        id_ = await asyncio.to_thread(live.impressions.add_impressions, *logged)
+        return _json(found | {"export": current.id, "request": id_})
 
     @app.post("/similar", response_model=replies.Neighbours, **guarded)
     async def similar(body: bodies.Similar) -> Response:

@@ -176,6 +176,8 @@ class Recommend(Rules, Person):
     caution: Number = Field(0.0, description="Rank by score − caution · uncertainty.")
     thompson: int | None = Field(None, ge=0, lt=1 << 64, description="A posterior draw's seed.")
     min_confidence: float = Field(0.0, ge=0, le=1, description="Withhold a less likely list.")
+    explore: int = Field(0, ge=0, description="Draw this many of the last slots.")
+    seed: int | None = Field(None, ge=0, lt=1 << 64, description="Of those draws.")
 
 
 class Explain(Person):
@@ -219,6 +221,7 @@ class Event(Body):
     order: Id | None = Field(None, description="The order that it is part of.")
     context: Context | None = None
     id: Name | None = Field(None, description="An event whose id has come before is passed over.")
+    request: Text | None = Field(None, description="The list in which the item was clicked.")
 
 
 class Events(Body):

@@ -58,7 +58,7 @@ class Failure(NamedTuple):
 class LiveModel:
     """A request reads `current.engine` once, so one model answers the whole of it."""
 
-    def __init__(self, folder: Path, store: Path | None = None) -> None:
+    def __init__(self, folder: Path, store: Path | None = None, impressions: bool = False) -> None:
         """The `store` is made by the first write, so a server that gets none needs no disk."""
         self._folder, self._path = folder.absolute(), store and store.absolute()
         self._store: LiveStore | None = None
@@ -66,6 +66,7 @@ class LiveModel:
         self.current = _load(self._last_save())
         self.failure: Failure | None = None
         self.switches = self.failures = 0
+        self.impressions = self.writable().store if impressions else None
         self.catch_up()
 
     def writable(self) -> Fresh:

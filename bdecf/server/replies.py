@@ -25,6 +25,7 @@ class Listed(Scored):
     rank: int
     probability: float = Field(description="The chance that this is the user's next item.")
     visit_probability: float = Field(description="The chance that they take it in that visit.")
+    propensity: float | None = Field(None, description="Its chance of this slot, under `explore`.")
     expected_value: float | None = Field(None, description="That times the column `value`.")
     title: str | None = None
     trending: bool | None = None
@@ -32,6 +33,7 @@ class Listed(Scored):
 
 class Recommended(Reply):
     items: list[Listed]
+    request: str | None = Field(None, description="Its id, if the server logs impressions.")
 
 
 class ScoredPair(Scored):

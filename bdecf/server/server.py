@@ -22,6 +22,7 @@ def serve_model(
     token_file: str | Path | None,
     no_token: bool,
     store: Path | None,
+    impressions: bool,
 ) -> None:
     """Returns when the process is interrupted."""
     if not (isinstance(port, int) and 0 <= port < 1 << 16):
@@ -36,7 +37,7 @@ def serve_model(
         from bdecf.server.live import LiveModel, store_beside
 
         # Checking its files leaves the GIL free.
-        loading = pool.submit(LiveModel, folder, store or store_beside(folder))
+        loading = pool.submit(LiveModel, folder, store or store_beside(folder), impressions)
         import uvicorn
 
         from bdecf.server.app import make_app

@@ -34,7 +34,8 @@ def read_events(body: bodies.Events, known: Known) -> list[Event]:
                 values[name] = read(event, known)
             except InputError as error:
                 raise Refused(f"events[{place}].{name}", reworded(str(error))) from None
-        events.append(Event(event.user, event.item, order_id=event.order, id=event.id, **values))
+        given: Any = {"order_id": event.order, "id": event.id, "request": event.request}
+        events.append(Event(event.user, event.item, **given, **values))
     return events
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -66,6 +67,34 @@ def capped(rank: Ranker, allowed: np.ndarray | None, k: int, caps: Sequence[Cap]
     return table
 
 
+def without_full_values(
+    allowed: np.ndarray | None, listed: np.ndarray, caps: Sequence[Cap]
+) -> np.ndarray | None:
+    """Less the items for which (users, any) lists, padded with −1, have no room."""
+    if not caps:
+        return allowed
+    mask = np.ones((len(listed), caps[0].groups.n_items), bool) & (
+        True if allowed is None else allowed
+    )
+    for items, own in zip(listed, mask, strict=True):
+        _List.of(items[items >= 0], caps).close(own)
+    return mask
+
+
+def continued(
+    listed: np.ndarray, orders: np.ndarray, count: int, caps: Sequence[Cap]
+) -> np.ndarray:
+    """Of each of (any, any) `orders`, the first `count` items that one list has room for, or −1."""
+    found = np.full((len(orders), count), -1)
+    if not caps or count == 1:
+        found[:, : orders.shape[1]] = orders[:, :count]
+        return found
+    for row, order in zip(found, orders.tolist(), strict=True):
+        fitting = list(islice(filter(_List.of(listed, caps).take, order), count))
+        row[: len(fitting)] = fitting
+    return found
+
+
 class _List:
     """One user's list, as it fills."""
 
@@ -73,6 +102,13 @@ class _List:
         self.caps, self.k, self.may_grow = caps, k, True
         self.items: list[int] = []
         self.counts: list[Counter[int]] = [Counter() for _ in caps]
+
+    @classmethod
+    def of(cls, items: np.ndarray, caps: Sequence[Cap]) -> "_List":
+        found = cls(caps, len(items))
+        for item in items.tolist():
+            found.take(item)
+        return found
 
     @property
     def depth(self) -> int:
@@ -84,8 +120,7 @@ class _List:
         offered = ranked[ranked >= 0][: self.depth].tolist()
         self.may_grow = len(offered) == self.depth
         for item in offered:
-            if self._count(item):
-                self.items.append(item)
+            self.take(item)
             if len(self.items) == self.k:
                 self.may_grow = False
                 return
@@ -97,12 +132,13 @@ class _List:
             for value in (value for value, count in counts.items() if count == cap.most):
                 allowed[cap.groups.items_with(value)] = False
 
-    def _count(self, item: int) -> bool:
-        """Count the item for each of its values, if all of them have room."""
+    def take(self, item: int) -> bool:
+        """Add the item, if all of its values have room."""
         values = [cap.groups.values_of(item) for cap in self.caps]
         for cap, counts, own in zip(self.caps, self.counts, values, strict=True):
             if any(counts[value] == cap.most for value in own):
                 return False
         for counts, own in zip(self.counts, values, strict=True):
             counts.update(own)
+        self.items.append(item)
         return True

@@ -9,11 +9,11 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy.optimize import minimize
 from scipy.special import expit
 
 from bdecf.data.interactions import Interactions
 from bdecf.data.timeline import last_times, visit_starts
+from bdecf.members.logistic import fit_logistic
 from bdecf.serving.known import Known
 
 HALF_LIVES = (1, 4, 16)  # in horizons
@@ -64,14 +64,7 @@ def _return_weights(known: Known) -> np.ndarray | None:
     came = (rows.lengths > before.lengths)[users]
     if min(came.sum(), (~came).sum()) < FEWEST_RETURNS:
         return None
-    habits = _habits(known, before.select(users).compact(), cut)
-
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = habits @ weights
-        surprise = (np.logaddexp(0, logits) - came * logits).sum() + weights @ weights / 2
-        return surprise, habits.T @ (expit(logits) - came) + weights
-
-    return minimize(loss, np.zeros(habits.shape[1]), jac=True, method="L-BFGS-B").x
+    return fit_logistic(_habits(known, before.select(users).compact(), cut), came)
 
 
 def _habits(known: Known, rows: Interactions, now: float) -> np.ndarray:

@@ -1,5 +1,6 @@
 """From the arguments of `recommend` to whose lists are wanted, and of what kind."""
 
+import secrets
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -48,6 +49,8 @@ def read_request(
     caution: float = 0.0,
     thompson: int | None = None,
     min_confidence: float = 0.0,
+    explore: int = 0,
+    seed: int | None = None,
     options: ReadOptions = DEFAULT_OPTIONS,
     **given: Any,
 ) -> tuple[Audience, Request]:
@@ -76,7 +79,9 @@ def read_request(
     if (values := context_values(known, audience.ids, context)) is not None:
         shown = replace(shown, values=values)
     audience = audience if shown is NEXT else replace(audience, context=shown)
-    return audience, Request(k, rules, caution, thompson, min_confidence)
+    if explore and seed is None:  # a fixed one would show the same each time, whatever the chances
+        seed = secrets.randbits(63)
+    return audience, Request(k, rules, caution, thompson, min_confidence, explore, seed)
 
 
 def is_lenient(unknown: str | None) -> bool:

@@ -15,7 +15,7 @@ from bdecf.serving.promotions import Worth
 
 Seen = Literal["include", "exclude", "only"]
 
-MAX_K = 1_000_000
+MAX_K, MOST_EXPLORED = 1_000_000, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +84,8 @@ class Request:
     caution: float = 0.0  # rank by score − caution · uncertainty
     thompson: int | None = None  # the seed of a posterior draw to rank by
     min_confidence: float = 0.0  # no list unless it is this likely to have a hit in the visit
+    explore: int = 0  # the last slots, which are drawn
+    seed: int | None = None  # of those draws
 
     def __post_init__(self) -> None:
         check_k(self.k)
@@ -94,11 +96,25 @@ class Request:
         # thompson=False would otherwise turn sampling on, with the seed 0.
         if self.thompson is False or not isinstance(self.thompson, Integral | None):
             raise InputError(f"thompson takes a whole number as its seed, not {self.thompson!r}.")
+        if not (_is_whole(self.explore) and 0 <= self.explore <= min(self.k, MOST_EXPLORED)):
+            raise InputError(
+                f"explore takes a number of slots, from 0 to k and at most {MOST_EXPLORED}, not "
+                f"{self.explore!r}.",
+                "explore",
+            )
+        if self.seed is not None and not (self.explore and _is_whole(self.seed)):
+            raise InputError("seed takes a whole number, and is for explore.", "seed")
+        if self.explore and self.thompson is not None:
+            raise InputError("Choose one of explore and thompson.", "explore")
 
     def select(self, users: np.ndarray | slice) -> "Request":
         if self.rules.candidates is None and self.rules.excluded is None:
             return self
         return replace(self, rules=self.rules.select(users))
+
+
+def _is_whole(number: object) -> bool:
+    return isinstance(number, Integral) and not isinstance(number, bool)
 
 
 def check_k(k: int) -> None:

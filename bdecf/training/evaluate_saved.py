@@ -36,6 +36,7 @@ from bdecf.model.storage import load_model
 from bdecf.model.updating import read_fresh
 from bdecf.serving.rules import check_k
 from bdecf.training.evaluate import Judged, evaluate_cases, judge_test, serve_segments
+from bdecf.training.evaluate_impressions import evaluate_impressions
 from bdecf.training.last_periods import KEPT_LENGTH, LastPeriods
 from bdecf.training.read_log import check_ratings
 from bdecf.training.run_folder import RunFolder
@@ -53,8 +54,14 @@ def evaluate_saved(
     options: ReadOptions,
     address: str | None,
     workers: int | None,
+    impressions: Source | None = None,
 ) -> Figures:
     """Workers start only once the arguments and the rows have been accepted."""
+    if impressions is not None:
+        if on is not None:
+            raise InputError("Choose one of --on and --impressions.")
+        length = None if k is None else _lengths(k)[0]
+        return evaluate_impressions(run, against, impressions, length, options)
     if on is None and options != DEFAULT_OPTIONS:
         raise InputError("The column flags say how to read --on, which was not given.")
     ks, model = _lengths(k), load_model(run)

@@ -105,10 +105,10 @@ class Export:
 
     def _lists(self, audience: Audience, request: Request) -> Listed:
         scored, rules = self.score(audience), request.rules
-        if rules.worth is not None or rules.pins is not None:
+        if rules.worth is not None or rules.pins is not None or request.explore:
             raise InputError(
-                "A distilled export, of format 1 or 2, cannot take --value, --boost or --pin. "
-                "Export its run again."
+                "A distilled export, of format 1 or 2, cannot take --value, --boost, --pin or "
+                "--explore. Export its run again."
             )
         rank = partial(self._rank, scored, audience.ids, request)
         items = capped(rank, rules.allowed(scored.users.rows), request.k, rules.caps)

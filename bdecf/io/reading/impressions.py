@@ -1,0 +1,66 @@
+"""A log of impressions: what was shown to whom, where, by what chance, and if it was clicked."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import pandas as pd
+
+from bdecf.errors import BadValue, InputError
+from bdecf.io.reading.columns import PAIRS
+from bdecf.io.reading.item_values import to_labels
+from bdecf.io.reading.names import plain_name
+from bdecf.io.reading.options import ReadOptions, Source
+from bdecf.io.reading.raw import Chunk, shown
+from bdecf.io.reading.reader import Reader
+from bdecf.io.reading.values import first_true, to_likes, to_ratings
+
+NAMES = {
+    "rank": ("rank", "position", "slot"),
+    "propensity": ("propensity", "propensityscore", "pscore"),
+    "click": ("click", "clicked", "reward"),
+}
+MOST_RANKS = 1000
+
+
+def read_impressions(source: Source, options: ReadOptions) -> pd.DataFrame:
+    """With the columns user, which may be blank, item, rank, propensity and click."""
+    reader = Reader(source, PAIRS, options)
+    names, places = [*map(plain_name, reader.names)], {}
+    for role, usual in NAMES.items():
+        if not (found := [names.index(name) for name in usual if name in names]):
+            raise InputError(f"{reader.label} has no column {role!r}. {reader.listing}")
+        places[role] = found[0]
+    users = reader.read(reader.names.index(reader.columns["user"]), to_labels)
+    if users is None:
+        raise InputError(f"{reader.label}: its column of users holds no ids.")
+    ranks = _checked(
+        lambda x: (x >= 1) & (x <= MOST_RANKS) & (x % 1 == 0),
+        f"rank. Those are whole numbers from 1 to {MOST_RANKS:,}",
+    )
+    chances = _checked(lambda x: (x > 0) & (x <= 1), "propensity, which is above 0 and at most 1")
+    if (clicks := reader.read(places["click"], to_likes)) is None:
+        raise InputError(f"{reader.label}: its column of clicks must hold 1 and 0, or yes and no.")
+    return pd.DataFrame(
+        {
+            "user": users.to_pandas(),
+            "item": reader.ids("item").to_pandas(),
+            "rank": reader.read(places["rank"], ranks).astype(int),
+            "propensity": reader.read(places["propensity"], chances),
+            "click": clicks,
+        }
+    )
+
+
+def _checked(
+    passes: Callable[[np.ndarray], np.ndarray], wanted: str
+) -> Callable[[Iterable[Chunk]], np.ndarray]:
+    def read(chunks: Iterable[Chunk]) -> np.ndarray:
+        try:
+            numbers = to_ratings(chunks, "")
+        except BadValue as error:
+            raise BadValue(error.index, f"It is no {wanted}.") from None
+        if (row := first_true(~passes(numbers))) is not None:
+            raise BadValue(row, f"{shown(f'{numbers[row]:g}')} is no {wanted}.")
+        return numbers.astype(float)
+
+    return read
