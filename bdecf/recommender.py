@@ -261,7 +261,7 @@ class Recommender:
             ids: As in `recommend`.
 
         Returns:
-            A row for each item and user, by `visit_probability` times `return_probability`.
+            A row for each item and user, by `visit_probability` times `expected_visits`.
         """
         lists = self._tables.lists(self._tables.about_items(items, k, seen))
         return self._frame(likeliest_users(self._engine.known, lists, k), ids)

@@ -16,7 +16,7 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from bdecf.evaluation.bootstrap import Estimate
-from bdecf.members.logistic import fit_logistic
+from bdecf.members.regression import regression
 
 Z = 1.96
 FEWEST_EFFECTIVE = 50
@@ -119,7 +119,7 @@ def guesses(log: pd.DataFrame) -> np.ndarray:
     for third in range(3):
         asked, fitted, counted = (log[thirds == (third + step) % 3] for step in range(3))
         known = _terms(counted, fitted["item"], fitted["rank"], fitted["own_rank"])
-        weights = fit_logistic(known, fitted["click"].to_numpy(float))
+        weights = regression("logistic", known, fitted["click"].to_numpy(float))
         own = _terms(counted, asked["own"], asked["rank"], asked["rank"])
         found[thirds == third] = expit(own @ weights)
     return found

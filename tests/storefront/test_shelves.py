@@ -156,10 +156,10 @@ def test_the_users_for_an_item_are_likely_to_come_and_then_to_take_it(
     assert everyone["visit_probability"].to_dict() == pytest.approx(
         lists["visit_probability"].to_dict()
     )
-    assert (everyone["visit_probability"] * everyone["return_probability"]).is_monotonic_decreasing
+    assert (everyone["visit_probability"] * everyone["expected_visits"]).is_monotonic_decreasing
     away = (shop.END - shop.log().groupby("user")["time"].max()).dt.days[everyone.index]
-    chances = everyone["return_probability"]
-    assert chances[away < 5].mean() > 5 * chances[away > 20].mean()
+    visits = everyone["expected_visits"]
+    assert visits[away < 5].mean() > 5 * visits[away > 20].mean()
 
     assert (
         cli("users-for", shop_run, "p2", "p41", "-k", 9, "--out", tmp_path / "mail.csv").code == 0
