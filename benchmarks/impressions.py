@@ -8,7 +8,7 @@ import typer
 from measuring import emit
 from scipy.special import expit, softmax
 
-from bdecf.evaluation.off_policy import estimate, guesses
+from bdecf.evaluation.off_policy import estimate, guesses, named
 
 app = typer.Typer(help=__doc__, add_completion=False)
 ITEMS, SLOTS, TASTES = 30, 3, 4
@@ -48,7 +48,7 @@ def obp() -> None:
 
 
 @app.command()
-def coverage(logs: int = 300) -> None:
+def coverage(logs: int = 200) -> None:
     """Simulated. A policy that explores writes the log, and one with other errors is judged."""
     rng = np.random.default_rng(0)
     for users, visits, level in ((300, 2, -2), (2000, 2, -2), (2000, 2, -4.5), (60, 60, -3)):
@@ -56,19 +56,26 @@ def coverage(logs: int = 300) -> None:
         for _ in range(logs):
             logits = rng.normal(size=(users, TASTES)) @ rng.normal(size=(TASTES, ITEMS)) / 2
             logits += level + rng.normal(size=ITEMS) / 2 + rng.normal(size=(users, 1)) / 2
-            logging, judged = logits + rng.normal(size=(2, users, ITEMS))
+            logging, *judged = logits + rng.normal(size=(3, users, ITEMS))
             who, slots = np.divmod(np.arange(users * visits * SLOTS) % (users * SLOTS), SLOTS)
             chances = softmax(logging / 2, 1)[who]
             items = (chances.cumsum(1) < rng.random((len(who), 1))).sum(1).clip(max=ITEMS - 1)
             log = pd.DataFrame({"item": items, "rank": slots + 1, "group": who})
             log["propensity"] = chances[np.arange(len(who)), items]
             log["click"] = rng.random(len(who)) < expit(logits[who, items]) / log["rank"]
-            log = with_lists(log, np.argsort(-judged, 1)[who, :SLOTS])
-            true, own = (expit(logits[who, log["own"]]) / log["rank"]).mean(), estimate(log)[0]
-            if own["problem"] is None:
-                found.append([x["low"] <= true <= x["high"] for x in (own, own["self_normalised"])])
-        robust, plain = np.mean(found, 0) if found else (None, None)
-        shares = {"doubly_robust": robust, "self_normalised": plain}
+            both = [with_lists(log, np.argsort(-x, 1)[who, :SLOTS]) for x in judged]
+            true, other = ((expit(logits[who, x["own"]]) / log["rank"]).mean() for x in both)
+            (own, first), (_, second) = map(estimate, both)
+            if first and second:
+                asked = (
+                    (own, true),
+                    (own["self_normalised"], true),
+                    (named(first.less(second)), true - other),
+                )
+                found.append([x["low"] <= value <= x["high"] for x, value in asked])
+        shares = pd.DataFrame(
+            found, columns=["doubly_robust", "self_normalised", "difference"]
+        ).mean()
         emit("covered", users=users, rows=len(log), click_rate=true, estimated=len(found), **shares)
 
 

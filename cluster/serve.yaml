@@ -14,6 +14,7 @@ applications:
     args:
       folder: /srv/bdecf/export
       token_file: /srv/bdecf/token
+      # store: /srv/bdecf/live.sqlite # for POST /events and /items, with all replicas on one node
     deployments:
       - name: bdecf
         num_replicas: 2 # each uses one core, and holds its own copy of the model

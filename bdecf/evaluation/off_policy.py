@@ -20,14 +20,14 @@ from bdecf.members.regression import regression
 
 Z = 1.96
 FEWEST_EFFECTIVE = 50
-LEAST_SUPPORT, SUPPORT_ERRORS = 0.95, 3  # the mean weight, and its standard errors of grace
+MOST_UNSUPPORTED, SUPPORT_ERRORS = 0.02, 3  # of the slots; standard errors of grace
 PSEUDO_CLICKS = 3.0
 
 
 class Estimated(NamedTuple):
     value: float
-    errors: np.ndarray  # each independent group's part of its error, to first order
-    effective: float  # the sample size
+    variance: float  # to first order, with each group as one draw
+    shares: np.ndarray  # each row's of the weight
 
     @classmethod
     def of(
@@ -37,33 +37,35 @@ class Estimated(NamedTuple):
         shares = weights / weights.sum()
         residual = shares @ (clicks - guesses)
         errors = shares * (clicks - guesses - residual) + (guesses - guesses.mean()) / len(guesses)
-        return cls(
-            float(guesses.mean() + residual), np.bincount(groups, errors), 1 / (shares @ shares)
-        )
+        variance = np.square(np.bincount(groups, errors)).sum()
+        return cls(float(guesses.mean() + residual), float(variance), shares)
+
+    @property
+    def effective(self) -> float:
+        """The sample size."""
+        return float(1 / (self.shares @ self.shares))
 
     @property
     def interval(self) -> Estimate:
         """Wilson's, which holds up where clicks are few."""
-        rate, variance = float(np.clip(self.value, 0, 1)), self.errors @ self.errors
-        size = (
-            min(self.effective, rate * (1 - rate) / variance)
-            if 0 < rate < 1 and variance
-            else self.effective
-        )
-        centre, half = (
-            rate + Z**2 / (2 * size),
-            Z * np.sqrt(rate * (1 - rate) / size + (Z / size) ** 2 / 4),
-        )
-        return Estimate(
-            rate, *(float(x / (1 + Z**2 / size)) for x in (centre - half, centre + half))
-        )
+        rate, size = float(np.clip(self.value, 0, 1)), self.effective
+        if 0 < rate < 1 and self.variance:
+            size = min(size, rate * (1 - rate) / self.variance)
+        centre, spread = rate + Z**2 / (2 * size), rate * (1 - rate) / size + (Z / size) ** 2 / 4
+        ends = centre - Z * spread**0.5, centre + Z * spread**0.5
+        return Estimate(rate, *(x / (1 + Z**2 / size) for x in ends))
 
     def less(self, other: "Estimated") -> Estimate:
-        difference, half = (
-            self.value - other.value,
-            Z * float(np.linalg.norm(self.errors - other.errors)),
+        """By Newcombe's method, from both intervals. They are as alike as the rows they count."""
+        (own, low, high), (theirs, lower, higher) = self.interval, other.interval
+        if np.array_equal(self.shares, other.shares):
+            return Estimate(*[own - theirs] * 3)
+        alike = float(self.shares @ other.shares) * (self.effective * other.effective) ** 0.5
+        down, up = (
+            max(0, x**2 + y**2 - 2 * alike * x * y) ** 0.5
+            for x, y in ((own - low, higher - theirs), (high - own, theirs - lower))
         )
-        return Estimate(difference, difference - half, difference + half)
+        return Estimate(own - theirs, own - theirs - down, own - theirs + up)
 
 
 def estimate(log: pd.DataFrame) -> tuple[dict[str, Any], Estimated | None]:
@@ -80,7 +82,7 @@ def estimate(log: pd.DataFrame) -> tuple[dict[str, Any], Estimated | None]:
         "rows": len(log),
         "matched": int(np.count_nonzero(weights)),
         "logged_click_rate": float(clicks.mean()),
-        "problem": _problem(weights, effective),
+        "problem": _problem(log, weights, effective),
     }
     if figures["problem"]:
         return figures, None
@@ -92,20 +94,29 @@ def named(found: Estimate) -> dict[str, Any]:
     return {"estimate": found.value, "low": found.low, "high": found.high}
 
 
-def _problem(weights: np.ndarray, effective: float) -> str | None:
+def _problem(log: pd.DataFrame, weights: np.ndarray, effective: float) -> str | None:
     """The mean weight is 1 if, and only if, all that the model shows had a chance to be logged."""
-    support, error = weights.mean(), np.sqrt(weights @ (weights - 1)) / len(weights)
+    support = weights.mean()
+    # Where chance brought few matches, their own spread is too small as well.
+    error = np.sqrt(weights @ (weights - 1) / np.clip(support, 1e-9, 1)) / len(weights)
+    slots = log.assign(weight=weights, variance=1 / log["propensity"] - 1).groupby("rank")
+    lacking = slots.size() - slots["weight"].sum() - SUPPORT_ERRORS * slots["variance"].sum() ** 0.5
+    surely = max(
+        1 - support - SUPPORT_ERRORS * error if effective >= FEWEST_EFFECTIVE else 0,
+        lacking.clip(lower=0).sum() / len(log),
+        ((log["propensity"] == 1) & (weights == 0)).mean(),
+    )
+    if surely > MOST_UNSUPPORTED:
+        return (
+            f"At least {surely:.0%} of what this model would show had no chance of being shown in "
+            "that slot. Log lists that explore in every slot."
+        )
     if effective < FEWEST_EFFECTIVE:
         return (
             f"The log seldom shows what this model would: its effective sample size is "
             f"{effective:.0f}, and an estimate needs {FEWEST_EFFECTIVE}. Log more lists."
         )
-    if support + SUPPORT_ERRORS * error < LEAST_SUPPORT:
-        return (
-            f"About {1 - support:.0%} of what this model would show had no chance of being shown "
-            "in that slot. Log lists that explore in every slot."
-        )
-    if support - SUPPORT_ERRORS * error > 1 / LEAST_SUPPORT:
+    if support - SUPPORT_ERRORS * error > 1 + MOST_UNSUPPORTED:
         return (
             f"The log shows this model's items {support:.1f} times as often as their propensities "
             "say, so those are wrong, or the log lacks some rows."

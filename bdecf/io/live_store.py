@@ -135,7 +135,8 @@ class LiveStore:
 
     def is_visiting(self, user: str, pause: int) -> bool:
         """Whether an event of theirs has just come, and is about as recent as others' are."""
-        newest = "SELECT max(time) FROM (SELECT time FROM events ORDER BY number DESC LIMIT 100)"
+        latest = "SELECT time, received FROM events ORDER BY number DESC LIMIT 100"
+        newest = f"SELECT max(min(time, received)) FROM ({latest})"
         query = f"SELECT 1 FROM events WHERE user = ? AND received > ? AND time > ({newest}) - ?"
         return bool(self._db.execute(query, (user, now() - pause, pause)).fetchone())
 

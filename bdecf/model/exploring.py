@@ -29,19 +29,19 @@ def explored(
     if not ranker.ensemble.members.learners:
         raise InputError("Exploring needs a Bayesian member, and this model has none.", "explore")
     rules, length = request.rules, best.items.shape[1]
-    n_kept = max(request.k - request.explore, 0 if rules.pins is None else len(rules.pins))
     items, propensities = np.where(best.present, best.items, -1), np.ones(best.items.shape, "f4")
-    if n_kept < length:
-        found = _candidates(ranker, items[:, :n_kept], rules, request.k)
-        means, deviations = sort_keys(found), ranker.columns(found)["uncertainty"]
-        picks = hash_ids(Vocabulary(users), derive_seed(int(request.seed), "explore")) % DRAWS
-        for user in np.flatnonzero(best.present[:, n_kept]):
-            own, count = found.items[user, kept := found.present[user]], length - n_kept
-            keys = means[user, kept] + deviations[user, kept] * _noise()[:, own % NOISES]
-            orders = own[sorted_top(keys, len(own) if rules.caps else count)]
-            slots = continued(items[user, :n_kept], orders, count, rules.caps)
-            items[user, n_kept:] = slots[picks[user]]
-            propensities[user, n_kept:] = (slots == slots[picks[user]]).mean(0)
+    pinned = np.isin(items, () if rules.pins is None else rules.pins).sum(1)
+    is_kept = np.arange(length) < np.maximum(request.k - request.explore, pinned)[:, None]
+    found = _candidates(ranker, np.where(is_kept, items, -1), rules, request.k)
+    means, deviations = sort_keys(found), ranker.columns(found)["uncertainty"]
+    picks = hash_ids(Vocabulary(users), derive_seed(int(request.seed), "explore")) % DRAWS
+    for user in np.flatnonzero((best.present & ~is_kept).any(1)):
+        own, drawn = found.items[user, offered := found.present[user]], ~is_kept[user]
+        keys = means[user, offered] + deviations[user, offered] * _noise()[:, own % NOISES]
+        orders = own[sorted_top(keys, len(own) if rules.caps else drawn.sum())]
+        slots = continued(items[user, ~drawn], orders, drawn.sum(), rules.caps)
+        items[user, drawn] = slots[picks[user]]
+        propensities[user, drawn] = (slots == slots[picks[user]]).mean(0)
     return ranker.predict(np.maximum(items, 0), items >= 0), propensities
 
 

@@ -1,6 +1,7 @@
 """The routes."""
 
 import asyncio
+import json
 import sqlite3
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -68,7 +69,9 @@ def make_app(live: LiveModel, token: Token | None = None) -> FastAPI:
         """The best items for a user, a history or both."""
         if live.impressions is None:
             return reply(answers.recommend, body)
-        current, text = live.current, (await request.body()).decode(errors="replace")
+        if fixed := next((x for x in ("seed", "thompson") if getattr(body, x) is not None), None):
+            raise Refused(fixed, "With it, the propensities in the log would not be true.")
+        current, text = live.current, json.dumps(await request.json())
         found = answers.answer(answers.recommend, current.engine, body)
         shown = [(x["rank"], x["item"], x.get("propensity", 1.0)) for x in found["items"]]
         logged = current.id, body.user, text, shown

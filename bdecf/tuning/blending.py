@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from bdecf.config.run import Config
@@ -116,6 +117,16 @@ class Expansion:
                 centred *= np.sqrt(term.curvature[part, :, None])
                 products += (flat := centred.reshape(-1, size + 1)).T @ flat
         return Quadratic((slopes + products[-1, :-1])[None], products[None, :-1, :-1])
+
+
+def case_likelihoods(examples: Examples, scores: np.ndarray) -> np.ndarray:
+    """(N,): of each example's hidden items over the whole catalogue, at the best temperature."""
+    weights, count = np.log(np.maximum(examples.weights, 1e-30)), examples.targets.shape[1]
+
+    def at(sharpness: float) -> np.ndarray:
+        return (examples.targets * log_softmax(sharpness * scores + weights, 1)[:, :count]).sum(1)
+
+    return at(minimize_scalar(lambda x: -at(x).sum(), bounds=(0.1, 10), options={"xatol": 0.01}).x)
 
 
 def stacked(parts: Iterable[tuple[float, Quadratic]]) -> Quadratic:

@@ -15,6 +15,7 @@ from bdecf.model.examples import Examples
 from bdecf.model.stack import LATER_STACK, NEXT_STACK
 from bdecf.trainers.stack import fit_stack
 from bdecf.training.records import Records
+from bdecf.tuning.blending import case_likelihoods
 
 WHEN = {NEXT_STACK: "next", LATER_STACK: "later"}
 
@@ -43,6 +44,7 @@ class Comparison(NamedTuple):
     after: float
     gain: Estimate
     users: int
+    likelihood: Estimate | None = None  # the gain in nats for each case, for rankings
 
 
 def main_stack(records: dict[str, Any]) -> str:
@@ -65,27 +67,44 @@ def compare(
     ]
     scored, found = iter(gather(workers, jobs)), {}
     for name, examples in records.items():
-        table = pd.DataFrame({key: next(scored) for key in ensembles}, examples.users)
+        before, after = (next(scored) for _ in ensembles)
+        table = pd.concat([before, after], axis=1, keys=list(ensembles)).set_axis(examples.users)
         if len(table := table[~searched.among(examples.users)].dropna()):
-            before, after = (float(of_the_mean(config, table[x].mean())) for x in ensembles)
-            gain = Bootstrap(table, table.index).of(
-                lambda x: of_the_mean(config, x["after"]) - of_the_mean(config, x["before"])
-            )
-            found[name] = Comparison(before, after, gain, table.index.nunique())
+            found[name] = _compared(config, table)
     return found
 
 
 def is_gain(comparisons: dict[str, Comparison]) -> bool:
-    """The default lists are better by a standard error, and no others are clearly worse."""
+    """The default lists are better by a standard error, and no others are clearly worse.
+
+    A few hundred users cannot show a gain of some percent in NDCG@10, which reads only the top of
+    each list. So any gain in it will do if the likelihood, which reads every rank, clearly rises.
+    """
     if (main := comparisons.get(main_stack(comparisons))) is None:
         return False
-    error = (main.gain.high - main.gain.low) / 4  # of a 95% interval
-    return bool(main.gain.value > error and all(x.gain.high >= 0 for x in comparisons.values()))
+    is_likelier = main.likelihood is not None and main.likelihood.low > 0
+    least = 0 if is_likelier else (main.gain.high - main.gain.low) / 4  # of a 95% interval
+    return bool(main.gain.value > least and all(x.gain.high >= 0 for x in comparisons.values()))
+
+
+def _compared(config: Config, table: pd.DataFrame) -> Comparison:
+    """`table` has each ensemble's figures, and its cases' users as the index."""
+    scores, likelihood = table.xs("score", axis=1, level=1), None
+    before, after = (float(of_the_mean(config, x)) for x in scores.mean())
+    gain = Bootstrap(scores, table.index).of(
+        lambda x: of_the_mean(config, x["after"]) - of_the_mean(config, x["before"])
+    )
+    if config.objective == "ranking":
+        logs = table.xs("likelihood", axis=1, level=1)
+        likelihood = Bootstrap(logs, table.index).difference("after", "before")
+    return Comparison(before, after, gain, table.index.nunique(), likelihood)
 
 
 def _case_scores(
     placement: Placement, config: Config, examples: Examples, protocol: ProtocolName
-) -> Iterator[np.ndarray]:
-    yield case_scores(
-        config, examples, fit_stack(config, examples, placement.device).scores, protocol
-    )
+) -> Iterator[pd.DataFrame]:
+    scores = fit_stack(config, examples, placement.device).scores
+    found = {"score": case_scores(config, examples, scores, protocol)}
+    if config.objective == "ranking":
+        found["likelihood"] = case_likelihoods(examples, scores)
+    yield pd.DataFrame(found)

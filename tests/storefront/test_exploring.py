@@ -66,6 +66,10 @@ def test_short_lists_pins_and_withheld_lists_stay_as_they_are(shop_model):
     assert sorted(few["item"]) == ["p1", "p2", "p3"]
     pinned = shop_model.recommend("u1", 3, pin=["p1", "p2"], explore=3, seed=0)
     assert pinned["item"][:2].tolist() == ["p1", "p2"]
+    sold_out = shop_model.recommend(
+        "u1", 2, pin=["p0", "p5"], where="in_stock=true", explore=2, seed=0
+    )
+    assert (sold_out["propensity"] < 1).any()
     assert shop_model.recommend("u1", explore=2, min_confidence=1).empty
     for arguments in ({"explore": 11}, {"explore": True}, {"seed": 1}):
         with pytest.raises(bdecf.InputError, match="explore"):
@@ -91,7 +95,8 @@ def test_intervals_cover_the_true_click_rate():
         log = pd.DataFrame({"item": items, "own": own, "rank": 1, "group": users})
         log = log.assign(propensity=chances[items], click=rng.random(rows) < rates[users, items])
         found = estimate(log.assign(own_rank=np.where(items == own, 1, np.nan)))[0]
-        covered += found["low"] <= np.linspace(0.4, 1, 8)[own].mean() / 9 <= found["high"]
+        true = np.linspace(0.4, 1, 8)[own].mean() / 9
+        covered += found["problem"] is None and found["low"] <= true <= found["high"]
     assert covered >= 54
 
 
@@ -123,12 +128,33 @@ def test_a_click_rate_comes_from_a_file_whoever_wrote_it(
     assert "doubly robust" in cli("evaluate", shop_run, *flags).out
 
 
+def test_a_logs_context_is_read_and_unknown_users_are_named(shop_run, random_log):
+    countries = shop.log().groupby("user")["country"].first()[random_log["user"]].to_numpy()
+    log = random_log.assign(
+        user="x" + random_log["user"], click=random_log["click"].replace(0, None)
+    )
+    blind, told = (
+        bdecf.evaluate(shop_run, impressions=x) for x in (log, log.assign(Country=countries))
+    )
+    assert blind["impressions"]["high"] < told["impressions"]["low"]
+    assert "does not know the users of 100%" in told["notes"][0]
+
+
+def test_a_difference_without_clicks_is_as_unsure_as_its_sides():
+    first, second = (
+        Estimated.of(np.arange(200) % 2 == side, np.zeros(200), np.zeros(200), np.arange(200))
+        for side in (0, 1)
+    )
+    assert first.less(second) == pytest.approx((0, -0.037, 0.037), abs=1e-3)
+
+
 def test_a_log_that_cannot_support_an_estimate_gets_none(shop_run, shop_model, random_log):
     own = shop_model.recommend(USERS, 2)[["user", "rank", "item"]].assign(propensity=1.0, click=0)
     for log, problem in (
         (random_log[:1000], "effective sample size"),
-        (own.assign(item=own["item"].where(own["rank"] == 1, "other")), "About 50%"),
+        (own.assign(item=own["item"].where(own["rank"] == 1, "other")), "At least 50%"),
         (own.assign(propensity=0.5), "propensities"),
+        (pd.concat([random_log[:9000], own[:500].assign(rank=3, item="p0")]), "had no chance"),
     ):
         found = bdecf.evaluate(shop_run, impressions=log)["impressions"]
         assert (found["estimate"], found["low"]) == (None, None) and problem in found["problem"]
@@ -157,7 +183,7 @@ def test_a_server_logs_what_it_shows_only_if_asked_and_a_click_names_its_list(sh
     assert not (tmp_path / "store").exists()
     (live, server), clicks, shown = client(impressions=True), [], Counter()
     for user in [*USERS[:40], None]:
-        body = {"user": user, "k": 4, "explore": 1, "seed": 0, "where": "in_stock=true"}
+        body = {"user": user, "k": 4, "explore": 1, "where": "in_stock=true"}
         reply = server.post("/recommend", json=body).json()
         shown.update((x["item"], x["rank"], x["propensity"]) for x in reply["items"])
         clicks.append(
@@ -165,6 +191,14 @@ def test_a_server_logs_what_it_shows_only_if_asked_and_a_click_names_its_list(sh
         )
     server.post("/events", json={"events": [x | {"event": "view"} for x in clicks]})
     log = live.impressions.impressions()
+    assert server.post("/recommend", json={"explore": 1, "seed": 1}).json()["field"] == "seed"
+    # The stored model would give the first no list, and would refuse the second.
+    server.post("/items", json={"items": [{"item": "p0", "in_stock": True}]})
+    server.post("/recommend", json={"candidates": ["p0"], "where": "in_stock=true"})
+    server.post(
+        "/events", json={"events": [{"user": x, "item": "new", "event": "view"} for x in USERS[:9]]}
+    )
+    assert server.post("/recommend", json={"pin": ["new"], "k": 1}).is_success
     assert Counter(zip(log["item"], log["rank"], log["propensity"], strict=True)) == shown
     assert (log["click"] == (log["rank"] == 1)).all()
     found = bdecf.evaluate(shop_run, impressions=tmp_path / "store", k=3)["impressions"]

@@ -80,6 +80,7 @@ def test_a_gain_is_confirmed_on_other_users_and_a_longer_sweep_replaces_the_mode
     summary = tune(*arguments, 2, search=search)
     assert summary["confirmed"] and summary["searches"]["als"]["after"] > 0.1 and factors() == 8
     held_back, users = summary["held_back"]["next"], ratings()["user"].nunique()
+    assert held_back["likelihood"][1] > 0
     assert 0.4 * users < held_back["users"] <= users - len(tune.read) < 0.6 * users
     assert bdecf.load(tune.out).metrics["test"]["catalogue"]["ensemble"]["NDCG@10"] > 1.2 * before
     assert cli("recommend", tune.out, "--user", "u0").code == 0
@@ -121,6 +122,14 @@ def test_a_gain_is_one_for_later_with_no_clear_loss_for_the_next_row(later, foll
         return Comparison(0.2, 0.2 + value, Estimate(value, value - 0.02, value + 0.02), 100)
 
     assert is_gain({"stack": gain(following), "later": gain(later)}) == expected
+
+
+@pytest.mark.parametrize(
+    ("ndcg", "nats", "expected"), [(0.005, 0.03, True), (0.005, 0.01, False), (-0.001, 0.1, False)]
+)
+def test_a_small_gain_counts_if_the_likelihood_clearly_rises(ndcg, nats, expected):
+    gain, likelihood = (Estimate(x, x - 0.02, x + 0.02) for x in (ndcg, nats))
+    assert is_gain({"later": Comparison(0.2, 0.2 + ndcg, gain, 100, likelihood)}) == expected
 
 
 @pytest.mark.slow

@@ -1,12 +1,15 @@
 """A log of impressions: what was shown to whom, where, by what chance, and if it was clicked."""
 
-from collections.abc import Callable, Iterable
+import json
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bdecf.errors import BadValue, InputError
-from bdecf.io.reading.columns import PAIRS
+from bdecf.io.reading.columns import PAIRS, positions_of
 from bdecf.io.reading.item_values import to_labels
 from bdecf.io.reading.names import plain_name
 from bdecf.io.reading.options import ReadOptions, Source
@@ -22,8 +25,11 @@ NAMES = {
 MOST_RANKS = 1000
 
 
-def read_impressions(source: Source, options: ReadOptions) -> pd.DataFrame:
-    """With the columns user, which may be blank, item, rank, propensity and click."""
+def read_impressions(source: Source, options: ReadOptions, contexts: Sequence[str]) -> pd.DataFrame:
+    """With user, which may be blank, item, rank, propensity and click.
+
+    `asked` holds, as JSON, each row's values of those `contexts` that the table has.
+    """
     reader = Reader(source, PAIRS, options)
     names, places = [*map(plain_name, reader.names)], {}
     for role, usual in NAMES.items():
@@ -38,8 +44,15 @@ def read_impressions(source: Source, options: ReadOptions) -> pd.DataFrame:
         f"rank. Those are whole numbers from 1 to {MOST_RANKS:,}",
     )
     chances = _checked(lambda x: (x > 0) & (x <= 1), "propensity, which is above 0 and at most 1")
-    if (clicks := reader.read(places["click"], to_likes)) is None:
+    labels = reader.read(places["click"], to_labels)
+    # A join with a table of clicks leaves the others blank.
+    if (
+        labels is None
+        or (clicks := to_likes([pc.replace_substring_regex(labels, "^$", "0")])) is None
+    ):
         raise InputError(f"{reader.label}: its column of clicks must hold 1 and 0, or yes and no.")
+    told = {name: at[0] for name in contexts if (at := positions_of(name, reader.names))}
+    table = pa.table({name: reader.read(at, to_labels) for name, at in told.items()})
     return pd.DataFrame(
         {
             "user": users.to_pandas(),
@@ -47,6 +60,7 @@ def read_impressions(source: Source, options: ReadOptions) -> pd.DataFrame:
             "rank": reader.read(places["rank"], ranks).astype(int),
             "propensity": reader.read(places["propensity"], chances),
             "click": clicks,
+            "asked": [*map(json.dumps, table.to_pylist())] or "{}",
         }
     )
 
