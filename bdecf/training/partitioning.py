@@ -124,8 +124,8 @@ def read_partitions(
     config: Config,
     model: Model | None,
     cut: int | None,
-    features: UserFeatures | None,
     shared: Shared,
+    features: UserFeatures | None = None,
 ) -> Read:
     """As `read_whole`, whose rows are then those of a sample of the users."""
     (folder, mapper), size = shared, config.partition_rows or PARTITION_ROWS

@@ -152,7 +152,7 @@ def prepare(sources: Sources, config: Config, shared: Shared | None = None) -> I
     if shared is None:
         read = read_whole(live, flags, config, model, cut, of_users)
     else:
-        read = read_partitions(live, flags, config, model, cut, of_users, shared)
+        read = read_partitions(live, flags, config, model, cut, shared, of_users)
     (log, config, options), model, others = read.log, read.model, read.others
     if live.live_mark and model is not None:  # the shop's own files are still read as they were
         options = model.options

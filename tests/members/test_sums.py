@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from bdecf.data.contexts import current_contexts
 from bdecf.data.population import Population, Rest
 from bdecf.data.sums import Partitioned
 from bdecf.data.synthetic import synthetic_shop
@@ -37,9 +38,9 @@ def scores(settings, task, rows):
     for _ in range(trainer.epochs):
         trainer.train_epoch()
     scorer = make_scorer(settings, to_weights(trainer.state()), task.objective)
-    found = scorer.score(Query(rows.select(slice(40)).compact(), np.full(40, np.inf))).scores.among(
-        slice(None)
-    )
+    asked = rows.select(slice(40)).compact()
+    query = Query(asked, np.full(40, np.inf), contexts=current_contexts(asked, None))
+    found = scorer.score(query).scores.among(slice(None))
     return found - found.mean(1, keepdims=True)
 
 
@@ -48,6 +49,8 @@ def test_held_partitions_change_no_score(kind):
     rows = ROWS
     if kind == "repeat":
         rows = prepare(Sources(synthetic_shop(100)), tiny_config()).train
+    if kind == "context":
+        rows = replace(rows, contexts=(rows.entries()[0][:, None] % 5 + 1).astype(np.uint32))
     settings, task = find_kind(kind).settings(), Task("member", rows, 0, min_rating=2)
     if kind in ("neighbours", "transitions"):  # or a tie at the end of a row would decide
         settings = settings.model_copy(update={"neighbours": rows.n_items})
