@@ -44,9 +44,9 @@ def test_a_replica_gives_the_exports_lists_to_the_tokens_holders(exported, tmp_p
     paths = {"folder": exported, "token_file": tmp_path / "token"}
     live_export, seen = module.LiveModel, tmp_path / "endpoint"
 
-    def noting(folder):
+    def noting(*arguments):
         seen.write_text(os.environ.get("AWS_ENDPOINT_URL", ""))
-        return live_export(folder)
+        return live_export(*arguments)
 
     monkeypatch.setattr(module, "LiveModel", noting)
     with environment({"AWS_ENDPOINT_URL": "https://store.invalid"}):  # which the nodes lack
