@@ -58,6 +58,7 @@ def train(
     users: Source | None = None,
     user_features: str | Sequence[str] | None = None,
     context_columns: str | Sequence[str] | None = None,
+    impressions: Source | None = None,
     from_: str | Path | None = None,
     address: str | None = None,
     workers: int | None = None,
@@ -82,6 +83,7 @@ def train(
         users: A table or a file of the users' attributes.
         user_features: The columns of `users` to learn from.
         context_columns: The columns of `data` that a request may bring, such as the device.
+        impressions: A log of what lists showed, or a server's store, for exploring to learn from.
         from_: A run or a model to refresh, in place of training afresh.
         address: A Ray cluster's address.
         workers: The most jobs at once. With 0, all runs in this process and Ray is not started.
@@ -108,7 +110,16 @@ def train(
     resolved = chosen_config(
         preset, config, overrides, earlier, None if out is None else as_path(out)
     )
-    sources = Sources(data, items, test_file, test_after, checked(options), earlier, users=users)
+    sources = Sources(
+        data,
+        items,
+        test_file,
+        test_after,
+        checked(options),
+        earlier,
+        users=users,
+        impressions=impressions,
+    )
     sources = sources.learning_from(item_features, user_features, context_columns)
     if out is not None:
         check_folder_output(as_path(out), sources.inputs)

@@ -20,12 +20,14 @@ from scipy.special import expit
 
 import bdecf
 from bdecf.data.public import public_items, public_ratings
+from bdecf.model.exploring import TEMPERING
 
 FACTORS, FEWEST_RATINGS = 16, 20
 SHOPPERS, VISITORS, FIRST_FILMS, NEW_FILMS, DAYS, SHOWN = 2000, 800, 400, 40, 12, 10
 BUYS = 0.3  # the chance that a film which someone would like is bought, each time that it is shown
 OPENING = pd.Timestamp("2025-01-31")
-POLICIES = ["greedy", "random", "random-new", "explore"]
+# The last two take `--explore` apart: it is given no impressions, or ranks by the posterior's mean.
+POLICIES = ["greedy", "random", "random-new", "explore", "explore-blind", "explore-mean"]
 # A small ensemble, since ten seeds take hundreds of refreshes.
 CONFIG = {
     "horizon": "1D",
@@ -79,7 +81,7 @@ class Shop:
 
     def run(self, policy: str, slots: int, out: Path) -> list[float]:
         """For each day, the purchases that the true tastes expect of a list."""
-        rows, shown, expected = self.first_month, None, []
+        rows, expected = self.first_month, []
         settings: dict[str, Any] = {"config": CONFIG, "seed": self.seed}
         for day in range(DAYS):
             films = self.films[: FIRST_FILMS + (day + 1) * NEW_FILMS]
@@ -90,8 +92,11 @@ class Shop:
             rng = np.random.default_rng([self.seed, day])
             visitors = rng.choice(SHOPPERS, VISITORS, False)
             seconds, lots = rng.integers(0, 86_400, SHOPPERS), rng.random(self.chances.shape)
-            if policy == "explore":
-                shown = model.recommend(visitors, SHOWN, explore=slots, seed=day)
+            if policy.startswith("explore"):
+                with patch(
+                    "bdecf.model.exploring.TEMPERING", TEMPERING * (policy != "explore-mean")
+                ):
+                    shown = model.recommend(visitors, SHOWN, explore=slots, seed=day)
             else:
                 shown = model.recommend(visitors, SHOWN).assign(propensity=1.0)
             if policy.startswith("random"):
@@ -104,7 +109,8 @@ class Shop:
             )
             expected.append(self.chances[users, items].sum() / VISITORS)
             rows = pd.concat([rows, shown.loc[shown["click"], rows.columns]])
-            settings = {"from_": folder}
+            learns = policy in ("explore", "explore-mean")
+            settings = {"from_": folder, "impressions": shown if learns else None}
         shutil.rmtree(out)
         return expected
 

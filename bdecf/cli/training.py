@@ -64,6 +64,9 @@ def train(
     users: shared.Users = None,
     user_features: shared.UserFeatures = None,
     context_columns: shared.ContextColumns = None,
+    impressions: Annotated[
+        str | None, Option(help="A log of what lists showed, for exploring to learn from.")
+    ] = None,
     earlier: Annotated[
         Path | None,
         Option("--from", help="A run to refresh. DATA is all rows, or only the new ones."),
@@ -78,7 +81,9 @@ def train(
     from bdecf.training.sources import Sources
 
     columns = map(shared.joined, (item_features, user_features, context_columns))
-    sources = Sources(data, items, test_file, test_after, options, earlier, users=users)
+    sources = Sources(
+        data, items, test_file, test_after, options, earlier, users=users, impressions=impressions
+    )
     sources = sources.learning_from(*columns)
     train_and_show(sources, settings, out, address, workers)
 

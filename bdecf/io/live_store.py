@@ -199,11 +199,11 @@ class LiveStore:
             )
         return id_
 
-    def impressions(self) -> pd.DataFrame:
-        """With each one's request, and whether it was clicked."""
+    def impressions(self, with_requests: bool = True) -> pd.DataFrame:
+        """With whether each was clicked."""
         clicked = "SELECT 1 FROM events WHERE request = requests.id AND item = impressions.item"
         query = (
-            "SELECT request, time, user, body, rank, item, propensity, "
+            f"SELECT {'request, body, propensity, ' * with_requests}time, user, rank, item, "
             f"EXISTS ({clicked}) AS click FROM impressions JOIN requests ON request = requests.id"
         )
         return pd.read_sql_query(query, self._db)

@@ -86,7 +86,7 @@ class ModelEngine:
         """The baseline, and the most uncertainty."""
         most, variance = self.model.ensemble.max_uncertainty
         columns = self.model.ensemble.calibrator.unknown_columns(self.model.baseline, items) | {
-            "uncertainty": np.full(len(items), most),
+            "uncertainty": np.full(len(items), most.max()),
             "weight_uncertainty": weight_uncertainty(np.full(len(items), variance)),
         }
         return {name: values.astype(np.float32) for name, values in columns.items()}

@@ -12,13 +12,15 @@ from bdecf.model.blend import Blend
 from bdecf.model.calibration import Intervals, Temperature
 from bdecf.model.members import Members
 from bdecf.model.objectives import Objective, objective_of
+from bdecf.model.responses import RESPONSES, Responses
 from bdecf.model.stack import LATER_STACK, Stack, trending_weights
 from bdecf.model.visits import Visits
 
-# Of the learners' own variance. Their disagreement already shows a part of it.
-WITHIN_SHARE = 0.5
 LEAST_CANDIDATES = 40  # for a top 10
 OF_CONTEXT = "context_weight"  # among the arrays: that of the context's lift beside `trending`
+# For each `Situation`, those of the variance between the learners and of that within each.
+OF_UNCERTAINTY = "uncertainty_weights"
+UNFITTED = np.tile(np.array([1, 0.5], np.float32), (len(Situation), 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,10 @@ class Ensemble:
         return Visits(**arrays) if (arrays := part_of(self.arrays, "visits")) else Visits.unfitted()
 
     @cached_property
+    def responses(self) -> Responses | None:
+        return Responses(**arrays) if (arrays := part_of(self.arrays, RESPONSES)) else None
+
+    @cached_property
     def calibrator(self) -> Temperature | Intervals:
         arrays = part_of(self.arrays, "calibrator")
         if self.objective.ranks:
@@ -74,18 +80,22 @@ class Ensemble:
         return n_items
 
     @cached_property
-    def max_uncertainty(self) -> tuple[np.float32, np.float32]:
-        """The uncertainty and the variance of an item that no learner knows."""
+    def max_uncertainty(self) -> tuple[np.ndarray, np.float32]:
+        """Of an item that no learner knows: the uncertainty by `Situation`, and the variance."""
         spread, variance = self.arrays["stack.max_uncertainty"]
         if (prior := self.members.prior_variance) is not None:
             variance = max(variance, np.float32(prior))
-        return np.float32(self.uncertainty(spread, variance)), variance
+        situations = np.arange(len(Situation))
+        return self.uncertainty(np.full(len(situations), spread), variance, situations), variance
 
-    def uncertainty(self, spread: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    def uncertainty(
+        self, spread: np.ndarray, variance: np.ndarray, situations: np.ndarray
+    ) -> np.ndarray:
         """From the spread between the learners, and the variance within each."""
         if self.members.prior_variance is None:
             return spread
-        return np.sqrt(np.square(spread) + WITHIN_SHARE * self.stack.unit**2 * variance)
+        between, within = self.arrays.get(OF_UNCERTAINTY, UNFITTED).T[:, situations]
+        return np.sqrt(between * np.square(spread) + within * self.stack.unit**2 * variance)
 
     def stacks_for(self, traits: np.ndarray) -> list[tuple[Stack, np.ndarray]]:
         """The stacks that suit these users, each with a mask of its own."""

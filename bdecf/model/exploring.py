@@ -19,6 +19,8 @@ from bdecf.serving.caps import continued, without_full_values
 from bdecf.serving.rules import Request, Rules
 
 DRAWS, NOISES = 256, 4093  # items whose numbers differ by the second share their noise
+# Among hundreds of candidates, the highest of full draws is nearly always an unknown item's.
+TEMPERING = 0.6
 
 
 def explored(
@@ -34,6 +36,9 @@ def explored(
     is_kept = np.arange(length) < np.maximum(request.k - request.explore, pinned)[:, None]
     found = _candidates(ranker, np.where(is_kept, items, -1), rules, request.k)
     means, deviations = sort_keys(found), ranker.columns(found)["uncertainty"]
+    if (responses := ranker.ensemble.responses) is not None:
+        shifts, deviations = responses.posterior(found.items, deviations)
+        means, deviations = means + shifts, TEMPERING * deviations
     picks = hash_ids(Vocabulary(users), derive_seed(int(request.seed), "explore")) % DRAWS
     for user in np.flatnonzero((best.present & ~is_kept).any(1)):
         own, drawn = found.items[user, offered := found.present[user]], ~is_kept[user]
@@ -51,6 +56,8 @@ def _candidates(ranker: Ranker, kept: np.ndarray, rules: Rules, k: int) -> Predi
     allowed = without_full_values(rules.allowed(scored.rows), kept, rules.caps)
     size, bonus = max(ensemble.n_candidates, DEPTH * k), rules.worth.logs if rules.worth else None
     usual, new = ranker.shortlist(size, allowed, rules.admits_seen, bonus), ensemble.members.newest
+    if ensemble.responses is not None:
+        new = np.union1d(new, ensemble.responses.promising)
     newest = np.tile(new, (len(kept), 1))
     passes = (True if allowed is None else allowed[..., new]) & (
         rules.admits_seen | ~scored.is_blocked(newest)

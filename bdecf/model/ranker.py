@@ -95,13 +95,15 @@ class Ranker:
     def columns(self, found: Prediction) -> Columns:
         """The output columns but `probability`."""
         ensemble, scored = self.ensemble, self.scored
-        variances = scored.variances(found.items)
-        uncertainty = ensemble.uncertainty(scored.spread(found.members), variances)
+        variances, situations = scored.variances(found.items), scored.traits[:, :1].astype(int)
+        uncertainty = ensemble.uncertainty(scored.spread(found.members), variances, situations)
         # Learners agree on an item that they never saw only because each gives it the average.
         if not (known := ensemble.members.known_to_learners[found.items]).all():
             most, variance = ensemble.max_uncertainty
-            uncertainty = np.where(known, uncertainty, most)
+            uncertainty = np.where(known, uncertainty, most[situations])
             variances = np.where(known, variances, variance + scored.content_variances(found.items))
+        if ensemble.responses is not None:
+            uncertainty = ensemble.responses.narrowed(uncertainty, found.items)
         return {
             "score": found.score,
             "uncertainty": uncertainty,

@@ -17,6 +17,7 @@ from bdecf.data.content import Lexicon
 from bdecf.data.dataset import Dataset
 from bdecf.data.features import FeatureEncoder, has_content
 from bdecf.data.id_types import text_roles
+from bdecf.data.impressions import Totals
 from bdecf.data.interactions import Interactions
 from bdecf.data.items import Columns, ItemInfo, updated_columns
 from bdecf.data.merging import renumbered
@@ -38,6 +39,7 @@ from bdecf.model.model import Model
 from bdecf.model.objectives import objective_of
 from bdecf.model.storage import load_model, manifest_digest
 from bdecf.training.partitioning import Shared, read_partitions
+from bdecf.training.read_impressions import digest_of, given_impressions, with_impressions
 from bdecf.training.read_items import (
     Catalogue,
     make_catalogue,
@@ -87,6 +89,7 @@ class Inputs:
     rest: Rest = field(default_factory=lambda: Rest(mapper=WorkerMapper()))
     user_features: UserFeatures | None = None
     live_mark: Mark | None = None  # as in `Model`
+    impressions: Totals | None = None
 
     @cached_property
     def population(self) -> Population:
@@ -166,6 +169,9 @@ def prepare(sources: Sources, config: Config, shared: Shared | None = None) -> I
         notes += notes_on_users(of_users, dataset.users)
     if sources.earlier is not None:
         identity.append(manifest_digest(sources.earlier))
+    impressions = given_impressions(sources, options, config, log)
+    if sources.impressions is not None and impressions is not None:
+        identity.append(digest_of(impressions))
 
     own = test_times = None
     if read.test is not None:
@@ -257,7 +263,7 @@ def prepare(sources: Sources, config: Config, shared: Shared | None = None) -> I
         fingerprint = f"{summary['fingerprint']}-{fingerprint}"
     if columns:  # apart, since a folder of format 1 knows only the first part
         fingerprint += "+" + _digest({name: x.to_pylist() for name, x in columns.items()})
-    return Inputs(
+    inputs = Inputs(
         config,
         users,
         items,
@@ -285,6 +291,7 @@ def prepare(sources: Sources, config: Config, shared: Shared | None = None) -> I
         of_users,
         live.live_mark,
     )
+    return with_impressions(inputs, impressions, cut)
 
 
 def _check_flags(sources: Sources, config: Config) -> None:

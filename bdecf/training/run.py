@@ -28,13 +28,15 @@ from bdecf.training.fit import fit_all
 from bdecf.training.fit_jobs import run_fits
 from bdecf.training.fit_store import FitKey, Record
 from bdecf.training.folds import WHOLE, Plan, make_plan
+from bdecf.training.halves import with_fitted_uncertainty
 from bdecf.training.last_periods import Judge, LastPeriods, later_figures
 from bdecf.training.memory import check_memory, machine_memory, reserve_memory
 from bdecf.training.partitioning import room_for_partitions
 from bdecf.training.progress import Progress
 from bdecf.training.read import Inputs, prepare
 from bdecf.training.records import Records, joined, latest, write_records
-from bdecf.training.replay import Replay, first_tested
+from bdecf.training.replay import Replay, RunFits, first_tested
+from bdecf.training.responses import with_responses
 from bdecf.training.resuming import resumed
 from bdecf.training.run_folder import RunFolder
 from bdecf.training.score import out_of_fold
@@ -101,13 +103,19 @@ def run_training(
         with progress.stage("start"):
             workers = open_until_done.enter_context(start_workers())
             inputs.sum_on(workers)
+        fit = partial(
+            run_fits, inputs, store=store, events=run.events, workers=workers, progress=progress
+        )
         if plan is None:
-            learned = _by_replay(inputs, store, run, workers, progress)
+            learned = _by_replay(inputs, fit, run, workers, progress)
         else:
             learned = _by_folds(inputs, plan, store, run, workers, progress)
         _tell_users_met(inputs, learned.fits)
+        with progress.stage("stack"):
+            ensemble = with_fitted_uncertainty(inputs, learned.stacked.ensemble, fit)
+            ensemble = with_responses(inputs, ensemble)
         with progress.stage("save"):
-            model = _assemble(inputs, learned.stacked.ensemble)
+            model = _assemble(inputs, ensemble)
             validation = validation_figures(inputs, learned.stacked.held_out, run.out_of_fold)
             save_model(model, run.model)
             if learned.records:
@@ -142,12 +150,9 @@ def run_training(
 
 
 def _by_replay(
-    inputs: Inputs, store: Path, run: RunFolder, workers: Workers, progress: Progress
+    inputs: Inputs, fit: RunFits, run: RunFolder, workers: Workers, progress: Progress
 ) -> Learned:
     reserve_memory(inputs, workers)
-    fit = partial(
-        run_fits, inputs, store=store, events=run.events, workers=workers, progress=progress
-    )
     replay, earlier = Replay(inputs, fit, workers, progress), inputs.earlier
     stored = [earlier.records] if earlier and earlier.records else []
     assert inputs.replayed is not None

@@ -38,6 +38,7 @@ class Sources:
     item_features: tuple[str, ...] = ()
     users: Source | None = None
     user_features: tuple[str, ...] = ()
+    impressions: Source | None = None
     live_mark: Mark | None = None  # if the ratings are a server's pending events
 
     def learning_from(self, of_items: Names, of_users: Names, of_context: Names) -> "Sources":
@@ -52,7 +53,7 @@ class Sources:
 
     @property
     def inputs(self) -> list[Source | None]:
-        return [self.ratings, self.items, self.users, self.test_file]
+        return [self.ratings, self.items, self.users, self.test_file, self.impressions]
 
 
 class Read(NamedTuple):

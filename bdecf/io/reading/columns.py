@@ -28,6 +28,7 @@ RATINGS = Shape(
 )
 HISTORY = Shape("ratings", RATINGS.roles, ("item",), RATINGS.on_request)
 PAIRS = Shape("pairs", ("user", "item"), ("user", "item"))
+SHOWN = Shape("impressions", ("user", "item", "time"), ("user", "item"))
 USER_TIMES = Shape("times", ("user", "time"), ("user", "time"))
 USER_IDS = Shape("users", ("user",), ("user",))
 USERS = Shape("users", ("user",), ("user",))  # with their attributes

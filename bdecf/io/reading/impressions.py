@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bdecf.errors import BadValue, InputError
-from bdecf.io.reading.columns import PAIRS, positions_of
+from bdecf.io.reading.columns import PAIRS, SHOWN, positions_of
 from bdecf.io.reading.item_values import to_labels
 from bdecf.io.reading.names import plain_name
 from bdecf.io.reading.options import ReadOptions, Source
@@ -31,38 +31,55 @@ def read_impressions(source: Source, options: ReadOptions, contexts: Sequence[st
     `asked` holds, as JSON, each row's values of those `contexts` that the table has.
     """
     reader = Reader(source, PAIRS, options)
-    names, places = [*map(plain_name, reader.names)], {}
-    for role, usual in NAMES.items():
-        if not (found := [names.index(name) for name in usual if name in names]):
-            raise InputError(f"{reader.label} has no column {role!r}. {reader.listing}")
-        places[role] = found[0]
+    places = _places(reader)
+    if lacked := next((role for role in NAMES if role not in places), None):
+        raise InputError(f"{reader.label} has no column {lacked!r}. {reader.listing}")
+    told = {name: at[0] for name in contexts if (at := positions_of(name, reader.names))}
+    table = pa.table({name: reader.read(at, to_labels) for name, at in told.items()})
+    return _columns(reader, places).assign(asked=[*map(json.dumps, table.to_pylist())] or "{}")
+
+
+def read_shown(source: Source, options: ReadOptions) -> pd.DataFrame:
+    """With user and item, and those of rank, click and time that the table has."""
+    reader = Reader(source, SHOWN, options)
+    found = _columns(reader, {x: at for x, at in _places(reader).items() if x != "propensity"})
+    return found.assign(time=reader.times()) if "time" in reader.columns else found
+
+
+def _places(reader: Reader) -> dict[str, int]:
+    names = [*map(plain_name, reader.names)]
+    found = {role: [name for name in usual if name in names] for role, usual in NAMES.items()}
+    return {role: names.index(own[0]) for role, own in found.items() if own}
+
+
+def _columns(reader: Reader, places: dict[str, int]) -> pd.DataFrame:
     users = reader.read(reader.names.index(reader.columns["user"]), to_labels)
     if users is None:
         raise InputError(f"{reader.label}: its column of users holds no ids.")
-    ranks = _checked(
-        lambda x: (x >= 1) & (x <= MOST_RANKS) & (x % 1 == 0),
-        f"rank. Those are whole numbers from 1 to {MOST_RANKS:,}",
-    )
-    chances = _checked(lambda x: (x > 0) & (x <= 1), "propensity, which is above 0 and at most 1")
-    labels = reader.read(places["click"], to_labels)
-    # A join with a table of clicks leaves the others blank.
-    if (
-        labels is None
-        or (clicks := to_likes([pc.replace_substring_regex(labels, "^$", "0")])) is None
-    ):
-        raise InputError(f"{reader.label}: its column of clicks must hold 1 and 0, or yes and no.")
-    told = {name: at[0] for name in contexts if (at := positions_of(name, reader.names))}
-    table = pa.table({name: reader.read(at, to_labels) for name, at in told.items()})
-    return pd.DataFrame(
-        {
-            "user": users.to_pandas(),
-            "item": reader.ids("item").to_pandas(),
-            "rank": reader.read(places["rank"], ranks).astype(int),
-            "propensity": reader.read(places["propensity"], chances),
-            "click": clicks,
-            "asked": [*map(json.dumps, table.to_pylist())] or "{}",
-        }
-    )
+    found = pd.DataFrame({"user": users.to_pandas(), "item": reader.ids("item").to_pandas()})
+    if "rank" in places:
+        ranks = _checked(
+            lambda x: (x >= 1) & (x <= MOST_RANKS) & (x % 1 == 0),
+            f"rank. Those are whole numbers from 1 to {MOST_RANKS:,}",
+        )
+        found["rank"] = reader.read(places["rank"], ranks).astype(int)
+    if "propensity" in places:
+        chances = _checked(
+            lambda x: (x > 0) & (x <= 1), "propensity, which is above 0 and at most 1"
+        )
+        found["propensity"] = reader.read(places["propensity"], chances)
+    if "click" in places:
+        labels = reader.read(places["click"], to_labels)
+        # A join with a table of clicks leaves the others blank.
+        if (
+            labels is None
+            or (clicks := to_likes([pc.replace_substring_regex(labels, "^$", "0")])) is None
+        ):
+            raise InputError(
+                f"{reader.label}: its column of clicks must hold 1 and 0, or yes and no."
+            )
+        found["click"] = clicks
+    return found
 
 
 def _checked(
