@@ -67,7 +67,6 @@ class Recommender:
         seen: Seen | None = None,
         unknown: Unknown | None = None,
         caution: float = 0.0,
-        thompson: int | None = None,
         min_confidence: float = 0.0,
         explore: int = 0,
         seed: int | None = None,
@@ -97,7 +96,6 @@ class Recommender:
             unknown: What a user of whom nothing is known gets: "trending", the default, or "error".
                 If "trending" is given, no `users` means one anonymous user.
             caution: Rank by the score less this many times the uncertainty.
-            thompson: Rank by a draw from the posterior, with this seed.
             min_confidence: Withhold a list whose chance of any hit in the visit is below this.
             explore: Fill this many of the last slots by drawing from the posterior.
             seed: Of those draws. By default, each call draws afresh.
@@ -125,7 +123,6 @@ class Recommender:
             seen=seen,
             unknown=unknown,
             caution=caution,
-            thompson=thompson,
             min_confidence=min_confidence,
             explore=explore,
             seed=seed,

@@ -20,8 +20,8 @@ app = typer.Typer(help=__doc__, add_completion=False)
 POLICIES: dict[str, dict] = {
     "plain": {},
     "cautious": {"caution": 1.0},
-    "exploring": {"caution": -1.0},
-    "thompson": {"thompson": 0},
+    "optimistic": {"caution": -1.0},
+    "exploring": {"explore": 10, "seed": 0},
     "abstaining": {"min_confidence": 0.3},
 }
 ROUNDS, SINGLE_USERS, HISTORY = 5, 300, 20

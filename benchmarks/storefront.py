@@ -197,7 +197,6 @@ def exploring(clicks: Path, grocer: Path, out: Path, seeds: int = 3) -> None:
             "greedy": [{}],
             "explore 1": [{"explore": 1, "seed": seed} for seed in range(seeds)],
             "explore 10": [{"explore": 10, "seed": 0}],
-            "thompson": [{"thompson": 0}],
         }
         for policy, flags in policies.items():
             lists = [model.recommend(wanted.index, **own) for own in flags]

@@ -5,6 +5,7 @@ paired with every item that both models know and that the user has not rated.
 """
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,22 +18,24 @@ MOST_USERS, LONG, SHORT, Z = 100, 60, 3, 1.645
 COUNTS = [0, 2, 10, 50, np.inf]  # the edges of the groups of items
 
 
-def trained(rows: pd.DataFrame, out: Path, preset: str, workers: int | None) -> bdecf.Recommender:
+def trained(
+    rows: pd.DataFrame, out: Path, workers: int | None, **settings: Any
+) -> bdecf.Recommender:
     if (out / "model").is_dir():
         return bdecf.load(out)
-    settings = {"test": False, "split": "last-item"}
-    return bdecf.train(rows, out=out, preset=preset, settings=settings, workers=workers)
+    return bdecf.train(rows, out, settings=settings, test=False, workers=workers, verbose=False)
 
 
-def coverage(first: pd.DataFrame, second: pd.DataFrame, counts: pd.Series) -> None:
+def coverage(found: list[pd.DataFrame], halves: list[pd.DataFrame], **about: Any) -> None:
     """A score's level means nothing, so each is taken from its user's mean."""
-    ours, theirs = (
-        x["score"] - x.groupby("user")["score"].transform("mean") for x in (first, second)
-    )
-    covered = (ours - theirs).abs() <= Z * first["uncertainty"]
-    emit("coverage", ratings="any", share=covered.mean())
-    for group, own in covered.groupby(pd.cut(first["item"].map(counts), COUNTS), observed=True):
-        emit("coverage", ratings=str(group), share=own.mean(), pairs=len(own))
+    moves = found[0]["score"] - found[1]["score"]
+    moves -= moves.groupby(found[0]["user"]).transform("mean")
+    for own, half in zip(found, halves, strict=True):
+        covered = moves.abs() <= Z * own["uncertainty"]
+        counts = own["item"].map(half["item"].value_counts())
+        by_count = covered.groupby(pd.cut(counts, COUNTS), observed=True).mean().round(3).tolist()
+        ranks = own[["uncertainty", "weight_uncertainty"]].corrwith(counts, method="spearman")
+        emit("coverage", **about, share=covered.mean(), by_count=by_count, with_count=dict(ranks))
 
 
 def by_history(model: bdecf.Recommender, rows: pd.DataFrame, counts: pd.Series) -> None:
@@ -56,14 +59,20 @@ def by_history(model: bdecf.Recommender, rows: pd.DataFrame, counts: pd.Series) 
         emit("weight_uncertainty", history=name, mean=lists["weight_uncertainty"].mean())
 
 
-def main(split: Path, out: Path, preset: str = "default", workers: int | None = None) -> None:
-    rows = pd.read_csv(split / "train.csv", dtype={"user": str, "item": str})
+def main(
+    data: Path, out: Path, split: str = "last-item", seed: int = 0, workers: int | None = None
+) -> None:
+    """DATA is a CSV file with the columns user and item, and perhaps rating and timestamp."""
+    rows = pd.read_csv(data, dtype={"user": str, "item": str})
     if "timestamp" in rows:
         rows = rows.sort_values("timestamp", kind="stable")
-    users = np.random.default_rng(0).permutation(rows["user"].unique())
+    users = np.random.default_rng(seed).permutation(rows["user"].unique())
     others, rest = np.split(users, [len(users) // 10])
     halves = [rows[rows["user"].isin(rest[half::2])] for half in (0, 1)]
-    models = [trained(own, out / str(half), preset, workers) for half, own in enumerate(halves)]
+    models = [
+        trained(own, out / f"{split}-{seed}-{half}", workers, split=split, seed=seed)
+        for half, own in enumerate(halves)
+    ]
 
     counts = halves[0]["item"].value_counts()
     shared = counts.index.intersection(halves[1]["item"].unique())
@@ -72,13 +81,9 @@ def main(split: Path, out: Path, preset: str = "default", workers: int | None = 
     pairs = pairs.difference(pd.MultiIndex.from_frame(asked[["user", "item"]])).to_frame(
         index=False
     )
-    first, second = (
-        model.with_ratings(asked).predict(pairs, when="next", ids="text") for model in models
-    )
-    coverage(first, second, counts)
-    for name in ("uncertainty", "weight_uncertainty"):
-        correlation = first[name].corr(first["item"].map(counts), method="spearman")
-        emit("rank correlation with an item's count", figure=name, value=correlation)
+    for when in ["next"] + ["later"] * (split == "time"):
+        found = [x.with_ratings(asked).predict(pairs, when=when, ids="text") for x in models]
+        coverage(found, halves, split=split, when=when, seed=seed)
     by_history(models[0], asked, counts)
 
 

@@ -78,7 +78,6 @@ def recommend(
         str | None, Option(help="For unknown users: trending, the default, or error.")
     ] = None,
     caution: Annotated[float, Option(help="Rank by score - this x uncertainty.")] = 0.0,
-    thompson: Annotated[int | None, Option(help="Rank by a posterior draw with this seed.")] = None,
     min_confidence: Annotated[float, Option(help="Withhold lists less likely to hit.")] = 0.0,
     explore: Annotated[
         int, Option(help="Draw this many of the last slots from the posterior.")
@@ -117,7 +116,6 @@ def recommend(
         seen=seen,
         unknown=unknown,
         caution=caution,
-        thompson=thompson,
         min_confidence=min_confidence,
         explore=explore,
         seed=seed,

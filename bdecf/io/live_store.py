@@ -19,10 +19,11 @@ from typing import NamedTuple
 import pandas as pd
 
 from bdecf.errors import InputError
+from bdecf.io.reading.stray_times import DAY
 
 APPLICATION_ID, VERSION = 0x62646366, 1
 WAIT_SECONDS = 10  # for another replica's write
-DAY, MOST_IN_A_DAY = 86_400 * 10**6, 100  # of one user's events, that count for the trend
+MOST_IN_A_DAY = 100  # of one user's events, that count for the trend
 NEVER = 2**62
 SCHEMA = """
 CREATE TABLE store (id TEXT NOT NULL);

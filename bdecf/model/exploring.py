@@ -1,8 +1,9 @@
 """`--explore`: the last slots of a list, filled by Thompson sampling among the candidates.
 
-A score's posterior is normal, with the item's `uncertainty` as its standard deviation. A fixed set
-of draws stands for it, and the seed picks one of them. So an item's share of those draws is exactly
-its chance of being shown in that slot. Shapes: B users, C candidates, D draws, N slots.
+A score's posterior is normal, with the item's `uncertainty` as its standard deviation, and any
+impressions update it. A fixed set of draws stands for it, and the seed picks one of them. So an
+item's share of those draws is exactly its chance of being shown in that slot.
+Shapes: B users, C candidates, D draws, N slots.
 """
 
 from functools import cache
@@ -51,7 +52,7 @@ def explored(
 
 
 def _candidates(ranker: Ranker, kept: np.ndarray, rules: Rules, k: int) -> Prediction:
-    """The usual ones and the newest items, as far as they may follow the (B, any) `kept`."""
+    """The usual, the newest and the promising ones, if they may follow the (B, any) `kept`."""
     scored, ensemble = ranker.scored, ranker.ensemble
     allowed = without_full_values(rules.allowed(scored.rows), kept, rules.caps)
     size, bonus = max(ensemble.n_candidates, DEPTH * k), rules.worth.logs if rules.worth else None

@@ -1,14 +1,10 @@
 """A request's lists: the ranker's best items, under its rules and its policy."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from bdecf.data.seeds import derive_seed, hash_ids
-from bdecf.data.vocabulary import Vocabulary
-from bdecf.errors import InputError
-from bdecf.members.learner.scorer import LearnerOutput, LearnerScorer
 from bdecf.model.exploring import explored
 from bdecf.model.model import Model
 from bdecf.model.ranker import Prediction, Ranker, SortKeys, first_block
@@ -34,10 +30,10 @@ def lists_for(model: Model, audience: Audience, request: Request) -> Iterator[Li
 
 
 def ranked(
-    ranker: Ranker, baseline: np.ndarray, request: Request, user_ids: pa.Array | None = None
+    ranker: Ranker, baseline: np.ndarray, request: Request
 ) -> tuple[Prediction, np.ndarray, np.ndarray]:
     """The lists of the ranker's users, and their two probabilities. Evaluation calls this too."""
-    rules, scored, sort_keys = request.rules, ranker.scored, _sort_keys(ranker, request, user_ids)
+    rules, scored, sort_keys = request.rules, ranker.scored, _sort_keys(ranker, request)
     worth, pins = rules.worth, rules.pins
     kinds = {member.kind for member in scored.members.config.members.values()}
     # Members such as ALS and EASE give every item the same score when a history is empty.
@@ -86,10 +82,10 @@ def _takeable(ranker: Ranker, rules: Rules) -> np.ndarray:
 
 def _listed(model: Model, audience: Audience, request: Request) -> Listed:
     ranker = Ranker(model.ensemble, audience.rows, audience.context)
-    found, chances, in_visit = ranked(ranker, model.baseline, request, audience.ids)
+    found, chances, in_visit = ranked(ranker, model.baseline, request)
     further = []
     if request.explore:
-        keys = _sort_keys(ranker, request, audience.ids)
+        keys = _sort_keys(ranker, request)
         found, propensities = explored(ranker, found, request, audience.ids, keys)
         chances, in_visit, _ = _chances(ranker, found, request.rules)
         further.append(("propensity", propensities))
@@ -113,16 +109,11 @@ def _most_popular(
     return ranker.predict(np.broadcast_to(items, shape), np.broadcast_to(present, shape))
 
 
-def _sort_keys(ranker: Ranker, request: Request, user_ids: pa.Array | None) -> SortKeys:
-    shift = None
-    if request.thompson is not None:
-        shift = _thompson(ranker, user_ids, request.thompson)
-
+def _sort_keys(ranker: Ranker, request: Request) -> SortKeys:
     def keys(found: Prediction) -> np.ndarray:
         own = found.score
         if request.caution:
             own = own - request.caution * ranker.columns(found)["uncertainty"]
-        own = own if shift is None else own + shift(found)
         if (worth := request.rules.worth) is not None:
             return _log_visit_chances(ranker, own) + worth.logs[found.items]
         # For ratings, this orders the scores that the rating scale clips.
@@ -137,29 +128,3 @@ def _log_visit_chances(ranker: Ranker, scores: np.ndarray) -> np.ndarray:
         chances, scored.rows, scored.traits[:, 0].astype(int)
     )
     return np.log(in_visit[0] + np.float32(1e-30))
-
-
-def _thompson(ranker: Ranker, user_ids: pa.Array, seed: int) -> Callable[[Prediction], np.ndarray]:
-    """Gives how far one draw from the posterior moves candidates' scores from their mean.
-
-    The posterior is a mixture: a draw picks a learner for each user, and samples its weights.
-    """
-    members, outputs = ranker.ensemble.members, ranker.scored.outputs
-    if not (learners := members.learners):
-        raise InputError(
-            "Thompson sampling needs a Bayesian member, and this model has none.", "thompson"
-        )
-    seed = derive_seed(seed, "thompson")
-    picks = np.array(learners)[hash_ids(Vocabulary(user_ids), seed) % len(learners)]
-
-    def shift(found: Prediction) -> np.ndarray:
-        moves = found.members[picks, np.arange(len(picks))] - found.members[learners].mean(0)
-        for place, (fit, output) in enumerate(zip(members.fits, outputs, strict=True)):
-            if (users := picks == fit.member).any():
-                assert isinstance(fit.scorer, LearnerScorer) and isinstance(output, LearnerOutput)
-                known = fit.knows[found.items]
-                drawn = fit.scorer.draw(output, found.items * known, derive_seed(seed, place))
-                moves[users] += (drawn * known)[users] / members.config.folds
-        return moves
-
-    return shift

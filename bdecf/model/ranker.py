@@ -160,7 +160,7 @@ class Ranker:
         self, count: int, allowed: np.ndarray | None, seen: bool, bonus: np.ndarray | None
     ) -> Prediction:
         """At least `count` candidates under these rules, as in `top_k`, if there are so many."""
-        is_plain = allowed is None and bonus is None and not seen
+        is_plain = allowed is None and bonus is None and not seen  # never so for a later block
         if is_plain and self.ensemble.n_candidates >= min(count, self.ensemble.members.n_items):
             return self.candidates
         retrieved = self.retrieve(count, allowed, seen, bonus)

@@ -71,13 +71,13 @@ def similar(engine: Engine, body: Similar) -> Json:
 
 def add_events(fresh: Fresh, engine: Engine, body: Events) -> Json:
     added = fresh.store.add_events(read_events(body, engine.known))
-    fresh.catch_up(patient=True)
+    fresh.catch_up()
     return {"accepted": added, "repeated": len(body.events) - added}
 
 
 def change_items(fresh: Fresh, engine: Engine, body: Items) -> Json:
     fresh.store.set_cells(list(read_cells(body, engine.known, fresh.stored_value)))
-    fresh.catch_up(patient=True)
+    fresh.catch_up()
     return {"accepted": len(body.items)}
 
 

@@ -69,8 +69,8 @@ def make_app(live: LiveModel, token: Token | None = None) -> FastAPI:
         """The best items for a user, a history or both."""
         if live.impressions is None:
             return reply(answers.recommend, body)
-        if fixed := next((x for x in ("seed", "thompson") if getattr(body, x) is not None), None):
-            raise Refused(fixed, "With it, the propensities in the log would not be true.")
+        if body.seed is not None:
+            raise Refused("seed", "With it, the propensities in the log would not be true.")
         current, text = live.current, json.dumps(await request.json())
         found = answers.answer(answers.recommend, current.engine, body)
         shown = [(x["rank"], x["item"], x.get("propensity", 1.0)) for x in found["items"]]

@@ -174,7 +174,6 @@ class Recommend(Rules, Person):
     k: K = 10
     seen: Annotated[Seen, BeforeValidator(_word)] | None = None
     caution: Number = Field(0.0, description="Rank by score − caution · uncertainty.")
-    thompson: int | None = Field(None, ge=0, lt=1 << 64, description="A posterior draw's seed.")
     min_confidence: float = Field(0.0, ge=0, le=1, description="Withhold a less likely list.")
     explore: int = Field(0, ge=0, description="Draw this many of the last slots.")
     seed: int | None = Field(None, ge=0, lt=1 << 64, description="Of those draws.")

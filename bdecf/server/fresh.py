@@ -64,11 +64,11 @@ class Fresh:
         self._lock, self._rests_until = threading.Lock(), 0.0
         self.catch_up()
 
-    def catch_up(self, patient: bool = False) -> None:
-        """If `patient`, the trend may wait for a later call."""
+    def catch_up(self) -> None:
+        """After a slow count, the trend waits for a later call."""
         with self._lock:
             start, size = time.monotonic(), len(self._model.items)
-            is_counted = not (patient and start < self._rests_until) and self._count()
+            is_counted = start >= self._rests_until and self._count()
             if self._change_cells(size) or is_counted or self.engine is self.base:
                 self.engine = self._assembled()
             if is_counted:

@@ -83,7 +83,7 @@ class LiveModel:
     def catch_up(self) -> None:
         """With what other replicas have written, or an earlier process."""
         if fresh := self._if_stored(self.current):
-            fresh.catch_up(patient=True)
+            fresh.catch_up()
 
     def _if_stored(self, loaded: Loaded) -> Fresh | None:
         return self._attached(loaded) if self._path and self._path.exists() else None

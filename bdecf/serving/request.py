@@ -47,7 +47,6 @@ def read_request(
     context: RequestContext | None = None,
     unknown: str | None = None,
     caution: float = 0.0,
-    thompson: int | None = None,
     min_confidence: float = 0.0,
     explore: int = 0,
     seed: int | None = None,
@@ -81,7 +80,7 @@ def read_request(
     audience = audience if shown is NEXT else replace(audience, context=shown)
     if explore and seed is None:  # a fixed one would show the same each time, whatever the chances
         seed = secrets.randbits(63)
-    return audience, Request(k, rules, caution, thompson, min_confidence, explore, seed)
+    return audience, Request(k, rules, caution, min_confidence, explore, seed)
 
 
 def is_lenient(unknown: str | None) -> bool:
@@ -118,9 +117,10 @@ def read_rules(
         caps = read_caps(cap, columns)
     with about("pin"):
         pins = None if pin is None else known_items(known, as_ids(pin), "pin")
-    rules = Rules(allowed, seen=None if asked == usual else asked, caps=caps, pins=pins)
-    if (worth := read_worth(value, boost, columns)) is not None:
-        rules = replace(rules, worth=worth)
+    worth = read_worth(value, boost, columns)
+    rules = Rules(
+        allowed, seen=None if asked == usual else asked, caps=caps, pins=pins, worth=worth
+    )
     if candidates is not None:
         rules = rules.among(item_lists(candidates, "candidates", known, users, options))
     if exclude is not None:

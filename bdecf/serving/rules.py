@@ -82,7 +82,6 @@ class Request:
     k: int = 10
     rules: Rules = NO_RULES
     caution: float = 0.0  # rank by score − caution · uncertainty
-    thompson: int | None = None  # the seed of a posterior draw to rank by
     min_confidence: float = 0.0  # no list unless it is this likely to have a hit in the visit
     explore: int = 0  # the last slots, which are drawn
     seed: int | None = None  # of those draws
@@ -93,9 +92,6 @@ class Request:
             raise InputError(f"caution must be a finite number, not {self.caution!r}.")
         if not (isinstance(self.min_confidence, Real) and 0 <= float(self.min_confidence) <= 1):
             raise InputError(f"min_confidence must be from 0 to 1, not {self.min_confidence!r}.")
-        # thompson=False would otherwise turn sampling on, with the seed 0.
-        if self.thompson is False or not isinstance(self.thompson, Integral | None):
-            raise InputError(f"thompson takes a whole number as its seed, not {self.thompson!r}.")
         if not (_is_whole(self.explore) and 0 <= self.explore <= min(self.k, MOST_EXPLORED)):
             raise InputError(
                 f"explore takes a number of slots, from 0 to k and at most {MOST_EXPLORED}, not "
@@ -104,8 +100,6 @@ class Request:
             )
         if self.seed is not None and not (self.explore and _is_whole(self.seed)):
             raise InputError("seed takes a whole number, and is for explore.", "seed")
-        if self.explore and self.thompson is not None:
-            raise InputError("Choose one of explore and thompson.", "explore")
 
     def select(self, users: np.ndarray | slice) -> "Request":
         if self.rules.candidates is None and self.rules.excluded is None:

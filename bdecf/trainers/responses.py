@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import wrightomega
+from scipy.special import kl_div, wrightomega
 
 # A probability also says what users get to see, so their response rises more slowly. This is not
 # fitted, since a list shows an item only to those whom it suits, which hides the slope.
@@ -50,14 +50,15 @@ def fit_rates(
         # A move solves x = spread · (taken − shown · exp(log + x)).
         gains = wrightomega(logs + spreads * clicks + np.log(spreads * shown[seen]))
         moves = spreads * clicks - gains
-        fits = clicks * (logs + moves) - (gains + np.square(moves) / 2) / spreads
-        return moves, gains, (fits - np.log1p(gains) / 2).sum()
+        # As a deviance, which does not grow with the counts, or the search would stop at once.
+        misfits = kl_div(clicks, shown[seen] * np.exp(logs + moves))
+        return moves, gains, -(misfits + (np.square(moves) / spreads + np.log1p(gains)) / 2).sum()
 
     def loss(values: np.ndarray) -> float:
         return np.square((values - MEANS) / DEVIATIONS).sum() / 2 - posterior(values)[2]
 
     level = np.log((taken.sum() + 0.5) / shown.sum())
-    best = minimize(loss, (level, *MEANS[1:]), bounds=BOUNDS).x
+    best = minimize(loss, (level, *MEANS[1:]), jac="3-point", bounds=BOUNDS).x
     (moves, gains, _), offsets, narrowing = posterior(best), prior(best)[0], np.ones(len(shown))
     offsets[seen] += moves
     narrowing[seen] = (1 + gains) ** -0.5

@@ -1,7 +1,7 @@
 """The space that `bdecf tune` searches without a file. It lies around the members as they stand.
 
 A learner has too many settings for a few random trials to beat it. So its search starts with a
-portfolio of changes that have paid on other data, as Auto-sklearn 2 and AutoGluon do.
+portfolio of changes, as Auto-sklearn 2 and AutoGluon do. These were chosen on ML-1M.
 """
 
 from collections.abc import Callable

@@ -34,7 +34,7 @@ FLAGS = {
     "train": TRAIN_FLAGS,
     "evaluate": "--json --address --workers",
     "predict": f"--out --device=cpu {COLUMN_FLAGS}",
-    "recommend": "--user --history --all -k=10 --exclude --candidates --caution=0.0 --thompson"
+    "recommend": "--user --history --all -k=10 --exclude --candidates --caution=0.0"
     f" --min-confidence=0.0 --out --device=cpu --address --workers {COLUMN_FLAGS}",
     "similar": "-k=10 --out",
     "update": f"--out --ratings --items --prune {COLUMN_FLAGS}",
@@ -94,7 +94,6 @@ class Released:
         exclude=None,
         candidates=None,
         caution=0.0,
-        thompson=None,
         min_confidence=0.0,
         options=OPTIONS,
     ): ...
@@ -204,7 +203,7 @@ def test_the_pages_commands(command, model):
         ("--exclude some.csv", {"exclude": [f"i{n}" for n in range(80)]}),
         ("--candidates some.csv", {"candidates": [f"i{n}" for n in range(80)]}),
         ("--caution 3", {"caution": 3}),
-        ("--thompson 1", {"thompson": 1}),
+        ("--explore 3 --seed 1", {"explore": 3, "seed": 1}),
         ("--min-confidence 0.999", {"min_confidence": 0.999}),
     ],
 )

@@ -51,7 +51,7 @@ def commands(exported, run, timed_run, tmp_path):
         ["similar", exported, item],
         ["explain", exported, "--user", "u1"],
         ["recommend", ROOT / "tests/released/format-2/default", "--user", "u1"],
-        ["recommend", run, "--user", "u1", "--thompson", 1],
+        ["recommend", run, "--user", "u1", "--explore", 1],
         ["export", timed_run, "--out", tmp_path / "again"],
     ]
     out = ["--out", tmp_path / "never"]

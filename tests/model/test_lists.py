@@ -62,7 +62,7 @@ def test_each_users_probabilities_sum_to_all_that_is_not_set_aside(run, model, w
     np.testing.assert_allclose(sums, 1 - set_aside, atol=0.01)
 
 
-@pytest.mark.parametrize("policy", [{}, {"caution": 2, "thompson": 1}, {"exclude": ["i1", "i9"]}])
+@pytest.mark.parametrize("policy", [{}, {"caution": 2}, {"exclude": ["i1", "i9"]}])
 def test_a_shorter_list_is_the_start_of_a_longer_one(model, policy):
     longest = model.recommend(USERS, k=1000, **policy)
     assert not longest.duplicated(["user", "item"]).any()
@@ -119,14 +119,6 @@ def test_caution_trades_score_for_certainty(model):
     assert doubt[0] < doubt[1] < doubt[2]
 
 
-def test_thompson_draws_follow_their_seed_and_not_the_batch(model):
-    first = model.recommend(USERS, thompson=1)
-    assert first["item"].tolist() != model.recommend(USERS, thompson=2)["item"].tolist()
-    assert (
-        first["item"].tail(10).tolist() == model.recommend(USERS[-1], thompson=1)["item"].tolist()
-    )
-
-
 def test_unsure_lists_are_withheld_whole(model):
     chances = model.recommend(USERS, when="next").groupby("user")["probability"].sum()
     served = model.recommend(USERS, when="next", min_confidence=chances.median())
@@ -152,7 +144,6 @@ def test_similar_items_share_the_planted_genre(model):
         ({"candidates": np.array([["i1"]])}, "candidates takes a list of ids"),
         ({"exclude": "sold-out.csv"}, "sold-out.csv"),
         ({"users": pd.DataFrame({"u0": [1]})}, "not a table"),
-        ({"thompson": False}, "whole number as its seed"),
         ({"caution": "1"}, "finite number"),
         ({"ids": "int"}, '"text" or "original"'),
         ({"options": {"encoding": "latin-1"}}, "ReadOptions"),

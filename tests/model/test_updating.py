@@ -101,4 +101,4 @@ def test_a_model_trained_on_cuda_scores_alike_on_either_device(tmp_path):
     on_cpu, on_gpu = (bdecf.load(tmp_path, device) for device in ("cpu", "cuda"))
     scores = [model.predict(some_pairs())["score"] for model in (on_cpu, on_gpu)]
     np.testing.assert_allclose(*scores, atol=0.01)
-    assert len(on_gpu.recommend(USERS, thompson=0)) == 10 * len(USERS)
+    assert len(on_gpu.recommend(USERS, explore=2)) == 10 * len(USERS)

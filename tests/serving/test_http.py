@@ -186,7 +186,7 @@ BAD = [
     ("/recommend", U1 | {"exclude": ["i1"] * (bodies.MAX_IDS + 1)}, "exclude"),
     ("/recommend", U1 | {"candidates": ["i1", None]}, "candidates[1]"),
     ("/recommend", U1 | {"seen": "all"}, "seen"),
-    ("/recommend", U1 | {"thompson": "yes"}, "thompson"),
+    ("/recommend", U1 | {"explore": "yes"}, "explore"),
     ("/recommend", U1 | {"min_confidence": 2}, "min_confidence"),
     *(("/recommend", STRICT | {"history": x}, "history") for x in ([], ["what"])),
     ("/recommend", {"history": ["i1"] * (bodies.MAX_HISTORY + 1)}, "history"),

@@ -254,6 +254,7 @@ def test_memory_does_not_grow_with_the_events(server):
     for batch in range(6):
         time = end.ensemble.members.timeline.end + batch
         fresh.store.add_events([Event(f"{batch}-{n}", "p1", time, "view") for n in range(2000)])
+        fresh._rests_until = 0  # so that every batch is counted
         fresh.catch_up()
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()

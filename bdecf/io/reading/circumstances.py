@@ -19,8 +19,8 @@ MOST_CONTEXT_COLUMNS = 16
 class Circumstances(NamedTuple):
     """Positions. A context column that a model remembers, and that this table lacks, has None."""
 
-    contexts: dict[str, int | None] = {}  # noqa: RUF012
-    order: int | None = None
+    contexts: dict[str, int | None]
+    order: int | None
 
     @classmethod
     def of(cls, table: RawTable, options: ReadOptions, taken: Collection[int]) -> "Circumstances":

@@ -117,7 +117,7 @@ class Reader:
         self.label, self.notes, self._options = table.label, list(table.notes), options
         self.skipped: list[Skipped] = []
         self._times: Times | None = None
-        self._date_format, self._circumstances = options.date_format, Circumstances()
+        self._date_format, self._circumstances = options.date_format, Circumstances({}, None)
         if not (table.row_count or may_be_empty):
             raise InputError(f"{table.label} has no rows: there are no {shape.noun}.")
         if table.row_count > MAX_ROWS:

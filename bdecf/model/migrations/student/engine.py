@@ -6,10 +6,7 @@ from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
-import pyarrow as pa
 
-from bdecf.data.seeds import derive_seed, hash_ids
-from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.members.learner.scorer import weight_uncertainty
 from bdecf.model.calibration import UNKNOWN_ITEM_SCORE
@@ -27,7 +24,7 @@ from bdecf.serving.rules import Request
 
 BATCH_CELLS, MOST_USERS = 1 << 19, 128  # users × items at a time
 PAIRS_AT_A_TIME = 1 << 15
-REORDERED = 100  # the places of a list among which caution and Thompson sampling choose
+REORDERED = 100  # the places of a list among which caution chooses
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +107,7 @@ class Export:
                 "A distilled export, of format 1 or 2, cannot take --value, --boost, --pin or "
                 "--explore. Export its run again."
             )
-        rank = partial(self._rank, scored, audience.ids, request)
+        rank = partial(self._rank, scored, request)
         items = capped(rank, rules.allowed(scored.users.rows), request.k, rules.caps)
         listed, items = items >= 0, np.where(items >= 0, items, scored.shortlist[:, :1])
         columns = self._columns(scored, items)
@@ -127,30 +124,17 @@ class Export:
         return Listed(users, places, items[listed], columns)
 
     def _rank(
-        self, scored: Scored, ids: pa.Array, request: Request, allowed: np.ndarray | None, k: int
+        self, scored: Scored, request: Request, allowed: np.ndarray | None, k: int
     ) -> np.ndarray:
         with_seen = request.rules.admits_seen
-        if not request.caution and request.thompson is None:
+        if not request.caution:
             return scored.best(allowed, k, with_seen)
         items = scored.best(allowed, max(k, REORDERED), with_seen)
         head = items[:, :REORDERED]
         scores, uncertainty = scored.pairs(head.clip(0))
         keys = scores - request.caution * uncertainty
-        if request.thompson is not None:
-            keys += self._thompson(scored, ids, head.clip(0), request.thompson)
         order = np.argsort(np.where(head >= 0, -keys, np.inf), 1, kind="stable")
         return np.hstack([head[scored.lines, order], items[:, REORDERED:]])[:, :k]
-
-    def _thompson(self, scored: Scored, ids: pa.Array, items: np.ndarray, seed: int) -> np.ndarray:
-        """How far one tower, drawn for each user, lies from the towers' mean."""
-        n_towers = len(self.student.design.towers)
-        if n_towers < 2:
-            raise InputError(
-                "Thompson sampling needs an export that has two learners or more.", "thompson"
-            )
-        picks = hash_ids(Vocabulary(ids), derive_seed(seed, "thompson")) % n_towers
-        towers = scored.signals(items)[:n_towers]
-        return towers[picks.astype(int), np.arange(len(items))] - towers.mean(0)
 
     def _columns(self, scored: Scored, items: np.ndarray) -> Columns:
         scores, uncertainty = scored.pairs(items)
