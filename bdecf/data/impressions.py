@@ -10,6 +10,7 @@ import pandas as pd
 
 from bdecf.data.interactions import Interactions
 from bdecf.data.keys import pair_keys
+from bdecf.data.timeline import DAY
 
 TOTALS = "impressions"  # among an ensemble's arrays
 HALF_LIFE = 8  # in horizons. An item's rate changes, and old impressions would hide that.
@@ -31,6 +32,8 @@ def with_clicks(impressions: pd.DataFrame, rows: Interactions) -> pd.DataFrame:
     has_times = "time" in impressions and rows.times is not None
     rows, pairs = rows.compact(), pairs_of(impressions)
     taken = pd.DataFrame({"pair": rows.pair_keys(), "time": rows.times if has_times else 0})
+    if has_times and not (taken["time"] % DAY).any():  # a date without a clock is the whole day
+        taken["time"] += DAY - 1
     times = impressions["time"].to_numpy() if has_times else 0
     listed = pd.DataFrame({"pair": pairs, "time": times}).reset_index(names="place")
     in_order = (x.sort_values("time", kind="stable") for x in (taken, listed))
@@ -38,16 +41,17 @@ def with_clicks(impressions: pd.DataFrame, rows: Interactions) -> pd.DataFrame:
     return impressions.assign(click=listed["place"].isin(clicked).to_numpy())
 
 
+def continues(impressions: pd.DataFrame, earlier: Totals) -> bool:
+    """Whether they are to be added to the earlier ones, and are not all of them over again."""
+    has_times = "time" in impressions and len(earlier.span)
+    return bool(has_times and impressions["time"].min() > earlier.span[0])
+
+
 def totals_of(
-    impressions: pd.DataFrame, horizon: float | None, n_items: int, earlier: Totals | None
-) -> Totals | None:
-    """Impressions that begin after the `earlier` ones did are added, and others replace them."""
+    impressions: pd.DataFrame, horizon: float | None, n_items: int, earlier: Totals | None = None
+) -> Totals:
+    """There must be some, and they must all come after any `earlier` ones."""
     span, half_life = np.empty(0, np.int64), HALF_LIFE * (horizon or np.inf)
-    adds = earlier and len(earlier.span) and "time" in impressions
-    if earlier and (adds := adds and impressions["time"].min() > earlier.span[0]):
-        impressions = impressions[impressions["time"] > earlier.span[1]]
-    if not len(impressions):
-        return earlier
     items, clicks = impressions["item"].to_numpy(), impressions["click"].to_numpy(float)
     looks, fades = np.ones((2, len(items)))
     if "rank" in impressions:
@@ -59,7 +63,7 @@ def totals_of(
             np.exp2((times - times.max()) / half_life),
         )
     shown, taken = (np.bincount(items, fades * x, n_items) for x in (looks, clicks))
-    if earlier and adds:
+    if earlier:
         span[0], kept = earlier.span[0], np.exp2((earlier.span[1] - span[1]) / half_life)
         shown[: len(earlier.shown)] += kept * earlier.shown
         taken[: len(earlier.taken)] += kept * earlier.taken

@@ -92,6 +92,8 @@ def _change(path: Path, kind: str, fingerprint: str, settings: dict[str, Any]) -
     old = read_json(path / IDENTITY)
     if kind_of(path) != kind:
         raise InputError(f"{path} is a {old.get('kind')}, not a {kind}. Choose another --out.")
+    if old.get("format", 1) < 3:  # which read no impressions
+        fingerprint = fingerprint.partition("~")[0]
     if "format" not in old:  # format 1 did not keep the items' other columns
         fingerprint = fingerprint.partition("+")[0]
     is_same = old.get("fingerprint") == fingerprint

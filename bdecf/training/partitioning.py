@@ -170,7 +170,7 @@ def read_partitions(
     remove_folder(shuffle.folder)
 
     digests = {name: sum(x.digests[name] for x in parts) % 2**64 for name in parts[0].digests}
-    if digests.get("earlier") == digests["data"]:
+    if digests.get("earlier") == digests["data"] and sources.impressions is None:
         raise InputError(NOTHING_NEW)
     summary = _summary(parts, items.ids if appends else seen.items, sample, digests["data"])
     summary["notes"][:0] = notes

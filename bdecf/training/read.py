@@ -52,6 +52,7 @@ from bdecf.training.read_users import notes_on_users, read_user_table
 from bdecf.training.refresh import (
     Earlier,
     carried_titles,
+    check_is_changed,
     check_refresh,
     refresh_options,
     refreshed_features,
@@ -169,9 +170,7 @@ def prepare(sources: Sources, config: Config, shared: Shared | None = None) -> I
         notes += notes_on_users(of_users, dataset.users)
     if sources.earlier is not None:
         identity.append(manifest_digest(sources.earlier))
-    impressions = given_impressions(sources, options, config, log)
-    if sources.impressions is not None and impressions is not None:
-        identity.append(digest_of(impressions))
+    impressions = given_impressions(sources, options, config, log, notes)
 
     own = test_times = None
     if read.test is not None:
@@ -225,6 +224,8 @@ def prepare(sources: Sources, config: Config, shared: Shared | None = None) -> I
         assert sources.earlier is not None
         check_refresh(model, train, has_text)
         share = len(rows) / summary["rows"] if others else None
+        if share is None and sources.impressions is None:
+            check_is_changed(model, users, rows)
         earlier = Earlier.of(model, users, rows, sources.earlier, share)
         replayed = earlier.replayed(config, train)
     # A replay tests its own last periods, and then learns from them.
@@ -271,7 +272,7 @@ def prepare(sources: Sources, config: Config, shared: Shared | None = None) -> I
         train,
         cases,
         summary,
-        fingerprint,
+        fingerprint + digest_of(sources, impressions),
         titles,
         catalogue.lexicon,
         catalogue.content,
@@ -291,7 +292,7 @@ def prepare(sources: Sources, config: Config, shared: Shared | None = None) -> I
         of_users,
         live.live_mark,
     )
-    return with_impressions(inputs, impressions, cut)
+    return with_impressions(inputs, impressions, cut, holdout)
 
 
 def _check_flags(sources: Sources, config: Config) -> None:

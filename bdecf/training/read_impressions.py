@@ -11,8 +11,8 @@ import pandas as pd
 from bdecf.config.durations import parse_duration
 from bdecf.config.run import Config
 from bdecf.data.dataset import Dataset
-from bdecf.data.impressions import TOTALS, Totals, pairs_of, totals_of, with_clicks
-from bdecf.data.keys import pair_keys
+from bdecf.data.impressions import TOTALS, Totals, continues, pairs_of, totals_of, with_clicks
+from bdecf.data.splits import Holdout
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.io.event_kinds import usual_weight
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def given_impressions(
-    sources: Sources, options: ReadOptions, config: Config, log: Dataset
+    sources: Sources, options: ReadOptions, config: Config, log: Dataset, notes: list[str]
 ) -> pd.DataFrame | None:
     """With user and item, and any of rank, click and time.
 
@@ -44,7 +44,7 @@ def given_impressions(
     if source is None:
         return _in_the_log(log)
     if not is_live_store(source):
-        return read_shown(source, sources.options.after(options))
+        return read_shown(source, options, notes)
     store = LiveStore(Path(str(source)).expanduser())
     if len(found := store.impressions(with_requests=False)):
         return found.assign(user=found["user"].fillna(""))
@@ -63,15 +63,18 @@ def _in_the_log(log: Dataset) -> pd.DataFrame | None:
     return pd.DataFrame({role: x.to_pandas() for role, x in ids.items()} | times)
 
 
-def digest_of(impressions: pd.DataFrame) -> str:
-    """Whatever the order of the rows."""
-    return hashlib.sha256(np.sort(pd.util.hash_pandas_object(impressions, False)).data).hexdigest()
+def digest_of(sources: Sources, impressions: pd.DataFrame | None) -> str:
+    """To end a fingerprint. A store has none, since it grows while a run waits to be resumed."""
+    if impressions is None or any(map(is_live_store, sources.inputs)):
+        return ""
+    hashes = np.sort(pd.util.hash_pandas_object(impressions, index=False))
+    return f"~{hashlib.sha256(hashes.data).hexdigest()[:16]}"
 
 
 def with_impressions(
-    inputs: "Inputs", impressions: pd.DataFrame | None, cut: int | None
+    inputs: "Inputs", impressions: pd.DataFrame | None, cut: int | None, own: Holdout | None
 ) -> "Inputs":
-    """Less any that tell of the test's rows."""
+    """Less any that tell of the test's rows: of the user's `own` split, or of the default one."""
     config, train, notes = inputs.config, inputs.train, inputs.summary["notes"]
     stored = part_of(inputs.earlier.ensemble.arrays, TOTALS) if inputs.earlier else {}
     earlier = Totals(**stored) if stored else None
@@ -80,20 +83,24 @@ def with_impressions(
     found = _numbered(impressions, inputs.users, inputs.items, notes)
     if cut is not None and "time" in found:
         found = found[found["time"] < cut]
-    if (test := inputs.test_users or inputs.test) is not None:
-        hidden = test.holdout.hidden
-        users, places = hidden.entries()
-        found = found[
-            ~np.isin(pairs_of(found), pair_keys(test.user_nums[users], hidden.items[places]))
-        ]
-    if "click" not in found:
-        if inputs.others:  # only the sample's rows are at hand
-            found = found[np.isin(found["user"], np.flatnonzero(train.lengths))]
-        found = with_clicks(found, train.liked(config.min_rating))
+    if inputs.test is not None:
+        hidden = own.hidden if own else inputs.rows.without(np.sort(train.keys()))
+        found = found[~np.isin(pairs_of(found), hidden.pair_keys())]
+    if "click" not in found:  # of others, such as those beyond the sample, no row is at hand
+        found = with_clicks(found[found["user"] >= 0], train.liked(config.min_rating))
+    besides = ", in place of the earlier run's" if earlier else ""
+    adds = earlier is not None and continues(found, earlier)
+    if earlier and adds:
+        found, besides = found[found["time"] > earlier.span[1]], ", after the earlier run's"
     clicks = counted(int(found["click"].sum()), "click")
-    notes.append(f"Exploring learns from {counted(len(found), 'impression')}, with {clicks}.")
+    notes.append(
+        f"Exploring learns from {counted(len(found), 'impression')} with {clicks}{besides}."
+    )
+    if not len(found):
+        return replace(inputs, impressions=earlier)
     horizon = parse_duration(config.horizon) if config.horizon else None
-    return replace(inputs, impressions=totals_of(found, horizon, len(inputs.items), earlier))
+    totals = totals_of(found, horizon, len(inputs.items), earlier if adds else None)
+    return replace(inputs, impressions=totals)
 
 
 def _numbered(

@@ -66,8 +66,6 @@ class Earlier:
         lost = nums[nums >= 0][kept.entries()[0][is_gone]]
         had, has = (round(x / (share or 1)) for x in (len(model.rows), int((~is_gone).sum())))
         records = read_records(folder, model.ensemble, users, Erased(lost, had - has))
-        if share is None and users == model.users and _are_same(rows, model.rows):
-            raise InputError(NOTHING_NEW)
         if has < LEAST_KEPT * had:
             log.warning(
                 "The data has only %s of the earlier model's %s rows, and the new model will "
@@ -131,11 +129,11 @@ def holds_only_new_rows(model: Model, data: Dataset, share: float, notes: list[s
     return True
 
 
-def _are_same(rows: Interactions, others: Interactions) -> bool:
-    own, theirs = (each.compact().to_arrays() for each in (rows, others))
-    return own.keys() == theirs.keys() and all(
-        np.array_equal(own[name], theirs[name], equal_nan=True) for name in own
-    )
+def check_is_changed(model: Model, users: Vocabulary, rows: Interactions) -> None:
+    own, theirs = (each.compact().to_arrays() for each in (rows, model.rows))
+    is_alike = users == model.users and own.keys() == theirs.keys()
+    if is_alike and all(np.array_equal(own[name], theirs[name], equal_nan=True) for name in own):
+        raise InputError(NOTHING_NEW)
 
 
 def refresh_config(

@@ -34,17 +34,22 @@ def with_responses(inputs: Inputs, ensemble: Ensemble) -> Ensemble:
     count = np.clip(SCORED_PAIRS // members.n_items, FEWEST_USERS, MOST_USERS)
     users = inputs.train.select(rng.permutation(np.flatnonzero(inputs.train.lengths))[:count])
     logs, variances, temperature = _typical(ensemble, users)
+    # One more item stands for any that joins later. It scores as those with the fewest rows do.
+    counts, listable = members.item_counts, members.listable
+    is_rarest = listable & (counts == counts[listable].min())
+    logs, variances = (np.append(x, np.median(x[is_rarest])) for x in (logs, variances))
+    counts, shown, taken = (np.append(x, 0) for x in (counts, shown, taken))
     # The rows that impressions brought are the evidence, and must not narrow the prior as well.
-    novelty = 1 / (1 + (members.item_counts - taken).clip(0))
+    novelty = 1 / (1 + (counts - taken).clip(0))
     offsets, narrowing, weights = fit_rates(shown, taken, logs, variances, novelty)
     hopes = logs + offsets + np.sqrt(weights @ [variances, novelty]) * narrowing
-    order, cold = np.argsort(-hopes, kind="stable"), np.median(offsets[members.newest])
+    order = np.argsort(-hopes[:-1], kind="stable")
     responses = Responses(
-        (np.append(offsets, cold) * temperature).astype(np.float32),
-        np.append(narrowing, 1).astype(np.float32),
+        (offsets * temperature).astype(np.float32),
+        narrowing.astype(np.float32),
         np.array(weights[0], np.float32),
-        (np.append(novelty, 1) * weights[1] * temperature**2).astype(np.float32),
-        order[members.listable[order]][:PROMISING_ITEMS].astype(np.int32),
+        (novelty * weights[1] * temperature**2).astype(np.float32),
+        order[listable[order]][:PROMISING_ITEMS].astype(np.int32),
     )
     return replace(ensemble, arrays=arrays | to_arrays(responses, RESPONSES))
 

@@ -52,7 +52,9 @@ def test_the_variance_is_that_of_a_gaussian_posterior(scorer):
             LearnerScorer(scorer.settings, scorer.state | own, "ranking").item_variances[0]
             for own in (changes, {"evidence.spectrum": np.zeros(16, "f4")})
         )
-        assert whole - of_the_layer == pytest.approx(torch.trace(of_users @ posterior).item(), rel=1e-3)
+        assert whole - of_the_layer == pytest.approx(
+            torch.trace(of_users @ posterior).item(), rel=1e-3
+        )
 
 
 def test_an_item_with_more_ratings_is_surer(scorer):

@@ -76,6 +76,4 @@ def test_a_refresh_takes_up_the_pending_event_and_all_impressions(store):
     tables = {"items": shop.items(), "users": shop.users()}
     model = bdecf.train(store, from_=STORED / "model", workers=0, verbose=False, **tables)
     assert not model.recommend("a visitor")["trending"].any()
-    assert (
-        "Exploring learns from 105 impressions, with 21 clicks." in model.metrics["data"]["notes"]
-    )
+    assert "105 impressions with 21 clicks" in " ".join(model.metrics["data"]["notes"])

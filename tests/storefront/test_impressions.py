@@ -75,19 +75,40 @@ def test_a_slot_that_few_look_at_counts_for_less():
     rng, items = np.random.default_rng(0), np.repeat([0, 1], 20_000)
     ranks = 1 + (rng.random(len(items)) < np.where(items, 0.9, 0.1))
     clicks = rng.random(len(items)) < np.where(ranks == 1, 0.2, 0.05)
-    found = totals_of(pd.DataFrame({"item": items, "rank": ranks, "click": clicks}), None, 2, None)
+    found = totals_of(pd.DataFrame({"item": items, "rank": ranks, "click": clicks}), None, 2)
     assert found.taken[0] > 2.5 * found.taken[1]
     assert np.divide(*(found.taken / found.shown)) == pytest.approx(1, abs=0.1)
 
 
-def test_old_impressions_fade_and_none_counts_twice():
-    log = pd.DataFrame({"item": 0, "click": [1, 0, 1], "time": np.arange(3) * HALF_LIFE})
-    earlier = totals_of(log[:2], 1, 1, None)
-    for given in (log, log[1:], log[2:]):
-        found = totals_of(given, 1, 2, earlier)
-        np.testing.assert_allclose(found[:2], [[1.75, 0], [1.25, 0]])
-    assert totals_of(log[1:2], 1, 2, earlier) is earlier
-    assert totals_of(log[2:].drop(columns="time"), 1, 1, earlier).shown == 1
+def test_old_impressions_fade_and_none_counts_twice(shop_run, tmp_path):
+    days = pd.to_timedelta((np.arange(3) - 2) * 5 * HALF_LIFE, "D")
+    log = pd.DataFrame({"user": "u1", "item": "p1", "click": [1, 0, 1], "time": shop.END + days})
+    shop.train(tmp_path, from_=shop_run, impressions=log[:2])  # with no other change
+    model = load_model(tmp_path)
+    for given, sums in (
+        *((x, [1.75, 1.25]) for x in (log, log[1:], log[2:])),
+        (log[1:2], [1.5, 0.5]),
+        (log[2:].drop(columns="time"), [1, 1]),
+    ):
+        tables = {"items": shop.items(), "users": shop.users(), "impressions": given}
+        found = prepare(Sources(NEXT_DAY, earlier=tmp_path, **tables), model.config).impressions
+        assert [found.shown.sum(), found.taken.sum()] == pytest.approx(sums)
+
+
+def test_a_file_need_not_have_the_logs_columns_clock_or_clean_times():
+    log = ratings().rename(columns={"user": "customer"})
+    shown = log.query("rating > 2").rename(columns={"customer": "user"})[["user", "item"]]
+    shown["time"] = pd.to_datetime(log["timestamp"], unit="s")
+    log["bought"] = pd.to_datetime(log.pop("timestamp"), unit="s").dt.floor("D")
+    strays = shown[:2].assign(time=[pd.Timestamp("2099-01-01"), pd.NaT])
+    options = bdecf.ReadOptions(user_column="customer", time_column="bought")
+    clean, stray, fewer = (
+        prepare(Sources(log, options=options, impressions=x), tiny_config({"test": False}))
+        for x in (shown, pd.concat([shown, strays]), shown[1:])
+    )
+    assert clean.impressions.taken.sum() == pytest.approx(clean.impressions.shown.sum())
+    np.testing.assert_equal(stray.impressions, clean.impressions)
+    assert stray.fingerprint == clean.fingerprint != fewer.fingerprint
 
 
 def test_a_file_and_the_logs_own_rows_say_the_same(tmp_path):
@@ -123,19 +144,22 @@ def test_a_refresh_reads_a_stores_impressions_and_the_next_one_keeps_them(shop_r
 
 
 def test_no_impression_tells_of_a_test_row():
-    log, config = ratings(), tiny_config(LAST_ITEM)
+    log, config = ratings(), tiny_config(LAST_ITEM | {"evaluation.catalogue_rows": 20})
     shown = log.assign(click=1)
     inputs = prepare(Sources(log, impressions=shown[["user", "item", "click"]]), config)
-    hidden = len(inputs.test_users.holdout.hidden)
-    assert hidden > 100 and inputs.impressions.taken.sum() == len(log) - hidden
+    assert inputs.impressions.taken.sum() == len(inputs.train) < len(log) - 100
     cut = pd.Timestamp(log["timestamp"].quantile(0.8), unit="s").floor("D")
     inputs = prepare(Sources(log, test_after=str(cut), impressions=shown.assign(user="x")), config)
     assert inputs.impressions.taken.sum() == (log["timestamp"] < cut.timestamp()).sum()
 
 
-def test_impressions_that_cannot_be_used_are_refused(shop_run, tmp_path):
+def test_impressions_that_cannot_be_used_are_refused(tmp_path):
     shown = pd.DataFrame({"user": "u1", "item": ["i1", "i2"], "click": [0, 1]})
+    ratings()[["user", "item"]].assign(click=0).to_csv(
+        tmp_path / "bare.csv", header=False, index=False
+    )
     for given, settings, message in (
+        (tmp_path / "bare.csv", {}, "needs a header"),
         (shown.assign(item=["a", "b"]), {}, "none of the impressions' items, such as 'a'"),
         (shown.assign(click=[0, 7]), {}, "1 and 0"),
         (shown, {"objective": "rating"}, "is for ranking"),

@@ -15,12 +15,13 @@ from bdecf.io.reading.names import plain_name
 from bdecf.io.reading.options import ReadOptions, Source
 from bdecf.io.reading.raw import Chunk, shown
 from bdecf.io.reading.reader import Reader
+from bdecf.io.reading.stray_times import log_period
 from bdecf.io.reading.values import first_true, to_likes, to_ratings
 
 NAMES = {
     "rank": ("rank", "position", "slot"),
     "propensity": ("propensity", "propensityscore", "pscore"),
-    "click": ("click", "clicked", "reward"),
+    "click": ("click", "clicked", "clicks", "isclick", "isclicked", "reward"),
 }
 MOST_RANKS = 1000
 
@@ -39,11 +40,23 @@ def read_impressions(source: Source, options: ReadOptions, contexts: Sequence[st
     return _columns(reader, places).assign(asked=[*map(json.dumps, table.to_pylist())] or "{}")
 
 
-def read_shown(source: Source, options: ReadOptions) -> pd.DataFrame:
-    """With user and item, and those of rank, click and time that the table has."""
-    reader = Reader(source, SHOWN, options)
-    found = _columns(reader, {x: at for x, at in _places(reader).items() if x != "propensity"})
-    return found.assign(time=reader.times()) if "time" in reader.columns else found
+def read_shown(source: Source, options: ReadOptions, notes: list[str]) -> pd.DataFrame:
+    """With user and item, and those of rank, click and time that the table has.
+
+    The `options` are the log's, and hold here only as far as they fit.
+    """
+    own = {name: getattr(options, name) for name in ("encoding", "bad_times")}
+    reader = Reader(source, SHOWN, ReadOptions(**own, remembered=options), period=log_period)
+    if not reader.has_header:
+        raise InputError(f"{reader.label} needs a header that names its columns.")
+    places = {role: at for role, at in _places(reader).items() if role != "propensity"}
+    found = _columns(reader, places)
+    notes += [f"--impressions: {x}" for x in reader.notes if not x.startswith("Ignored")]
+    if "click" not in places:
+        notes.append(
+            f"--impressions has no 'click', so the data's rows are its clicks. {reader.listing}"
+        )
+    return found if reader.log_times is None else found.assign(time=reader.log_times)
 
 
 def _places(reader: Reader) -> dict[str, int]:

@@ -18,7 +18,7 @@ from python_calamine import CalamineError
 from bdecf.errors import BadValue, InputError
 from bdecf.io.reading.by_values import clock_column
 from bdecf.io.reading.circumstances import Circumstances
-from bdecf.io.reading.columns import HISTORY, ITEMS, USERS, Shape, choose_columns, listing
+from bdecf.io.reading.columns import HISTORY, ITEMS, SHOWN, USERS, Shape, choose_columns, listing
 from bdecf.io.reading.doubts import check_id_columns
 from bdecf.io.reading.formats import open_table
 from bdecf.io.reading.labels import check_no_rival, label_column
@@ -140,6 +140,8 @@ class Reader:
                 if questions.open:
                     self._read_all(questions)
             questions.raise_any()
+            if shape is SHOWN:
+                self._set_strays_aside(period, shape, any_number=False)
             if "rating" in shape.roles:
                 self._find_circumstances(shape)
             if shape is not ITEMS and shape is not USERS:  # whose other columns are read too
@@ -366,6 +368,11 @@ class Reader:
         is_count = plain_name(self.columns["weight"]) in QUANTITIES or "event" in self.columns
         with self._column("weight") as chunks:
             return to_weights(chunks, blank_is_one=is_count)
+
+    @property
+    def log_times(self) -> Times | None:
+        """Of a log's rows, which are those that were not set aside."""
+        return self._times
 
     def times(self) -> Times:
         """Every row's date, none of which may be missing."""
