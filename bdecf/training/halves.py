@@ -31,26 +31,28 @@ from bdecf.training.schedule import Schedule
 SCORED_USERS, SCORED_ITEMS, COVERED = 64, 256, 0.9
 FEWEST_USERS, FEWEST_ROWS, MOST_ROWS = 100, 2000, 250_000  # of each set
 FEWEST_ITEMS = 20  # that both have
+MOST_ITEMS = 10_000  # beside the scored ones. An item-item table costs their square.
 EFFORT = 0.2
 WITHIN_SHARES = np.array([1, 2, 4, 8])  # of the learners' own variance, beside their spread
 
 
 def with_fitted_uncertainty(inputs: Inputs, ensemble: Ensemble, run_fits: RunFits) -> Ensemble:
     """A refresh keeps its run's scale, and a small log the unfitted one."""
+    if inputs.earlier or ensemble.members.prior_variance is None:
+        return ensemble
     rows, rng = inputs.train, generator(inputs.config.seed, "halves")
     users = rng.permutation(np.flatnonzero(rows.lengths))
     asked, others = np.split(users, [SCORED_USERS])
     sets = [x[rows.lengths[x].cumsum() <= MOST_ROWS] for x in (others[::2], others[1::2])]
     halves = [rows.select(np.sort(own)).compact() for own in sets]
     shared = np.flatnonzero(np.all([half.item_counts for half in halves], 0))
-    is_small = any(x.n_users < FEWEST_USERS or len(x) < FEWEST_ROWS for x in halves)
-    is_small |= len(shared) < FEWEST_ITEMS or not all(
-        len(ensemble.objective.targets(x)) for x in halves
-    )
-    if is_small or inputs.earlier or ensemble.members.prior_variance is None:
+    scored, is_kept = rng.permutation(shared)[:SCORED_ITEMS], np.zeros(rows.n_items, bool)
+    is_kept[scored] = is_kept[ensemble.members.by_popularity[:MOST_ITEMS]] = True
+    halves = [half.keep(is_kept[half.items]) for half in halves]
+    if len(shared) < FEWEST_ITEMS or any(_is_small(ensemble, half) for half in halves):
         return ensemble
     twins = _twins(inputs, ensemble, halves, run_fits)
-    items = np.tile(rng.permutation(shared)[:SCORED_ITEMS].astype(np.int32), (len(asked), 1))
+    items = np.tile(scored.astype(np.int32), (len(asked), 1))
     weights = np.empty((len(Situation), 2), np.float32)
     with one_thread:
         weights[:] = _fitted(ensemble, twins, rows.select(asked), items, Context())
@@ -60,19 +62,22 @@ def with_fitted_uncertainty(inputs: Inputs, ensemble: Ensemble, run_fits: RunFit
     return replace(ensemble, arrays=ensemble.arrays | {OF_UNCERTAINTY: weights})
 
 
+def _is_small(ensemble: Ensemble, half: Interactions) -> bool:
+    users = len(np.flatnonzero(ensemble.objective.targets(half).lengths))
+    return users < FEWEST_USERS or len(half) < FEWEST_ROWS
+
+
 def _twins(
     inputs: Inputs, ensemble: Ensemble, halves: list[Interactions], run_fits: RunFits
 ) -> list[Members]:
     members, config = ensemble.members, inputs.config
     schedule, learner = Schedule(inputs.workload, False), members.names[_stand_in(members)]
     schedule.restore(ensemble.arrays)
-    efforts = {name: EFFORT for name in config.members if name not in config.learners}
-    # On a part of a large log, it needs more passes to take as many steps.
-    efforts[learner] = min(1, round(EFFORT * len(inputs.population) / sum(map(len, halves)), 2))
+    names = [x for x in config.members if x == learner or x not in config.learners]
     folds = [Fold(f"half{number}", Population(half)) for number, half in enumerate(halves)]
     tasks = {
-        (name, fold.name): replace(make_task(inputs, name, fold), effort=effort)
-        for name, effort in efforts.items()
+        (name, fold.name): replace(make_task(inputs, name, fold), effort=EFFORT)
+        for name in names
         for fold in folds
         if name not in schedule.resting
     }
