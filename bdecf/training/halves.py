@@ -1,8 +1,7 @@
 """Fitting the scale of `uncertainty`, by how far scores move between two disjoint sets of users.
 
-The members that count are fitted briefly to each set, and the run's own stack scores other users
-with both. One learner stands for them all: it is noisier than their mean, and moves less for being
-brief. Shapes: B users, C items.
+The members are fitted briefly to each set, and the run's own stack scores other users with both.
+One learner stands for all: it is noisier than their mean, and moves less for being brief.
 """
 
 from dataclasses import replace
@@ -15,7 +14,7 @@ from bdecf.data.moments import Situation
 from bdecf.data.population import Population
 from bdecf.data.seeds import generator
 from bdecf.data.timeline import Context
-from bdecf.model.ensemble import OF_UNCERTAINTY, Ensemble
+from bdecf.model.ensemble import OF_UNCERTAINTY, UNFITTED, Ensemble
 from bdecf.model.item_signals import ItemSignals
 from bdecf.model.members import Members
 from bdecf.model.ranker import Ranker
@@ -33,6 +32,7 @@ FEWEST_USERS, FEWEST_ROWS, MOST_ROWS = 100, 2000, 250_000  # of each set
 FEWEST_ITEMS = 20  # that both have
 MOST_ITEMS = 10_000  # beside the scored ones. An item-item table costs their square.
 EFFORT = 0.2
+LEAST_SCALE = 1e-3  # a stack may lean on a signal that no half moves, and still be wrong
 WITHIN_SHARES = np.array([1, 2, 4, 8])  # of the learners' own variance, beside their spread
 
 
@@ -118,6 +118,8 @@ def _fitted(
 
     first, second = map(scores, twins)
     is_open = ~scored.is_blocked(items) & members.known_to_learners[items]
+    if not is_open.any():  # everyone has rated everything
+        return UNFITTED[0]
     moves = first - second
     if ensemble.objective.ranks:  # a score's level then means nothing
         moves -= ((moves * is_open).sum(1) / is_open.sum(1).clip(1))[:, None]
@@ -131,4 +133,4 @@ def covering_weights(moves: np.ndarray, between: np.ndarray, within: np.ndarray)
     squares = np.square(moves) / variances
     best = np.argmin(np.log(squares.mean(1) + 1e-12) + np.log(variances).mean(1))
     scale = np.quantile(squares[best], COVERED) / ndtri((1 + COVERED) / 2) ** 2
-    return scale * np.array([1, WITHIN_SHARES[best]])
+    return max(scale, LEAST_SCALE) * np.array([1, WITHIN_SHARES[best]])

@@ -21,6 +21,14 @@ def test_the_weights_are_those_that_made_the_moves(weights):
     assert covering_weights(moves, *variances) == pytest.approx(weights, rel=0.05)
 
 
+def test_it_is_above_zero_where_no_score_moves_or_no_pair_is_left_to_score():
+    assert covering_weights(np.zeros(9), np.ones(9), np.ones(9)).min() > 0
+    full = pd.MultiIndex.from_product([range(300), range(25)], names=["user", "item"]).to_frame()
+    full["rating"] = np.random.default_rng(0).integers(1, 6, len(full))
+    model = train_briefly(full.reset_index(drop=True), None, SETTINGS | {"objective": "rating"})
+    assert (model.predict(full[:50].reset_index(drop=True))["uncertainty"] > 0).all()
+
+
 def test_it_covers_nine_moves_in_ten_and_a_refresh_keeps_its_scale(tmp_path):
     log = synthetic_visits(users=1000)
     numbers = log["user"].str[1:].astype(int)
