@@ -98,12 +98,12 @@ class Shop:
                 ):
                     shown = model.recommend(visitors, SHOWN, explore=slots, seed=day)
             else:
-                shown = model.recommend(visitors, SHOWN).assign(propensity=1.0)
+                shown = model.recommend(visitors, SHOWN)
             if policy.startswith("random"):
                 first = max(FIRST_FILMS, len(films) - 2 * NEW_FILMS) * (policy == "random-new")
                 _fill_at_random(shown, slots, np.arange(first, len(films)), rows, rng)
             users, items = (shown[name].to_numpy(int) for name in ("user", "item"))
-            shown = shown[["user", "item", "rank", "propensity"]].assign(
+            shown = shown[["user", "item", "rank"]].assign(
                 time=OPENING + pd.to_timedelta(day * 86_400 + seconds[users], "s"),
                 click=lots[users, items] < self.chances[users, items],
             )

@@ -25,6 +25,7 @@ APPLICATION_ID, VERSION = 0x62646366, 1
 WAIT_SECONDS = 10  # for another replica's write
 MOST_IN_A_DAY = 100  # of one user's events, that count for the trend
 NEVER = 2**62
+NO_IMPRESSIONS = "has no impressions. Start the server with --impressions."
 SCHEMA = """
 CREATE TABLE store (id TEXT NOT NULL);
 CREATE TABLE events (
@@ -99,6 +100,11 @@ def is_live_store(source: object) -> bool:
     with Path(path).open("rb") as file:
         header = file.read(72)
     return header.startswith(b"SQLite format 3") and header[68:] == APPLICATION_ID.to_bytes(4)
+
+
+def open_store(source: object) -> "LiveStore":
+    """One that `is_live_store`."""
+    return LiveStore(Path(str(source)).expanduser())
 
 
 class LiveStore:

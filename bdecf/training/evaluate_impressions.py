@@ -13,7 +13,7 @@ from bdecf.data.keys import pair_keys
 from bdecf.errors import InputError
 from bdecf.evaluation.off_policy import estimate, named
 from bdecf.io.ids import as_ids
-from bdecf.io.live_store import LiveStore, is_live_store
+from bdecf.io.live_store import NO_IMPRESSIONS, LiveStore, is_live_store, open_store
 from bdecf.io.reading.impressions import read_impressions
 from bdecf.io.reading.options import ReadOptions, Source
 from bdecf.io.reading.raw import counted, shown
@@ -35,7 +35,7 @@ def evaluate_impressions(
     engines, notes = [open_engine(x) for x in (run, against) if x is not None], list[str]()
     models = [engine.known for engine in engines]
     if is_served := is_live_store(source):
-        log = _from_a_server(LiveStore(Path(str(source)).expanduser()), models, notes)
+        log = _from_a_server(open_store(source), models, notes)
     else:
         columns = [name for known in models for name in known.context_columns]
         log = read_impressions(source, reading(models[0], options), columns)
@@ -63,7 +63,7 @@ def evaluate_impressions(
 
 def _from_a_server(store: LiveStore, models: list[Known], notes: list[str]) -> pd.DataFrame:
     if not len(log := store.impressions()):
-        raise InputError(f"{store.path} has no impressions. Start the server with --impressions.")
+        raise InputError(f"{store.path} {NO_IMPRESSIONS}")
     is_later = log["time"] > max(known.timeline.end if known.timeline else 0 for known in models)
     if not is_later.any():
         raise InputError("All impressions came before the end of a model's data, so it knows them.")

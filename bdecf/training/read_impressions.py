@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,7 +15,7 @@ from bdecf.data.splits import Holdout
 from bdecf.data.vocabulary import Vocabulary
 from bdecf.errors import InputError
 from bdecf.io.event_kinds import usual_weight
-from bdecf.io.live_store import LiveStore, is_live_store
+from bdecf.io.live_store import NO_IMPRESSIONS, is_live_store, open_store
 from bdecf.io.reading.impressions import read_shown
 from bdecf.io.reading.options import ReadOptions
 from bdecf.io.reading.raw import counted, shown
@@ -45,11 +44,11 @@ def given_impressions(
         return _in_the_log(log)
     if not is_live_store(source):
         return read_shown(source, options, notes)
-    store = LiveStore(Path(str(source)).expanduser())
+    store = open_store(source)
     if len(found := store.impressions(with_requests=False)):
         return found.assign(user=found["user"].fillna(""))
     if sources.impressions is not None:
-        raise InputError(f"{store.path} has no impressions. Start the server with --impressions.")
+        raise InputError(f"{store.path} {NO_IMPRESSIONS}")
     return None
 
 

@@ -14,7 +14,7 @@ from bdecf.data.merging import appended, as_dataset
 from bdecf.data.reading import read_dataset
 from bdecf.data.user_features import UserFeatures, with_features
 from bdecf.errors import InputError
-from bdecf.io.live_store import LiveStore, Mark, is_live_store
+from bdecf.io.live_store import Mark, is_live_store, open_store
 from bdecf.io.reading import ReadOptions, Source
 from bdecf.io.reading.features import feature_names
 from bdecf.io.reading.options import DEFAULT_OPTIONS
@@ -75,7 +75,7 @@ def from_live_store(sources: Sources, model: Model | None) -> Sources:
             f"{sources.ratings} holds only the events that a server was sent. Give --from the "
             "run that it serves, with that run's users."
         )
-    store = LiveStore(Path(str(sources.ratings)).expanduser())
+    store = open_store(sources.ratings)
     mark = Mark(store.id, store.last_event)
     parts = [as_log(x, model) for x in store.batches(pending_for(model, store), 0, mark.last_event)]
     if not parts:

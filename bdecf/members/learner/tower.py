@@ -100,14 +100,10 @@ def part_of(state: Weights, name: str) -> Weights:
     return {key[len(name) + 1 :]: x for key, x in state.items() if key.startswith(f"{name}.")}
 
 
-def deviations(network: Weights, layer: str) -> np.ndarray:
-    """Of a Bayesian layer's weights."""
-    return np.logaddexp(np.float32(0), network[f"{layer}.rho"])
-
-
 def mean_variances(network: Weights, layer: str) -> np.ndarray:
     """Times an input's square, this is equation 14, Σᵢ σᵢ²·hᵢ², averaged over the outputs."""
-    return np.square(deviations(network, layer)[:, :-1]).mean(0)
+    deviations = np.logaddexp(np.float32(0), network[f"{layer}.rho"])
+    return np.square(deviations[:, :-1]).mean(0)
 
 
 def _layers(settings: LearnerSettings, network: Weights) -> tuple:
